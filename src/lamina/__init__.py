@@ -1,0 +1,58 @@
+"""Segment CT, MR and OCT scans. Names load on first use, so that torch loads only when needed."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lamina.errors import LaminaError, LaminaWarning
+    from lamina.formats import read_mask, read_scan
+    from lamina.geometry import Geometry
+    from lamina.losses import MutationLoss
+    from lamina.measures import measure
+    from lamina.model import load_model, predict
+    from lamina.networks import create_network
+    from lamina.scan import LabelMap, Scan
+    from lamina.scoring import evaluate
+    from lamina.training import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Geometry",
+    "LabelMap",
+    "LaminaError",
+    "LaminaWarning",
+    "MutationLoss",
+    "Scan",
+    "create_network",
+    "evaluate",
+    "load_model",
+    "measure",
+    "predict",
+    "read_mask",
+    "read_scan",
+    "train",
+]
+
+_HOMES = {
+    "errors": ("LaminaError", "LaminaWarning"),
+    "geometry": ("Geometry",),
+    "scan": ("LabelMap", "Scan"),
+    "formats": ("read_mask", "read_scan"),
+    "scoring": ("evaluate",),
+    "measures": ("measure",),
+    "networks": ("create_network",),
+    "losses": ("MutationLoss",),
+    "model": ("load_model", "predict"),
+    "training": ("train",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"lamina.{module}"), name)
+    raise AttributeError(f"module 'lamina' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,65 @@
+"""The `lamina` command. Each command's module imports its work only when it runs."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from cyclopts import App, CycloptsError, Parameter
+
+from lamina import __version__
+from lamina.cli.terminal import say
+from lamina.errors import LaminaError, LaminaWarning
+
+COMMANDS = (
+    "demo",
+    "check",
+    "train",
+    "predict",
+    "evaluate",
+    "measure",
+    "report",
+    "export",
+    "study",
+    "networks",
+)
+REFUSED = 2
+INTERRUPTED = 130
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    app = App(
+        name="lamina",
+        help="Segment CT, MR and OCT scans. For research only; not a medical device.",
+        version=__version__,
+        default_parameter=Parameter(negative=()),
+    )
+    wanted = [name for name in COMMANDS if name in arguments[:1]] or COMMANDS
+    for place, name in enumerate(wanted):
+        app.command(getattr(import_module(f"lamina.cli.{name}"), name), sort_key=place)
+
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            say(f"Warning: {message}", error=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", LaminaWarning)
+        warnings.showwarning = show
+        try:
+            command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+            return command(*bound.args, **bound.kwargs) or 0
+        except (LaminaError, CycloptsError, OSError) as error:
+            say(str(error), error=True)
+            return REFUSED
+        except KeyboardInterrupt:
+            say("Interrupted. Finished files are kept.", error=True)
+            return INTERRUPTED
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

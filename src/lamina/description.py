@@ -1,0 +1,64 @@
+"""What a data set's files cannot say: the content of `dataset.toml`, also kept in each model."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from lamina.errors import LaminaError
+from lamina.scan import Modality
+
+
+class Settings(BaseModel):
+    """Frozen, typed values that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: object, origin: object) -> Self:
+        """Validate `values`, or refuse with a sentence that names `origin` and the setting."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = []
+            for fault in error.errors()[:5]:
+                key = ".".join(map(str, fault["loc"]))
+                if fault["type"] == "extra_forbidden":
+                    faults.append(f"{key} is not a setting; correct its name or remove it")
+                elif fault["type"] == "value_error":
+                    faults.append(f"{key}{': ' if key else ''}{fault['ctx']['error']}")
+                elif fault["type"] == "missing":
+                    faults.append(f"{key} is missing")
+                else:
+                    faults.append(f"{key} is {fault['input']!r:.60} ({fault['msg'].lower()})")
+            raise LaminaError(f"{origin}: {'; '.join(faults)}.") from None
+
+
+class Description(Settings):
+    modality: Modality | None = None
+    spacing_mm: (
+        Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=2, max_length=3)]
+        | None
+    ) = None
+    background: tuple[int, ...] = Field((0,), min_length=1)
+    ignore: int | None = None
+    layers: tuple[int, ...] = ()
+    mirror_pairs: tuple[tuple[int, int], ...] = ()
+    labels: dict[int, str] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        paired = [value for pair in self.mirror_pairs for value in pair]
+        for key, values in (("layers", list(self.layers)), ("mirror_pairs", paired)):
+            if len(set(values)) < len(values):
+                raise ValueError(f"{key} lists a label twice")
+            for value in values:
+                if self.labels and value not in self.labels and value not in self.background:
+                    raise ValueError(f"{key} lists {value}, which is not named under [labels]")
+        if self.ignore in (*self.background, *self.layers, *paired):
+            raise ValueError(f"ignore is {self.ignore}, which is also in use as a label")
+        return self
+
+    @property
+    def foreground(self) -> tuple[int, ...]:
+        """The named labels that are scored and measured, in ascending order."""
+        return tuple(sorted(set(self.labels) - {*self.background, self.ignore}))

@@ -1,0 +1,209 @@
+"""Where a grid of voxels lies in the world, and how it is cut into slices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import permutations
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from lamina.errors import LaminaError
+
+SAME_SPACING = 0.01  # relative
+SAME_POSITION_VOXELS = 0.1  # what rounding in a header may move a corner of the grid
+
+# For a plane's normal along x, y or z: the RAS directions of (slices, down, across), as
+# radiologists view sagittal, coronal and axial images.
+_VIEWS = np.array(
+    [
+        [[-1, 0, 0], [0, 0, -1], [0, -1, 0]],
+        [[0, -1, 0], [0, 0, -1], [-1, 0, 0]],
+        [[0, 0, 1], [0, -1, 0], [-1, 0, 0]],
+    ]
+)
+# A slight turn, so that an axis at exactly 45° falls the same way in every storage order.
+_TIE_BREAK = np.array([[1, -7e-4, 3e-4], [7e-4, 1, -1.1e-3], [-3e-4, 1.1e-3, 1]])
+
+
+class AxisOrder(NamedTuple):
+    """A reordering of the first three axes: new axis n is old `axes[n]`, reversed if `flips[n]`."""
+
+    axes: tuple[int, ...]
+    flips: tuple[bool, ...]
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        return self._flip(array.transpose(*self.axes, *range(3, array.ndim)))
+
+    def undo(self, array: np.ndarray) -> np.ndarray:
+        return self._flip(array).transpose(*np.argsort(self.axes), *range(3, array.ndim))
+
+    def _flip(self, array: np.ndarray) -> np.ndarray:
+        return np.flip(array, [axis for axis in range(3) if self.flips[axis]])
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A grid of `shape` voxels, whose `affine` maps indices [i, j, k] to RAS millimetres.
+
+    Pictures, arrays and OCT exports are not `oriented`: i runs across, j down, k counts slices,
+    and the affine holds only their spacing. Along an axis that is not `known`, the affine steps
+    by one, and lengths are pixels. An unevenly spaced series has `slice_offsets_mm`, the distance
+    of each slice k from the first along the affine's third column, which holds the mean step.
+    """
+
+    shape: tuple[int, int, int]
+    affine: np.ndarray
+    known: tuple[bool, bool, bool] = (True, True, True)
+    oriented: bool = True
+    slice_offsets_mm: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        affine = np.array(self.affine, dtype=np.float64)
+        if len(self.shape) != 3 or min(self.shape) < 1:
+            raise LaminaError(f"A grid needs three sizes of at least 1, not {self.shape}.")
+        if affine.shape != (4, 4) or not np.isfinite(affine).all():
+            raise LaminaError("The affine must be a 4 × 4 matrix of finite numbers.")
+        if np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            raise LaminaError("The affine gives the voxels no volume. Correct its spacing.")
+        if self.slice_offsets_mm is not None and len(self.slice_offsets_mm) != self.shape[2]:
+            raise LaminaError("An uneven series needs one offset for each slice.")
+        affine.flags.writeable = False
+        object.__setattr__(self, "affine", affine)
+        object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
+
+    @classmethod
+    def unoriented(
+        cls, shape: tuple[int, int, int], spacing_mm: Sequence[float | None] = ()
+    ) -> Self:
+        """The grid of a picture or a stack, given what is known of (across, down, between)."""
+        across, down, between = steps = [*spacing_mm, None, None, None][:3]
+        affine = np.diag([-(across or 1.0), -(down or 1.0), between or 1.0, 1.0])
+        known = (bool(steps[0]), bool(steps[1]), bool(steps[2]))
+        return cls(shape, affine, known, oriented=False)
+
+    def with_spacing(self, spacing_mm: Sequence[float] | None) -> Self:
+        """Fill in unknown spacing from (across, down[, between]). A file's own spacing stays."""
+        affine, known = self.affine.copy(), list(self.known)
+        for axis, step in zip(self.slicing.axes[::-1], spacing_mm or (), strict=False):
+            if not known[axis]:
+                affine[:3, axis] *= step / self.steps[axis]
+                known[axis] = True
+        return replace(self, affine=affine, known=(known[0], known[1], known[2]))
+
+    @cached_property
+    def steps(self) -> tuple[float, ...]:
+        """The length of one step along i, j and k: millimetres where known, else 1."""
+        return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
+
+    @property
+    def spacing_mm(self) -> tuple[float | None, ...]:
+        """The spacing along i, j and k, with None where it is unknown."""
+        return tuple(s if known else None for s, known in zip(self.steps, self.known, strict=True))
+
+    @property
+    def unit(self) -> Literal["mm", "px"]:
+        """The unit of distances: millimetres only if every axis with any extent has a spacing."""
+        spans = [known for known, size in zip(self.known, self.shape, strict=True) if size > 1]
+        return "mm" if all(spans) and any(self.known) else "px"
+
+    @cached_property
+    def slice_axis(self) -> int:
+        """The acquisition axis, judged from the grid alone so that storage order cannot matter."""
+        if not self.oriented or self.slice_offsets_mm is not None:
+            return 2
+        if self.shape.count(1) == 1:
+            return self.shape.index(1)
+        fine, middle, coarse = np.argsort(self.steps).tolist()
+        lower = self.steps[middle] / self.steps[fine]
+        upper = self.steps[coarse] / self.steps[middle]
+        if upper > 1.51 or lower < 1 + SAME_SPACING < upper:
+            return coarse
+        # Square pixels with thinner slices. A far finer axis is the depth of an OCT volume.
+        if upper < 1 + SAME_SPACING < lower < 2.51:
+            return fine
+        return int(np.abs(self._directions[2]).argmax())
+
+    @cached_property
+    def slicing(self) -> AxisOrder:
+        """The order that turns [i, j, k] into [slice, row, column], in radiological view."""
+        others = [axis for axis in range(3) if axis != self.slice_axis]
+        normal = np.cross(*self._directions.T[others])
+        cosines = _VIEWS[np.abs(normal).argmax()] @ self._directions
+        down, across = max(
+            permutations(others), key=lambda a: abs(cosines[1, a[0]]) + abs(cosines[2, a[1]])
+        )
+        axes = (self.slice_axis, down, across)
+        return AxisOrder(axes, tuple(bool(cosines[n, axis] < 0) for n, axis in enumerate(axes)))
+
+    def to_slices(self, voxels: np.ndarray) -> np.ndarray:
+        """A view of voxels[i, j, k, ...] as [slice, row, column, ...]."""
+        return self.slicing.apply(voxels)
+
+    def from_slices(self, slices: np.ndarray) -> np.ndarray:
+        """Undo `to_slices`."""
+        return self.slicing.undo(slices)
+
+    @property
+    def slices_shape(self) -> tuple[int, ...]:
+        """The numbers of slices, rows and columns."""
+        return tuple(self.shape[axis] for axis in self.slicing.axes)
+
+    @property
+    def slices_spacing_mm(self) -> tuple[float | None, ...]:
+        """The spacing between slices, rows and columns, with None where it is unknown."""
+        return tuple(self.spacing_mm[axis] for axis in self.slicing.axes)
+
+    def positions(self, indices: np.ndarray) -> np.ndarray:
+        """RAS positions of indices[n, 3], with each slice of an uneven series in its true place."""
+        points = np.array(indices, dtype=np.float64)
+        if self.slice_offsets_mm is not None:
+            offsets = np.interp(points[:, 2], np.arange(self.shape[2]), self.slice_offsets_mm)
+            points[:, 2] = offsets / self.steps[2]
+        return points @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def order_onto(self, other: "Geometry") -> AxisOrder | None:
+        """The order that lays this grid's voxels on `other`, or None if the grids differ.
+
+        A grid with no orientation has nothing to compare but its shape as slices.
+        """
+        if not (self.oriented and other.oriented):
+            if self.slices_shape != other.slices_shape:
+                return None
+            back = np.argsort(other.slicing.axes).tolist()
+            return AxisOrder(
+                tuple(self.slicing.axes[n] for n in back),
+                tuple(self.slicing.flips[n] != other.slicing.flips[n] for n in back),
+            )
+        to_own = np.linalg.inv(self.affine) @ other.affine
+        axes = tuple(np.abs(to_own[:3, :3]).argmax(axis=0).tolist())
+        if len(set(axes)) < 3 or tuple(self.shape[axis] for axis in axes) != other.shape:
+            return None
+        flips = tuple(bool(to_own[axis, n] < 0) for n, axis in enumerate(axes))
+        last = np.array(other.shape) - 1
+        corners = np.indices((2, 2, 2)).reshape(3, -1).T * last
+        own = np.where(flips, last - corners, corners)[:, np.argsort(axes)]
+        gaps = np.linalg.solve(
+            other.affine[:3, :3], (self.positions(own) - other.positions(corners)).T
+        )
+        return AxisOrder(axes, flips) if np.abs(gaps).max() <= SAME_POSITION_VOXELS else None
+
+    def __str__(self) -> str:
+        size = " × ".join(map(str, self.shape))
+        if not any(self.known):
+            return f"{size} voxels of unknown spacing"
+        spacing = " × ".join("?" if step is None else f"{step:.4g}" for step in self.spacing_mm)
+        if not self.oriented:
+            return f"{size} voxels of {spacing} mm"
+        nearest = np.abs(self._directions).argmax(axis=0)
+        code = "".join(
+            ("RAS" if self._directions[world, axis] > 0 else "LPI")[world]
+            for axis, world in enumerate(nearest)
+        )
+        origin = ", ".join(f"{value:.2f}" for value in self.affine[:3, 3])
+        return f"{size} voxels of {spacing} mm, towards {code}, from ({origin})"
+
+    @cached_property
+    def _directions(self) -> np.ndarray:
+        """Unit vectors of i, j and k as columns."""
+        return _TIE_BREAK @ (self.affine[:3, :3] / self.steps)
