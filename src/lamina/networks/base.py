@@ -1,0 +1,57 @@
+"""What every network offers to training and prediction."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Interpolation = Literal["bilinear", "nearest-exact", "area", "bicubic"]
+
+
+class Network(nn.Module):
+    """Turns images [batch, channel, row, column] into a list of logit maps, coarse to fine.
+
+    Each map has its own resolution and covers the whole image.
+    """
+
+    input_size: int | None = None
+    """The side that images are resized to, or None if the network is fully convolutional."""
+    multiple: int = 1
+    """Images whose sides are multiples of this need no padding."""
+    head_weights: tuple[float, ...] = (1.0,)
+    """Each map's share of the prediction. A map of weight 0 only serves training."""
+    interpolation: Interpolation = "bilinear"
+
+    def combine(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+        """The prediction's logits: the weighted sum of the maps, each resized to `size`."""
+        terms = [
+            resize(logits if weight == 1 else weight * logits, size, self.interpolation)
+            for weight, logits in zip(self.head_weights, maps, strict=True)
+            if weight != 0
+        ]
+        return sum(terms[1:], terms[0])
+
+
+def resize(maps: Tensor, size: Sequence[int], mode: Interpolation = "bilinear") -> Tensor:
+    # Comparing sizes during an export would tie the graph to the example's size.
+    if not torch.compiler.is_exporting() and tuple(maps.shape[-2:]) == tuple(size):
+        return maps
+    return F.interpolate(maps, size=tuple(size), mode=mode)
+
+
+def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
+    """Repeat the last row and column until both sides are multiples of `multiple`."""
+    below, right = (
+        (side + multiple - 1) // multiple * multiple - side for side in images.shape[-2:]
+    )
+    if not torch.compiler.is_exporting() and below == right == 0:
+        return images
+    return F.pad(images, (0, right, 0, below), mode="replicate")
+
+
+def crop_padding(maps: Tensor, size: Sequence[int], stride: int = 1) -> Tensor:
+    """Undo `pad_to_multiple` on maps at `stride`, for images whose own size was `size`."""
+    rows, columns = ((side + stride - 1) // stride for side in size)
+    return maps.narrow(-2, 0, rows).narrow(-1, 0, columns)
