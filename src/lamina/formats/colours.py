@@ -1,0 +1,39 @@
+"""Colours as label values: a grey is its level, and any other colour is 2**24 + 0xRRGGBB."""
+
+import colorsys
+
+import numpy as np
+
+FIRST_COLOUR = 2**24
+Colour = tuple[int, int, int]
+
+
+def is_colour(value: int) -> bool:
+    return FIRST_COLOUR <= value < 2 * FIRST_COLOUR
+
+
+def to_labels(rgb: np.ndarray) -> np.ndarray:
+    """Label values for 8-bit rgb[..., 3]."""
+    red, green, blue = (rgb[..., n].astype(np.int32) for n in range(3))
+    grey = (red == green) & (green == blue)
+    return np.where(grey, red, FIRST_COLOUR | red << 16 | green << 8 | blue)
+
+
+def to_rgb(labels: np.ndarray) -> np.ndarray:
+    """Undo `to_labels`."""
+    values = labels.astype(np.int32)
+    packed = np.where(values >= FIRST_COLOUR, values, values * 0x010101)
+    return np.stack([(packed >> shift).astype(np.uint8) for shift in (16, 8, 0)], axis=-1)
+
+
+def label_text(value: int) -> str:
+    """A label as users write it: "#ff0000" or "3"."""
+    return f"#{value - FIRST_COLOUR:06x}" if is_colour(value) else str(value)
+
+
+def display_colour(value: int) -> Colour:
+    """A colour label's own colour; for a number, a hue far from those of its neighbours."""
+    if is_colour(value):
+        return (value >> 16 & 255, value >> 8 & 255, value & 255)
+    red, green, blue = colorsys.hsv_to_rgb((value - 1) * 0.381966 % 1, 0.7, 0.95)
+    return (round(255 * red), round(255 * green), round(255 * blue))

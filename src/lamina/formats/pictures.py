@@ -1,0 +1,120 @@
+"""PNG, JPEG, BMP, GIF and TIFF. Their dots per inch describe paper, so spacing stays unknown."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageSequence
+
+from lamina.errors import LaminaError, warn
+from lamina.formats import colours
+from lamina.formats.limits import check_shape
+from lamina.formats.stored import Stored
+from lamina.formats.values import label_values
+
+_DECODERS = ("PNG", "JPEG", "BMP", "GIF", "TIFF")  # not EPS, which Pillow hands to Ghostscript
+_EXIF_ORIENTATION = 274
+
+
+def read(path: Path, *, mask: bool) -> Stored:
+    tiff = path.suffix.lower() in (".tif", ".tiff")
+    slices, colour = _read_tiff(path) if tiff else _read_picture(path)
+    if not colour:
+        return Stored.from_slices(slices)
+    alpha = slices[..., -1] if slices.shape[3] in (2, 4) else None
+    rgb = slices[..., :3] if slices.shape[3] >= 3 else slices[..., :1]
+    grey = bool((rgb == rgb[..., :1]).all())
+    if not mask:
+        return Stored.from_slices(rgb[..., 0].copy() if grey else rgb, rgb=not grey)
+    if not grey and rgb.dtype != np.uint8:
+        raise LaminaError(f"{path} has {rgb.dtype} colours. Save a colour mask with 8 bits.")
+    labels = rgb[..., 0] if grey else colours.to_labels(rgb)
+    if alpha is not None and alpha.any() and not alpha.all():
+        # What cannot be seen is background. A mask drawn in black lies in its opacity alone.
+        labels = np.where(alpha > 0, labels, 0) if labels[alpha > 0].any() else alpha
+    return Stored.from_slices(labels)
+
+
+def write(stored: Stored, path: Path, scratch: Path) -> None:
+    slices, rgb = stored.slices, stored.rgb
+    if slices.dtype == np.int32 and slices.ndim == 3 and slices.max() >= colours.FIRST_COLOUR:
+        values = label_values(slices)
+        if rgb := all(0 <= value < 256 or colours.is_colour(value) for value in values):
+            slices = colours.to_rgb(slices)
+    if path.suffix.lower() in (".tif", ".tiff"):
+        import tifffile
+
+        axes = "ZYX" + ("S" if slices.ndim == 4 else "")
+        single = len(slices) == 1
+        tifffile.imwrite(
+            scratch,
+            slices[0] if single else slices,
+            photometric="rgb" if rgb else "minisblack",
+            planarconfig="contig" if slices.ndim == 4 else None,
+            compression="zlib",
+            metadata={"axes": axes[single:]},
+        )
+        return
+    if len(slices) > 1 or (slices.ndim == 4 and not rgb):
+        raise LaminaError(f"{path} can hold one picture, not {slices.shape}. Use .tif or .nii.gz.")
+    if slices.dtype.kind == "f" or slices.min() < 0 or slices.max() > (255 if rgb else 65535):
+        raise LaminaError(
+            f"{path} cannot hold {slices.dtype} values from {slices.min()} to {slices.max()}. "
+            "Use .tif or .nii.gz."
+        )
+    dtype = np.uint8 if rgb or slices.dtype == np.uint8 else np.uint16
+    Image.fromarray(np.ascontiguousarray(slices[0], dtype)).save(scratch, "PNG")
+
+
+def _read_picture(path: Path) -> tuple[np.ndarray, bool]:
+    """[slice, row, column], and whether a fourth axis holds colour or opacity."""
+    with Image.open(path, formats=_DECODERS) as image:
+        # The further pictures of a JPEG are previews.
+        count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        check_shape(path, (*image.size, count))
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile):
+            return _read_deep_png(path), True
+        if image.format != "TIFF" and image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
+            warn(f"{path} asks viewers to turn it. It is read, and its mask written, as stored.")
+        pages = zip(range(count), ImageSequence.Iterator(image), strict=False)
+        slices = np.stack([_pixels(page) for _, page in pages])
+    return slices, slices.ndim == 4
+
+
+def _pixels(page: Image.Image) -> np.ndarray:
+    plain = page.mode in ("1", "L", "LA", "RGB", "RGBA", "F") or page.mode.startswith("I")
+    return np.asarray(page if plain else page.convert("RGBA"))
+
+
+def _read_deep_png(path: Path) -> np.ndarray:
+    """Pillow keeps only 8 bits of a 16-bit picture that has several channels."""
+    import SimpleITK as sitk
+
+    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="PNGImageIO"))[None]
+
+
+def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
+    import tifffile
+
+    # Without these, an OME-TIFF's header may name other files to read.
+    with tifffile.TiffFile(path, _multifile=False, is_ndtiff=False, is_mmstack=False) as file:
+        parts, page = file.series, file.pages.first
+        if len({(part.shape, part.dtype) for part in parts}) > 1:
+            raise LaminaError(f"{path} has pages of different sizes or types. Save them apart.")
+        check_shape(path, (len(parts), *parts[0].shape))
+        if page.compression not in (1, 8, 32946) or page.photometric not in (1, 2):
+            return _read_picture(path)  # LZW, JPEG and palettes, which tifffile leaves to others
+        array = (
+            parts[0].asarray()[None]
+            if len(parts) == 1
+            else np.stack([part.asarray() for part in parts])
+        )
+        axes = "I" + parts[0].axes
+        colour = page.photometric == 2 or (page.samplesperpixel == 2 and any(page.extrasamples))
+    sizes = dict(enumerate(array.shape))
+    others = [n for n, axis in enumerate(axes) if axis not in "YX" and sizes[n] > 1]
+    fourth = [n for n in others if axes[n] in "SC" or (axes[n] == "T" and "Z" in axes)]
+    if len(fourth) > 1 or len(others) - len(fourth) > 1:
+        raise LaminaError(f"{path} has the axes {axes[1:]}. Save one stack of slices in a file.")
+    moved = [axes.index("Y"), axes.index("X"), *fourth]
+    array = np.moveaxis(array, moved, range(-len(moved), 0))
+    return array.reshape(-1, *(sizes[n] for n in moved)), colour

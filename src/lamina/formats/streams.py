@@ -1,0 +1,78 @@
+"""Moving voxels between files and arrays, with no second copy in memory."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from lamina.errors import LaminaError
+from lamina.formats.limits import check_shape
+
+CHUNK_BYTES = 2**22
+
+
+@contextmanager
+def refusing(path: Path) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into a refusal that names the file."""
+    try:
+        yield
+    except LaminaError as error:
+        if path.name in str(error):
+            raise
+        raise LaminaError(f"{path}: {error}") from error
+    except MemoryError as error:
+        raise LaminaError(f"{path} does not fit in memory. Crop it, or free some.") from error
+    except PermissionError as error:
+        raise LaminaError(f"{path} may not be read. Check its permissions.") from error
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:200]
+        raise LaminaError(
+            f"{path} could not be read ({cause}). It is damaged, cut short or not what its "
+            "name says. Copy or export it again."
+        ) from error
+
+
+def read_voxels(file: Any, path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Read an array whose first axis runs fastest, in this machine's byte order."""
+    check_shape(path, shape)
+    # Pages are taken only as they are filled, so a header that overstates costs nothing.
+    content = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
+    filled = 0
+    while filled < content.size:
+        chunk = file.read(min(CHUNK_BYTES, content.size - filled))
+        if not chunk:
+            raise LaminaError(
+                f"{path} is cut short: it holds {filled:,} of {content.size:,} bytes of voxels. "
+                "Copy or export it again."
+            )
+        content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
+        filled += len(chunk)
+    file.read(1)  # a compressed stream checks its sum only at its end
+    voxels = content.view(dtype)
+    if not dtype.isnative:
+        voxels = voxels.byteswap(inplace=True).view(dtype.newbyteorder("="))
+    return voxels.reshape(shape, order="F")
+
+
+def write_voxels(file: IO[bytes] | Any, voxels: np.ndarray, dtype: np.dtype) -> None:
+    """Write an array with its first axis running fastest."""
+    for index in np.ndindex(voxels.shape[:1:-1]):
+        file.write(voxels.T[index].astype(dtype, copy=False).tobytes())
+
+
+def beside(header: Path, name: str) -> Path:
+    """The file that a header names, which must lie in the header's folder or below it."""
+    relative = Path(name.replace("\\", "/"))
+    target = header.parent / relative
+    # A link is followed only to where the header itself, perhaps a link too, really lies.
+    folders = (header.parent.resolve(), header.resolve().parent)
+    if relative.anchor or not any(target.resolve().is_relative_to(f) for f in folders):
+        raise LaminaError(
+            f"{header} points to {name}, outside its own folder. Keep the two files together."
+        )
+    if not target.is_file():
+        raise LaminaError(f"{header} needs {name}, which is not beside it. Copy that file too.")
+    return target
