@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from lamina.errors import LaminaError
-from lamina.losses.sums import Subsets, Sums, plain_sums
-from lamina.networks.base import Interpolation
+from lamina.losses.chunked import chunked_sums
+from lamina.losses.sums import Subsets, Sums
+from lamina.networks.base import Interpolation, resize
 
 SubsetRule = Literal["all", "single", "sum"]
 
@@ -86,7 +87,8 @@ class MutationLoss(nn.Module):
         return LEAST_LEARNED_WEIGHT + (1 - LEAST_LEARNED_WEIGHT) * shares
 
     def _sums(self, maps: Sequence[Tensor], target: Tensor) -> Sums:
-        return plain_sums(maps, target, _subsets(self.subsets, len(maps)), self.interpolation)
+        resized = [resize(logits, target.shape[1:], self.interpolation) for logits in maps]
+        return chunked_sums(resized, target, _subsets(self.subsets, len(maps)))
 
     def _check(self, maps: Sequence[Tensor], target: Tensor) -> None:
         if target.ndim != 3 or target.is_floating_point():

@@ -68,9 +68,9 @@ class LightReSeg(Network):
         maps = []
         for index, upsample in enumerate(self.upsampling):
             skip = skips.pop()
-            features = upsample(features) + skip
+            features = upsample(features).add_(skip)
             if self.maa is not None:
-                features = features.add(self.maa[index](skip), alpha=MAA_SHARE)
+                features = features.add_(self.maa[index](skip), alpha=MAA_SHARE)
             if len(skips) < len(self.heads):
                 logits = self.heads[-1 - len(skips)](features)
                 maps.append(crop_padding(logits, images.shape[-2:], stride=2 ** len(skips)))
@@ -133,6 +133,17 @@ class SelfAttention(nn.Module):
         return self.project(attended.transpose(1, 2).flatten(2))
 
 
+class ScaledPointwise(nn.Conv2d):
+    """A depthwise 1×1 convolution, which only scales each channel, and then a pointwise one."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, 1, bias=False)
+        self.scale = nn.Parameter(torch.empty(1, width, 1, 1).uniform_(-1, 1))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.conv2d(maps, self.weight * self.scale)
+
+
 def _stage(channels: int, width: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(channels, width, 3, padding=1),
@@ -150,8 +161,7 @@ def _downsampling(width: int) -> nn.Sequential:
         nn.Conv2d(width, width, 1, bias=False),
         nn.BatchNorm2d(width),
         nn.ReLU(inplace=True),
-        nn.Conv2d(width, width, 1, groups=width, bias=False),
-        nn.Conv2d(width, width, 1, bias=False),
+        ScaledPointwise(width),
         nn.BatchNorm2d(width),
         nn.ReLU(inplace=True),
     )

@@ -1,15 +1,17 @@
 """LightReSeg's multi-scale asymmetric attention (MAA)."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from lamina.networks.depthwise import Depthwise
+
 MaaForm = Literal["release", "paper", "mean"]
 
-# An attention weight below exp(-30) of its row's largest changes no float32 sum, but as a
-# denormal number it would slow every product that it enters.
-_SMALLEST_LOGIT = -30.0
+# An attention weight below exp(-20) of its row's largest changes no float32 sum, but it breeds
+# denormal numbers, which slow every product that they enter.
+_SMALLEST_LOGIT = -20.0
 
 
 class Maa(nn.Module):
@@ -24,9 +26,9 @@ class Maa(nn.Module):
     def __init__(self, channels: int, form: MaaForm = "release") -> None:
         super().__init__()
         self.form = form
-        self.local = _depthwise(channels, 5, 5)
+        self.local = Depthwise(channels, 5, 5)
         self.strips = nn.ModuleList(
-            nn.Sequential(_depthwise(channels, 1, reach), _depthwise(channels, reach, 1))
+            nn.Sequential(Depthwise(channels, 1, reach), Depthwise(channels, reach, 1))
             for reach in (3, 7, 11)
         )
         self.alpha = nn.Parameter(torch.zeros(4))
@@ -35,32 +37,46 @@ class Maa(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         """With W a branch's part of the 1×1 convolution and A its attention, the result is the
         sum of W (I + αA) X: one small matrix per branch and image, and no concatenation."""
-        batch, channels, rows, columns = maps.shape
         local = self.local(maps)
-        weights = self.mix.weight.flatten(1).split(channels, dim=1)
+        branches = [_pixels(branch) for branch in (local, *(strip(local) for strip in self.strips))]
+        matrices = self.matrices(branches)
         assert self.mix.bias is not None
-        mixed = self.mix.bias
-        for index, branch in enumerate([local, *(strip(local) for strip in self.strips)]):
-            pixels = branch.permute(0, 2, 3, 1).flatten(1, 2)  # batch, pixel, channel
-            weight = weights[index % len(weights)]
-            matrix = weight + self.alpha[index] * (weight @ self.attention(pixels))
-            mixed = torch.baddbmm(mixed, pixels, matrix.mT)
-        return maps * mixed.view(batch, rows, columns, channels).permute(0, 3, 1, 2)
+        mixed = torch.baddbmm(self.mix.bias, branches[0], matrices[0])
+        for branch, matrix in zip(branches[1:], matrices[1:], strict=True):
+            mixed = mixed.baddbmm_(branch, matrix.to(mixed.dtype))
+        batch, channels, rows, columns = maps.shape
+        return (_pixels(maps) * mixed).view(batch, rows, columns, channels).permute(0, 3, 1, 2)
 
-    def attention(self, pixels: Tensor) -> Tensor:
-        """[batch, channel, channel]. The sum over pixels overflows half precision."""
-        with torch.autocast(pixels.device.type, enabled=False):
-            wide = pixels.to(torch.promote_types(pixels.dtype, torch.float32))
-            energy = wide.mT @ wide
+    def matrices(self, branches: list[Tensor]) -> list[Tensor]:
+        """Each branch's W (I + αA), transposed: [batch, channel in, channel out]."""
+        _, pixels, channels = branches[0].shape
+        # The sum over pixels overflows half precision.
+        with torch.autocast(branches[0].device.type, enabled=False):
+            energy = torch.stack([_Gram.apply(branch.to(self.alpha.dtype)) for branch in branches])
             if self.form != "paper":
                 energy = -energy
             if self.form == "mean":
-                energy = energy / pixels.shape[1]
-            energy = energy - energy.detach().amax(-1, keepdim=True)
-            return energy.clamp(min=_SMALLEST_LOGIT).softmax(-1).to(self.alpha.dtype)
+                energy = energy / pixels
+            negligible = energy < energy.amax(-1, keepdim=True) + _SMALLEST_LOGIT
+            attention = energy.masked_fill(negligible, -torch.inf).softmax(-1)
+            weights = self.mix.weight.reshape(channels, -1, 1, channels).permute(1, 2, 3, 0)
+            return list((weights + self.alpha.view(4, 1, 1, 1) * attention.mT @ weights).unbind())
 
 
-def _depthwise(channels: int, rows: int, columns: int) -> nn.Conv2d:
-    return nn.Conv2d(
-        channels, channels, (rows, columns), padding=(rows // 2, columns // 2), groups=channels
-    )
+class _Gram(torch.autograd.Function):
+    """XᵀX. Its backward pass is one product, where autograd would take two and add them."""
+
+    @staticmethod
+    def forward(context: Any, pixels: Tensor) -> Tensor:
+        context.save_for_backward(pixels)
+        return pixels.mT @ pixels
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        (pixels,) = context.saved_tensors
+        return pixels @ (gradient + gradient.mT)
+
+
+def _pixels(maps: Tensor) -> Tensor:
+    """[batch, pixel, channel]. With channels last, this copies nothing."""
+    return maps.permute(0, 2, 3, 1).flatten(1, 2)
