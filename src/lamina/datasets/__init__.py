@@ -1,0 +1,27 @@
+"""Data sets as users have them: their layouts, their splits, and the checks before training."""
+
+from lamina.datasets.checks import Findings, check
+from lamina.datasets.dataset import Case, Dataset, Problem, Split
+from lamina.datasets.description_file import read_description, write_description
+from lamina.datasets.names import pairing_key
+from lamina.datasets.opening import open_dataset, open_masks
+from lamina.datasets.splits import assign_splits, parse_split
+from lamina.datasets.summary import CaseSummary, Intensity
+
+__all__ = [
+    "Case",
+    "CaseSummary",
+    "Dataset",
+    "Findings",
+    "Intensity",
+    "Problem",
+    "Split",
+    "assign_splits",
+    "check",
+    "open_dataset",
+    "open_masks",
+    "pairing_key",
+    "parse_split",
+    "read_description",
+    "write_description",
+]

@@ -1,0 +1,134 @@
+"""One pass over a data set that surveys every case and lists every problem."""
+
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lamina.datasets import cross_checks, label_checks
+from lamina.datasets.dataset import Case, Dataset, Problem
+from lamina.datasets.labels import meaningful
+from lamina.datasets.mask_checks import check_values
+from lamina.datasets.summary import CaseSummary, summarise
+from lamina.description import Description
+from lamina.errors import LaminaError, LaminaWarning
+from lamina.scan import Modality, Scan
+
+AIR_HU = -900
+_LISTED_IN_A_REFUSAL = 10
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Fatal problems come first. `description` is complete enough to train from."""
+
+    problems: tuple[Problem, ...]
+    description: Description
+    summaries: tuple[CaseSummary, ...]
+
+    def raise_if_fatal(self) -> None:
+        messages = [problem.message for problem in self.problems if problem.fatal]
+        if (rest := len(messages) - _LISTED_IN_A_REFUSAL) > 0:
+            messages[_LISTED_IN_A_REFUSAL:] = [f"`lamina check` lists {rest} more problems."]
+        if messages:
+            raise LaminaError("\n".join(messages))
+
+
+def check(dataset: Dataset, splits: Collection[str | None] | None = None) -> Findings:
+    """Read each case once, or only those in `splits`, holding one in memory at a time."""
+    survey = _Survey(dataset)
+    cases = [case for case in dataset.cases if splits is None or case.split in splits]
+    for case in cases:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", LaminaWarning)
+            survey.read(case)
+        survey.problems += [
+            Problem(case.file, str(warning.message), fatal=False)
+            for warning in caught
+            if warning.category is LaminaWarning and survey.is_new(str(warning.message))
+        ]
+    whole = not any(problem.fatal for problem in survey.problems)
+    surveyed = survey.surveyed
+    description = label_checks.completed(
+        dataset.description, surveyed, survey.names, survey.modality
+    )
+    problems = [
+        *dataset.problems,
+        *cross_checks.listing_problems(dataset),
+        *survey.problems,
+        *survey.mixed_modalities(),
+        *cross_checks.duplicates(surveyed),
+        *cross_checks.odd_channels(surveyed),
+        *cross_checks.odd_spacing(surveyed),
+        *label_checks.name_conflicts(survey.names),
+        *label_checks.label_problems(dataset, description, surveyed, whole),
+    ]
+    return Findings(
+        problems=tuple(sorted(dict.fromkeys(problems), key=lambda problem: not problem.fatal)),
+        description=description,
+        summaries=tuple(summary for _, summary in surveyed),
+    )
+
+
+@dataclass
+class _Survey:
+    dataset: Dataset
+    surveyed: list[tuple[Case, CaseSummary]] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    names: label_checks.SegmentNames = field(default_factory=dict)
+    votes: Counter[Modality | None] = field(default_factory=Counter)
+    stated: dict[Modality, Path] = field(default_factory=dict)
+    said: set[str] = field(default_factory=set)
+
+    def read(self, case: Case) -> None:
+        description = self.dataset.description
+        files = [*case.images, *filter(None, [case.label])]
+        if missing := [file for file in files if not file.exists()]:
+            self.problems += [
+                Problem(file, f"{file} does not exist. Correct the path, or remove its case.")
+                for file in missing
+            ]
+            return
+        try:
+            scan = self.dataset.read_scan(case)
+        except LaminaError as error:
+            self.problems.append(Problem(case.file, str(error)))
+            return
+        try:
+            mask = self.dataset.read_mask(case, scan) if case.label else None
+            summary = summarise(case.name, scan, mask, description)
+            if mask and case.label:
+                check_values(mask, summary.label_voxels, description)
+                for segment in meaningful(mask.names).items():
+                    if segment[0] in summary.label_voxels and not description.labels:
+                        self.names.setdefault(segment, case.label)
+        except LaminaError as error:
+            self.problems.append(Problem(case.label or case.file, str(error)))
+            return
+        self.surveyed.append((case, summary))
+        self.votes[scan.modality or _guess_modality(scan)] += 1
+        if scan.modality:
+            self.stated.setdefault(scan.modality, case.file)
+
+    def is_new(self, message: str) -> bool:
+        new = message not in self.said
+        self.said.add(message)
+        return new
+
+    @property
+    def modality(self) -> Modality | None:
+        return self.votes.most_common(1)[0][0] if self.votes else None
+
+    def mixed_modalities(self) -> Iterator[Problem]:
+        if len(self.stated) > 1:
+            listed = " and ".join(f"{file} is {kind.upper()}" for kind, file in self.stated.items())
+            message = f"{listed}. Train a model for each, or state one modality in dataset.toml."
+            yield Problem(list(self.stated.values())[-1], message, fatal=False)
+
+
+def _guess_modality(scan: Scan) -> Modality | None:
+    """Only CT shows in its values: air lies near −1000 and fills a good part of the scan."""
+    sample = scan.voxels[::4, ::4, ::2]
+    air = ((sample < AIR_HU) & (sample > -1100)).mean()
+    return "ct" if scan.geometry.oriented and air > 0.02 and sample.max() > 0 else None

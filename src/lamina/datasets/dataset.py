@@ -1,0 +1,127 @@
+"""A data set: which files make each case, and how a case is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from lamina import formats
+from lamina.datasets.labels import as_described
+from lamina.description import Description
+from lamina.errors import LaminaError
+from lamina.scan import LabelMap, Scan
+
+Split = Literal["train", "valid", "test"]
+
+# Segmentations that may cover only part of their scan, and need it to be whole.
+_PARTIAL_ENDINGS = (".nrrd", ".nhdr", ".dcm")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One scan, with a file in `images` for each channel. `name` is safe as a file name."""
+
+    name: str
+    images: tuple[Path, ...]
+    label: Path | None
+    patient: str = ""
+    split: Split | None = None
+    extra: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def file(self) -> Path:
+        """The file that stands for this case in a message."""
+        return self.images[0] if self.images else self.label or Path(self.name)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong with `file`. The message is whole: it names the file and the fix."""
+
+    file: Path
+    message: str
+    fatal: bool = True
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Cases and their description. `problems` are those that showed without reading a voxel.
+
+    `folds` holds the names of each fold's training and validation cases, where the data set brings
+    its own. Labels in `dropped` are read as background.
+    """
+
+    root: Path
+    layout: str
+    description: Description
+    cases: tuple[Case, ...]
+    problems: tuple[Problem, ...] = ()
+    folds: tuple[Mapping[str, Split], ...] = ()
+    dropped: tuple[int, ...] = ()
+
+    def read_scan(self, case: Case) -> Scan:
+        """The case's scan, with its channels on the fourth axis."""
+        if not case.images:
+            raise LaminaError(f"{case.file} has no image. Give a data set that pairs it with one.")
+        scan, *others = (formats.read_scan(path) for path in case.images)
+        if others:
+            channels = [_as_channel(channel, scan) for channel in (scan, *others)]
+            scan = replace(scan, voxels=np.stack(channels, axis=3))
+        return replace(
+            scan,
+            geometry=scan.geometry.with_spacing(self.description.spacing_mm),
+            modality=self.description.modality or scan.modality,
+        )
+
+    def read(self, case: Case) -> tuple[Scan, LabelMap]:
+        """The case's scan, and its mask on the same grid."""
+        scan = self.read_scan(case)
+        return scan, self.read_mask(case, scan)
+
+    def read_mask(self, case: Case, scan: Scan | None = None) -> LabelMap:
+        """The case's mask. Give its `scan` if that is already read."""
+        if case.label is None:
+            raise LaminaError(f"{case.file} has no mask. Add one, or leave the case out.")
+        if scan is None:
+            if not case.label.name.lower().endswith(_PARTIAL_ENDINGS):
+                mask = formats.read_mask(case.label)
+                # Only a mask that places itself in the world has nothing to learn from its scan.
+                if mask.geometry.oriented or not _at_hand(case):
+                    return self._described(mask)
+            elif not _at_hand(case):
+                return self._described(formats.read_mask(case.label))
+            scan = self.read_scan(case)
+        mask = formats.read_mask(case.label, like=scan)
+        if mask.components > 1 and (scan.rgb or mask.components != scan.components):
+            raise LaminaError(
+                f"{mask.title} has {mask.components} frames, but {scan.title} has "
+                f"{1 if scan.rgb else scan.components}. Give a mask for every frame; if the fourth "
+                "axis holds one mask per structure, merge them into one label map."
+            )
+        return self._described(replace(mask, laterality=mask.laterality or scan.laterality))
+
+    def _described(self, mask: LabelMap) -> LabelMap:
+        geometry = mask.geometry.with_spacing(self.description.spacing_mm)
+        return as_described(replace(mask, geometry=geometry), self.description, self.dropped)
+
+
+def _at_hand(case: Case) -> bool:
+    """Whether the case's scan is there: masks are often moved away from their scans."""
+    return bool(case.images) and all(path.exists() for path in case.images)
+
+
+def _as_channel(channel: Scan, first: Scan) -> np.ndarray:
+    if channel.components > 1:
+        raise LaminaError(
+            f"{channel.title} is one of a case's channel files, but has {channel.components} "
+            "frames or colours. Save each channel as one grey volume."
+        )
+    order = channel.geometry.order_onto(first.geometry)
+    if order is None:
+        raise LaminaError(
+            f"{channel.title} ({channel.geometry}) is not on the grid of {first.title} "
+            f"({first.geometry}). Register and resample a case's channels to one grid."
+        )
+    return order.apply(channel.voxels).reshape(first.geometry.shape)

@@ -1,0 +1,100 @@
+"""Label values and their names: counting them, numbering segments by name, finding sides."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from lamina.description import Description
+from lamina.errors import LaminaError
+from lamina.scan import LabelMap
+
+_PLACEHOLDER = re.compile(r"((segment|label|class)[ _-]?#?[0-9a-f]*\d[0-9a-f]*|#[0-9a-f]{6}|\d*)")
+_SIDES = {"left": 0, "l": 0, "lt": 0, "right": 1, "r": 1, "rt": 1}
+# These are left and right in name only: a mirrored heart still has its own two sides.
+_NOT_MIRRORED = re.compile(r"ventric|atri|coronary|heart|liver|hepatic")
+_MIRRORED_ALL_THE_SAME = re.compile(r"lateral")
+
+
+def count_labels(voxels: np.ndarray) -> dict[int, int]:
+    """The number of voxels of each value. Masks are mostly long runs, so only runs are sorted."""
+    counts: dict[int, int] = defaultdict(int)
+    flags = ["external_loop", "buffered"]
+    for chunk in np.nditer(voxels, flags, buffersize=1 << 20):  # type: ignore[arg-type]
+        flat = np.asarray(chunk)
+        starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+        values, which = np.unique(flat[starts], return_inverse=True)
+        lengths = np.bincount(which, np.diff(starts, append=flat.size))
+        for value, length in zip(values.tolist(), lengths.tolist(), strict=True):
+            counts[value] += int(length)
+    return dict(sorted(counts.items()))
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one name share."""
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def meaningful(names: Mapping[int, str]) -> dict[int, str]:
+    """`names` without those, such as Segment_1, that a program gave for want of a real one."""
+    return {v: name for v, name in names.items() if not _PLACEHOLDER.fullmatch(name_key(name))}
+
+
+def as_described(mask: LabelMap, description: Description, dropped: Collection[int]) -> LabelMap:
+    """`mask` with the description's names, and with its named segments under those names' values.
+
+    Slicer and DICOM number segments in the order they were drawn, so only the name is reliable.
+    """
+    moves = dict.fromkeys(dropped, description.background[0]) | _moves_by_name(mask, description)
+    moves = {old: new for old, new in moves.items() if old != new}
+    voxels = mask.voxels
+    if moves:
+        voxels = voxels.astype(np.result_type(voxels, *map(np.min_scalar_type, moves.values())))
+        for old, new in moves.items():
+            voxels[mask.voxels == old] = new
+    names = {moves.get(value, value): name for value, name in mask.names.items()}
+    colours = {moves.get(value, value): rgb for value, rgb in mask.colours.items()}
+    return replace(mask, voxels=voxels, names=names | description.labels, colours=colours)
+
+
+def _moves_by_name(mask: LabelMap, description: Description) -> dict[int, int]:
+    own, described = meaningful(mask.names), meaningful(description.labels)
+    if not own or not described:
+        return {}
+    values = {name_key(name): value for value, name in description.labels.items()}
+    present = count_labels(mask.voxels)
+    moves = {}
+    for value, name in own.items():
+        if name_key(name) == name_key(description.labels.get(value, "")):
+            moves[value] = value
+        elif name_key(name) in values:
+            moves[value] = values[name_key(name)]
+        elif value in present and value != 0:
+            raise LaminaError(
+                f"{mask.title} holds the segment {name!r}, which dataset.toml does not name. "
+                "Add it under [labels], or rename the segment."
+            )
+    for old, new in moves.items():
+        if old in present and new in present and new not in moves:
+            raise LaminaError(
+                f"{mask.title} has an unnamed segment with the value {new}, which dataset.toml "
+                f"gives to its segment {own[old]!r}. Name every segment."
+            )
+    return moves
+
+
+def mirror_pairs(labels: Mapping[int, str]) -> tuple[tuple[int, int], ...]:
+    """The (left, right) values of labels whose names differ only by their side."""
+    sides: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)
+    for value, name in labels.items():
+        words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+        found = [word for word in words if word in _SIDES]
+        rest = tuple(word for word in words if word not in _SIDES)
+        text = " ".join(rest)
+        if len(found) == 1 and (
+            _MIRRORED_ALL_THE_SAME.search(text) or not _NOT_MIRRORED.search(text)
+        ):
+            sides[rest][_SIDES[found[0]]] = value
+    return tuple(sorted((pair[0], pair[1]) for pair in sides.values() if len(pair) == 2))

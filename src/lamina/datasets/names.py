@@ -1,0 +1,84 @@
+"""Names of cases and patients, and the key by which an image finds its mask."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lamina.datasets.dataset import Case
+
+MAX_NAME_BYTES = 180  # leaves room for an ending and a scratch prefix within the usual 255
+
+_ROLE = r"gt|masks?|seg|segmentation|labels?|annotation|manual|images?|img"
+_ROLE_SUFFIX = re.compile(rf"(?<=.)[ _.-]({_ROLE})$")
+_ROLE_PREFIX = re.compile(rf"^({_ROLE}|volume)([ _.-]|(?=\d))(?=.)")
+_PATIENT = re.compile(
+    r"(.*?(?<![a-z])(?:patient|subject|subj|sub|pat)[ _-]?\d+)[ _.-].+"
+    r"|(.+?)[ _.-](?:slice|frame|b-?scan)[ _-]?\d+",
+    re.IGNORECASE,
+)
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+
+
+def folded(name: str) -> str:
+    """`name` as a file system that ignores case and the composition of accents sees it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def pairing_key(name: str) -> str:
+    """What the names of an image and its mask share: `Scan7_GT` and `scan7` give `scan7`."""
+    return _ROLE_PREFIX.sub("", _ROLE_SUFFIX.sub("", folded(name)))
+
+
+def natural(text: object) -> list[object]:
+    """A key that sorts scan2 before scan10."""
+    parts = re.split(r"([0-9]{1,30})", str(text))
+    return [[int(part) if n % 2 else part for n, part in enumerate(parts)], str(text)]
+
+
+def patient_in(name: str) -> str:
+    """The patient that a name such as `patient7_ed` or `liver3_slice40` states, or nothing."""
+    match = _PATIENT.fullmatch(name)
+    return (match[1] or match[2]) if match else ""
+
+
+def safe_name(name: str) -> str:
+    """`name` as one visible file name, on any system."""
+    name = _UNSAFE.sub("_", name).encode()[:MAX_NAME_BYTES].decode(errors="ignore").strip(". ")
+    return f"_{name}" if _WINDOWS_DEVICE.match(name) else name or "case"
+
+
+def named(cases: Sequence[Case]) -> tuple[Case, ...]:
+    """`cases`, each with a safe name of its own and a patient.
+
+    Names that collide take the folders that tell them apart, and failing that a number.
+    """
+    names = [safe_name(case.name) for case in cases]
+    groups: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        groups.setdefault(folded(name), []).append(index)
+    for group in (group for group in groups.values() if len(group) > 1):
+        folders = [Path(os.path.normpath(cases[index].file)).parent.parts for index in group]
+        shared = set.intersection(*map(set, folders))
+        for index, parts in zip(group, folders, strict=True):
+            names[index] = safe_name(
+                "_".join([*(p for p in parts if p not in shared), names[index]])
+            )
+    taken = set(map(folded, names))
+    seen: Counter[str] = Counter()
+    result = []
+    for case, name in zip(cases, names, strict=True):
+        key = folded(name)
+        seen[key] += 1
+        if seen[key] > 1:
+            while f"{key}_{seen[key]}" in taken:
+                seen[key] += 1
+            name = f"{name}_{seen[key]}"
+            taken.add(folded(name))
+        patient = case.patient or patient_in(case.name) or name
+        result.append(replace(case, name=name, patient=patient))
+    return tuple(result)
