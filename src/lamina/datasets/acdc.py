@@ -41,7 +41,9 @@ def _frames(folder: Path, split: Split | None) -> list[Case]:
     for (patient, frame), paths in files.items():
         image, label = paths.get(False), paths.get(True)
         extra = {key: info[key] for key in ("group", "height", "weight") if key in info}
-        extra |= {"phase": key.upper() for key in ("ed", "es") if info.get(key) == str(frame)}
+        for phase in ("ED", "ES"):
+            if info.get(phase.lower(), "").lstrip("0") == str(frame):
+                extra["phase"] = phase
         name = formats.case_name(image or paths[True]).removesuffix("_gt")
         cases.append(Case(name, (image,) if image else (), label, patient, split, extra))
     return cases

@@ -87,7 +87,7 @@ def apply_benchmark(dataset: Dataset, benchmark: Benchmark) -> Dataset:
         labels = labels or SYNAPSE_PREPARED_ORGANS
     description = dataset.description.model_copy(
         update={
-            "modality": "mr" if benchmark == "acdc" else "ct",
+            "modality": "mr" if benchmark == "acdc" else dataset.description.modality,
             "labels": {value: name for value, name in labels.items() if value not in dropped},
             "mirror_pairs": tuple(
                 p for p in dataset.description.mirror_pairs if p[0] not in dropped

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lamina.datasets import cross_checks, label_checks
-from lamina.datasets.dataset import Case, Dataset, Problem
+from lamina.datasets.dataset import Case, Dataset, Problem, is_present
 from lamina.datasets.labels import meaningful
 from lamina.datasets.mask_checks import check_values
 from lamina.datasets.summary import CaseSummary, summarise
@@ -26,6 +26,7 @@ class Findings:
     problems: tuple[Problem, ...]
     description: Description
     summaries: tuple[CaseSummary, ...]
+    leaks: tuple[str, ...] = ()  # training cases that are copies of held-out ones
 
     def raise_if_fatal(self) -> None:
         messages = [problem.message for problem in self.problems if problem.fatal]
@@ -53,12 +54,13 @@ def check(dataset: Dataset, splits: Collection[str | None] | None = None) -> Fin
     description = label_checks.completed(
         dataset.description, surveyed, survey.names, survey.modality
     )
+    duplicates = cross_checks.duplicates(surveyed)
     problems = [
         *dataset.problems,
         *cross_checks.listing_problems(dataset),
         *survey.problems,
         *survey.mixed_modalities(),
-        *cross_checks.duplicates(surveyed),
+        *map(cross_checks.duplicate_problem, duplicates),
         *cross_checks.odd_channels(surveyed),
         *cross_checks.odd_spacing(surveyed),
         *label_checks.name_conflicts(survey.names),
@@ -68,6 +70,7 @@ def check(dataset: Dataset, splits: Collection[str | None] | None = None) -> Fin
         problems=tuple(sorted(dict.fromkeys(problems), key=lambda problem: not problem.fatal)),
         description=description,
         summaries=tuple(summary for _, summary in surveyed),
+        leaks=tuple(cross_checks.leaks(duplicates)),
     )
 
 
@@ -84,7 +87,7 @@ class _Survey:
     def read(self, case: Case) -> None:
         description = self.dataset.description
         files = [*case.images, *filter(None, [case.label])]
-        if missing := [file for file in files if not file.exists()]:
+        if missing := [file for file in files if not is_present(file)]:
             self.problems += [
                 Problem(file, f"{file} does not exist. Correct the path, or remove its case.")
                 for file in missing

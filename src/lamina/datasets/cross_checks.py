@@ -50,22 +50,32 @@ def listing_problems(dataset: Dataset) -> Iterator[Problem]:
         yield Problem(dataset.root, message)
 
 
-def duplicates(surveyed: Surveyed) -> Iterator[Problem]:
+def duplicates(surveyed: Surveyed) -> list[list[Case]]:
+    """The groups of cases that hold the same image."""
     groups: dict[str, list[Case]] = defaultdict(list)
     for case, summary in surveyed:
         # Blank slices are alike by nature.
         if any(channel.std > 1e-6 * abs(channel.mean) for channel in summary.intensity):
             groups[summary.digest].append(case)
-    for cases in (cases for cases in groups.values() if len(cases) > 1):
-        splits = sorted({case.split for case in cases if case.split})
-        crossing = f", in {' and '.join(splits)}, which would inflate the scores" * (
-            len(splits) > 1
-        )
-        message = (
-            f"{some(case.file for case in cases)} are duplicates: the same image{crossing}. Keep "
-            "one, or give them the same patient and split."
-        )
-        yield Problem(cases[1].file, message, fatal=len(splits) > 1)
+    return [cases for cases in groups.values() if len(cases) > 1]
+
+
+def duplicate_problem(cases: Sequence[Case]) -> Problem:
+    """Never fatal: public sets have them, as ACDC does in its patients 74 and 76."""
+    splits = sorted({case.split for case in cases if case.split})
+    crossing = f", in {' and '.join(splits)}, which can inflate scores" if len(splits) > 1 else ""
+    message = (
+        f"{some(case.file for case in cases)} are duplicates: the same image{crossing}. Keep "
+        "one, or give them the same patient and split."
+    )
+    return Problem(cases[1].file, message, fatal=False)
+
+
+def leaks(groups: Sequence[Sequence[Case]]) -> Iterator[str]:
+    """The training cases that are copies of a validation or test case."""
+    for cases in groups:
+        if any(case.split in ("valid", "test") for case in cases):
+            yield from (case.name for case in cases if case.split == "train")
 
 
 def odd_channels(surveyed: Surveyed) -> Iterator[Problem]:

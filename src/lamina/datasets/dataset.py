@@ -17,6 +17,8 @@ Split = Literal["train", "valid", "test"]
 
 # Segmentations that may cover only part of their scan, and need it to be whole.
 _PARTIAL_ENDINGS = (".nrrd", ".nhdr", ".dcm")
+# Scans that know nothing of their spacing, and so have nothing to tell a mask.
+_BARE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".npy", ".npz", ".h5")
 
 
 @dataclass(frozen=True)
@@ -85,13 +87,13 @@ class Dataset:
         if case.label is None:
             raise LaminaError(f"{case.file} has no mask. Add one, or leave the case out.")
         if scan is None:
-            if not case.label.name.lower().endswith(_PARTIAL_ENDINGS):
+            # Masks are often moved away from their scans.
+            at_hand = bool(case.images) and all(map(is_present, case.images))
+            if not (at_hand and case.label.name.lower().endswith(_PARTIAL_ENDINGS)):
                 mask = formats.read_mask(case.label)
-                # Only a mask that places itself in the world has nothing to learn from its scan.
-                if mask.geometry.oriented or not _at_hand(case):
+                placed = mask.geometry.oriented or case.file.name.lower().endswith(_BARE_ENDINGS)
+                if placed or not at_hand:
                     return self._described(mask)
-            elif not _at_hand(case):
-                return self._described(formats.read_mask(case.label))
             scan = self.read_scan(case)
         mask = formats.read_mask(case.label, like=scan)
         if mask.components > 1 and (scan.rgb or mask.components != scan.components):
@@ -100,16 +102,16 @@ class Dataset:
                 f"{1 if scan.rgb else scan.components}. Give a mask for every frame; if the fourth "
                 "axis holds one mask per structure, merge them into one label map."
             )
-        return self._described(replace(mask, laterality=mask.laterality or scan.laterality))
+        return self._described(mask)
 
     def _described(self, mask: LabelMap) -> LabelMap:
         geometry = mask.geometry.with_spacing(self.description.spacing_mm)
         return as_described(replace(mask, geometry=geometry), self.description, self.dropped)
 
 
-def _at_hand(case: Case) -> bool:
-    """Whether the case's scan is there: masks are often moved away from their scans."""
-    return bool(case.images) and all(path.exists() for path in case.images)
+def is_present(path: Path) -> bool:
+    """Whether a file is there, or the archive that its path leads into."""
+    return path.exists() or any(parent.is_file() for parent in path.parents)
 
 
 def _as_channel(channel: Scan, first: Scan) -> np.ndarray:

@@ -5,11 +5,13 @@ import re
 import tomllib
 from pathlib import Path
 
+import numpy as np
+
 from lamina.datasets.text import read_text
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.files import write_text
-from lamina.formats.colours import label_text
+from lamina.formats.colours import label_text, to_labels
 
 DESCRIPTION_FILE = "dataset.toml"
 
@@ -61,5 +63,5 @@ def _with_values(item: object) -> object:
         return [_with_values(part) for part in item]
     if isinstance(item, str) and _COLOUR.fullmatch(item):
         red, green, blue = bytes.fromhex(item[1:])
-        return red if red == green == blue else 2**24 + int(item[1:], 16)
+        return int(to_labels(np.array([[red, green, blue]]))[0])
     return item

@@ -44,7 +44,7 @@ class CaseSummary:
 def summarise(
     name: str, scan: Scan, mask: LabelMap | None, description: Description
 ) -> CaseSummary:
-    """Survey a case a slice at a time. A fourth axis is frames if the mask has it, else channels."""
+    """Survey a case slice by slice. A fourth axis is frames if the mask has it, else channels."""
     frames = mask.components if mask else 1
     channels = scan.components // frames
     shape = scan.geometry.slices_shape
