@@ -1,0 +1,140 @@
+"""Dice and HD95 for eight organs in 512 × 512 × 150, beside MONAI.
+
+python -m benchmarks.scoring [--repeats N]
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+SHAPE = (512, 512, 150)
+SPACING_MM = (0.76, 0.76, 3.0)
+# Centre and radii in voxels: liver, spleen, stomach, kidneys, pancreas, gallbladder, aorta.
+ORGANS = (
+    ((170, 240, 100), (105, 100, 27)),
+    ((380, 320, 105), (45, 55, 15)),
+    ((335, 190, 103), (55, 50, 15)),
+    ((180, 330, 55), (35, 38, 18)),
+    ((335, 330, 60), (35, 38, 18)),
+    ((290, 240, 72), (65, 18, 7)),
+    ((190, 170, 65), (18, 24, 7)),
+    ((280, 300, 85), (15, 15, 55)),
+)
+
+Scorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def abdomen(seed: int, error: float) -> np.ndarray:
+    """Lumpy ellipsoids. With `error`, their surfaces wander and two have a stray island."""
+    from scipy.ndimage import zoom
+
+    mask = np.zeros(SHAPE, np.uint8, order="F")
+    anatomy, noise = np.random.default_rng(0), np.random.default_rng(seed)
+    for label, (centre, radii) in enumerate(ORGANS, 1):
+        box = tuple(
+            slice(c - int(1.25 * r), c + int(1.25 * r)) for c, r in zip(centre, radii, strict=True)
+        )
+        shape = np.array(mask[box].shape)
+        distance = np.sqrt(
+            sum(axis**2 for axis in np.ix_(*(np.linspace(-1.25, 1.25, n) for n in shape)))
+        )
+        lumps = 0.07 * anatomy.normal(size=(9, 9, 9)) + error * noise.normal(size=(9, 9, 9))
+        mask[box][distance + zoom(lumps, shape / 9, order=1) < 1] = label
+    if error:
+        mask[420:432, 150:162, 30:34] = 1
+        mask[100:110, 400:410, 20:23] = 6
+    return mask
+
+
+def lamina_scorer() -> Scorer:
+    import scipy.spatial  # noqa: F401  (imports are not timed)
+
+    from lamina import Geometry, LabelMap
+    from lamina.description import Description
+    from lamina.scoring.case import score_case
+
+    def score(prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        grid = Geometry(SHAPE, np.diag([*SPACING_MM, 1]))
+        rows = score_case(LabelMap(prediction, grid), LabelMap(truth, grid), Description()).rows
+        return np.array([(row.dice, row.hd95) for row in rows])
+
+    return score
+
+
+def monai_scorer() -> Scorer:
+    import torch
+    from monai.metrics import compute_dice, compute_hausdorff_distance
+
+    def score(prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        rows = []
+        for label in range(1, len(ORGANS) + 1):
+            # MONAI at its best: one boolean organ at a time, in the order of memory.
+            masks = [
+                torch.from_numpy(np.equal(mask.T, label))[None, None]
+                for mask in (prediction, truth)
+            ]
+            hd95 = compute_hausdorff_distance(
+                *masks, include_background=True, percentile=95, spacing=SPACING_MM[::-1]
+            )
+            rows.append((compute_dice(*masks).item(), hd95.item()))
+        return np.array(rows)
+
+    return score
+
+
+def timed(
+    make: Callable[[], Scorer], files: list[Path], repeats: int
+) -> tuple[np.ndarray, float, float, float]:
+    """Scores, best wall and CPU seconds, and the megabytes that scoring adds to the process."""
+    score, masks = make(), [np.load(file) for file in files]
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    times = []
+    for _ in range(repeats):
+        wall, cpu = time.perf_counter(), time.process_time()
+        scores = score(*masks)
+        times.append((time.perf_counter() - wall, time.process_time() - cpu))
+    added = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    wall, cpu = np.min(times, axis=0)
+    return scores, wall, cpu, added / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def save_phantoms(files: list[Path]) -> None:
+    np.save(files[0], abdomen(1, 0.05))
+    np.save(files[1], abdomen(0, 0))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    repeats = parser.parse_args().repeats
+    # A process for each job, since peak memory never falls.
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool,
+    ):
+        files = [Path(folder, name) for name in ("prediction.npy", "truth.npy")]
+        pool.submit(save_phantoms, files).result()
+        theirs, ours = (
+            pool.submit(timed, make, files, repeats).result()
+            for make in (monai_scorer, lamina_scorer)
+        )
+    for name, (_, wall, cpu, megabytes) in (("MONAI", theirs), ("Lamina", ours)):
+        print(f"{name:8}{wall:7.2f} s wall{cpu:7.2f} s CPU{megabytes:6.0f} MB above the masks")
+    print(f"ratio   {theirs[1] / ours[1]:7.1f} × wall{theirs[2] / ours[2]:7.1f} × CPU")
+    dice, hd95 = ours[0].mean(axis=0)
+    print(f"mean Dice {dice:.3f}, mean HD95 {hd95:.2f} mm")
+    dice, hd95 = np.abs(ours[0] - theirs[0]).max(axis=0)
+    print(f"largest difference: Dice {dice:.1e}, HD95 {hd95:.1e} mm")
+
+
+if __name__ == "__main__":
+    main()

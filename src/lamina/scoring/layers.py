@@ -1,0 +1,85 @@
+"""Layers that lie in a fixed order: which way they run, their boundaries, and their order."""
+
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from lamina.geometry import AxisOrder
+
+
+def upright(slices: np.ndarray, layers: Sequence[int]) -> AxisOrder:
+    """The order that turns [slice, row, column] so that `layers` run down its rows.
+
+    Depth is the axis whose lines cross the most layers. Rows win unless another axis is clearly
+    better, so a mask that is already upright is never turned.
+    """
+    firsts: list[list[np.ndarray]] = [[], [], []]
+    for value in layers:
+        here = slices == value
+        for axis in range(3):
+            firsts[axis].append(np.where(here.any(axis), here.argmax(axis), -1))
+    crossed = [np.sum(np.array(first) >= 0, axis=0) for first in firsts]
+    merit = [count.sum() / max(np.count_nonzero(count), 1) for count in crossed]
+    depth = int(np.argmax(merit)) if max(merit) > 1.05 * merit[1] else 1
+    found = [first for first in firsts[depth] if first.max() >= 0]
+    votes = sum(np.sign(b - a)[(a >= 0) & (b >= 0)].sum() for a, b in pairwise(found))
+    slice_axis, across = (axis for axis in range(3) if axis != depth)
+    return AxisOrder((slice_axis, depth, across), (False, bool(votes < 0), False))
+
+
+def boundaries(
+    slices: np.ndarray, layers: Sequence[int], background: Collection[int] = (0,)
+) -> np.ndarray:
+    """The rows of the n + 1 boundaries of n layers, as [boundary, slice, column].
+
+    Boundary k is the top edge of layer k, counted in rows from the top edge of the picture; the
+    last is the bottom edge of the last layer. Each is the cut that leaves the fewest pixels on
+    its wrong side, so a stray pixel does not move it and boundaries never cross. Where another
+    label such as fluid hides one, it lies midway. A column with no layer has NaN.
+    """
+    count, height, width = slices.shape
+    result = np.full((len(layers) + 1, count, width), np.nan, np.float32)
+    rows = np.arange(height)[:, None]
+    for index, picture in enumerate(slices):
+        rank = _ranks(picture, layers)
+        seen = np.cumsum(rank > 0, axis=0, dtype=np.int32)
+        middle = np.argmax(2 * seen >= seen[-1], axis=0)
+        empty = np.isin(picture, [value for value in background if value not in layers])
+        rank[empty & (rows > middle)] = len(layers) + 1
+        counted = (rank > 0) | empty
+
+        cuts = np.empty((len(layers) + 1, 2, width))
+        cost = np.zeros((height + 1, width), np.int32)
+        for boundary in range(len(layers) + 1):
+            # Lowering the cut past a pixel costs 1 if it belongs below, and gains 1 if above.
+            np.cumsum(2 * (rank > boundary).astype(np.int8) - counted, axis=0, out=cost[1:])
+            best = cost == cost.min(axis=0)
+            cuts[boundary] = best.argmax(axis=0), height - best[::-1].argmax(axis=0)
+        top, bottom = cuts[0, 1], np.maximum(cuts[-1, 0], cuts[0, 1])
+        found = np.clip(cuts, top, bottom).mean(axis=1)
+        result[:, index] = np.where(seen[-1] > 0, found, np.nan)
+    return result
+
+
+def columns_out_of_order(slices: np.ndarray, layers: Sequence[int]) -> int:
+    """How many columns have a layer's pixel below a pixel of a later layer."""
+    total = 0
+    for picture in slices:
+        rank = _ranks(picture, layers)
+        wrong = (rank > 0) & (rank < np.maximum.accumulate(rank, axis=0))
+        total += int(np.count_nonzero(wrong.any(axis=0)))
+    return total
+
+
+def boundary_names(names: Sequence[str]) -> list[str]:
+    """What to call the n + 1 boundaries of the layers with these names."""
+    return [f"top of {names[0]}", *map(" / ".join, pairwise(names)), f"bottom of {names[-1]}"]
+
+
+def _ranks(picture: np.ndarray, layers: Sequence[int]) -> np.ndarray:
+    """1 to n for the layers, and 0 for any other label."""
+    rank = np.zeros(picture.shape, np.int16)
+    for place, value in enumerate(layers, 1):
+        rank[picture == value] = place
+    return rank
