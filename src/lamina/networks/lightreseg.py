@@ -141,7 +141,7 @@ class ScaledPointwise(nn.Conv2d):
         self.scale = nn.Parameter(torch.empty(1, width, 1, 1).uniform_(-1, 1))
 
     def forward(self, maps: Tensor) -> Tensor:
-        return F.conv2d(maps, self.weight * self.scale)
+        return F.conv2d(maps, self.weight * self.scale, self.bias)
 
 
 def _stage(channels: int, width: int) -> nn.Sequential:

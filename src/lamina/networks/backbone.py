@@ -1,0 +1,127 @@
+"""Hierarchical backbones from timm, and their pretrained weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import timm
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.models.maxxvit import MaxxVit
+from torch import Tensor, nn
+
+from lamina.errors import LaminaError
+
+STRIDES = (32, 16, 8, 4)
+# The paper's backbones: one with 7×7 windows for 224 px, and one with 8×8 windows for 256 px.
+PUBLISHED = {
+    "small": ("maxvit_rmlp_small_rw_224.sw_in1k", "maxxvit_rmlp_small_rw_256.sw_in1k"),
+    "tiny": ("maxvit_tiny_rw_224.sw_in1k", "maxvit_rmlp_tiny_rw_256.sw_in1k"),
+}
+_OTHERWISE = (
+    "Give a safetensors file of them in the network option `weights`, or start from random "
+    "weights with --no-pretrained (pretrained=False in Python)."
+)
+
+
+class Backbone(nn.Module):
+    """Turns three-channel images of side `size` into four maps, at strides 32, 16, 8 and 4."""
+
+    def __init__(self, name: str, size: int, pretrained: bool, weights: Path | None) -> None:
+        super().__init__()
+        if name in PUBLISHED:
+            name = PUBLISHED[name][size != 224]
+        card = _card(name)
+        settings: dict[str, Any] = {"img_size": size} if card.fixed_input_size else {}
+        # timm's features_only would leave out MaxViT's final norm, which the paper keeps.
+        whole = timm.models.model_entrypoint(card.architecture).__module__ == MaxxVit.__module__
+        if not whole:
+            settings["features_only"] = True
+        if pretrained:
+            self.body = _pretrained(name, weights or _download(name, card.hf_hub_id), settings)
+        else:
+            self.body = _create(name, settings)
+        if whole:
+            self.body.head = nn.Identity()
+
+        found = self.body.feature_info if whole else self.body.feature_info.get_dicts()
+        places = {entry["reduction"]: place for place, entry in enumerate(found)}
+        if not set(STRIDES) <= set(places):
+            raise LaminaError(
+                f"The backbone {name} gives maps at strides {sorted(places)}. Choose one with "
+                "strides 4, 8, 16 and 32, such as resnet18."
+            )
+        self.places = [places[stride] for stride in STRIDES]
+        self.widths = [found[place]["num_chs"] for place in self.places]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        if isinstance(self.body, MaxxVit):
+            maps = self.body.forward_intermediates(images, norm=True, intermediates_only=True)
+        else:
+            maps = self.body(images)
+            if getattr(self.body, "output_fmt", None) == "NHWC":
+                maps = [features.permute(0, 3, 1, 2) for features in maps]
+        return [maps[place] for place in self.places]
+
+
+def _card(name: str) -> Any:
+    """timm's record of a model. Names such as "hf-hub:…" are not in it, so none is fetched."""
+    try:
+        card = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:
+        card = None
+    if card is None:
+        raise LaminaError(
+            f"There is no backbone {name!r}. Choose small, tiny, or a name from "
+            "timm.list_models(), such as resnet18."
+        )
+    return card
+
+
+def _create(name: str, settings: Mapping[str, Any]) -> Any:
+    try:
+        return timm.create_model(name, pretrained=False, **settings)
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise LaminaError(
+            f"timm cannot build {name} as a backbone ({error}). Choose a hierarchical model, "
+            "such as resnet18."
+        ) from None
+
+
+def _download(name: str, repository: str | None) -> Path:
+    """Fetched here and not by timm, which falls back on a pickle."""
+    from huggingface_hub import hf_hub_download
+
+    if not repository:
+        raise LaminaError(f"The Hugging Face hub has no weights for {name}. {_OTHERWISE}")
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # The hub's HTTP client, and so its errors, vary with its version.
+        raise LaminaError(
+            f"The pretrained weights {repository} could not be downloaded from the Hugging Face "
+            f"hub ({type(error).__name__}). {_OTHERWISE}"
+        ) from None
+
+
+def _pretrained(name: str, path: Path, settings: Mapping[str, Any]) -> Any:
+    try:
+        state = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise LaminaError(
+            f"{path} cannot be read as the weights of {name} ({error}). {_OTHERWISE}"
+        ) from None
+    mismatch = LaminaError(f"{path} does not hold the weights of {name}. {_OTHERWISE}")
+    if not state:
+        raise mismatch
+    source = {"state_dict": state, "custom_load": False}
+    try:
+        body = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **settings)
+    except (RuntimeError, KeyError, AttributeError):
+        raise mismatch from None
+    # Some families load leniently, and would stay random in silence. Names cannot show it, since
+    # timm renames tensors as it loads them.
+    filters = [parameter for parameter in body.parameters() if parameter.ndim == 4]
+    for ours in filters[:1] + filters[-1:]:
+        if not any(ours.flatten().equal(t.flatten().to(ours.dtype)) for t in state.values()):
+            raise mismatch
+    return body
