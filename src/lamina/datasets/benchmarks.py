@@ -38,6 +38,7 @@ SYNAPSE_PREPARED_ORGANS = {
     8: "stomach",
 }
 
+_PATIENT_NAMES = {"synapse": r"(?:img|case)([0-9]{4})", "acdc": r"(?:patient|case)_?([0-9]{3})"}
 _PATIENTS = {"synapse": {*range(1, 11), *range(21, 41)}, "acdc": set(range(1, 101))}
 _TEST = {
     "synapse": {1, 2, 3, 4, 8, 22, 25, 29, 32, 35, 36, 38},
@@ -49,27 +50,24 @@ _VALID = {"synapse": set(), "acdc": {19, 21, 29, 33, 41, 50, 61, 71, 76, 80}}
 def apply_benchmark(dataset: Dataset, benchmark: Benchmark) -> Dataset:
     """Give `dataset` the paper's splits and organs. No label is ever renumbered.
 
+    Any other data set is left as it is, with a warning among its problems.
+
     Synapse has no validation split: a copy's own stands, or else `assign_splits` holds out some
     training scans, so that nothing is selected on the test scans.
     """
     if benchmark not in _PATIENTS:
         raise LaminaError(f"{benchmark!r} is not a benchmark. Use {' or '.join(_PATIENTS)}.")
-    numbers = [_number(case) for case in dataset.cases]
+    numbers = [_number(benchmark, case) for case in dataset.cases]
     pairs = list(zip(dataset.cases, numbers, strict=True))
-    strangers = [
-        c.name for c, n in pairs if n not in _PATIENTS[benchmark] and c.split != "test" and c.label
-    ]
-    if strangers:
-        raise LaminaError(
-            f"{dataset.root} is not the {benchmark} benchmark, which has no patient like "
-            f"{some(strangers)}. Use the copy as it was downloaded, or another recipe."
+    strangers = [c.name for c, n in pairs if n is None and c.split != "test" and c.label]
+    if strangers or not any(numbers):
+        message = (
+            f"{dataset.root} is not the {benchmark} benchmark, which has no case like "
+            f"{some(strangers or [dataset.cases[0].name], 3)}. Its own labels and splits stand."
         )
+        return replace(dataset, problems=(*dataset.problems, Problem(dataset.root, message, False)))
     # The challenges' own test patients are no part of the paper.
-    cases = tuple(
-        replace(case, split=_split(benchmark, case, number))
-        for case, number in pairs
-        if number in _PATIENTS[benchmark]
-    )
+    cases = tuple(replace(case, split=_split(benchmark, case, n)) for case, n in pairs if n)
     problems = dataset.problems
     if absent := sorted(_PATIENTS[benchmark] - set(numbers)):
         message = (
@@ -99,9 +97,10 @@ def apply_benchmark(dataset: Dataset, benchmark: Benchmark) -> Dataset:
     )
 
 
-def _number(case: Case) -> int | None:
-    match = re.search(r"[0-9]{1,9}", case.patient)
-    return int(match[0]) if match else None
+def _number(benchmark: Benchmark, case: Case) -> int | None:
+    """The benchmark's number for this case's patient, if it is one of its patients."""
+    match = re.fullmatch(_PATIENT_NAMES[benchmark], case.patient)
+    return int(match[1]) if match and int(match[1]) in _PATIENTS[benchmark] else None
 
 
 def _split(benchmark: Benchmark, case: Case, number: int) -> Split:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lamina.datasets import cross_checks, label_checks
-from lamina.datasets.dataset import Case, Dataset, Problem, is_present
+from lamina.datasets.dataset import Case, Dataset, Problem, is_present, refuse
 from lamina.datasets.labels import meaningful
 from lamina.datasets.mask_checks import check_values
 from lamina.datasets.summary import CaseSummary, summarise
@@ -16,7 +16,6 @@ from lamina.errors import LaminaError, LaminaWarning
 from lamina.scan import Modality, Scan
 
 AIR_HU = -900
-_LISTED_IN_A_REFUSAL = 10
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,7 @@ class Findings:
     leaks: tuple[str, ...] = ()  # training cases that are copies of held-out ones
 
     def raise_if_fatal(self) -> None:
-        messages = [problem.message for problem in self.problems if problem.fatal]
-        if (rest := len(messages) - _LISTED_IN_A_REFUSAL) > 0:
-            messages[_LISTED_IN_A_REFUSAL:] = [f"`lamina check` lists {rest} more problems."]
-        if messages:
-            raise LaminaError("\n".join(messages))
+        refuse(self.problems)
 
 
 def check(dataset: Dataset, splits: Collection[str | None] | None = None) -> Findings:

@@ -36,10 +36,10 @@ def listing_problems(dataset: Dataset) -> Iterator[Problem]:
     for patient, splits in patients.items():
         if len(splits) > 1:
             places = " and ".join(f"{split} ({case.file})" for split, case in splits.items())
-            source = "splits_final.json" if dataset.folds else "the data set"
+            where = " in splits_final.json" if dataset.folds else ""
             message = (
                 f"Patient {patient} is in {places}, which would inflate the scores. Give each "
-                f"patient one split in {source}."
+                f"patient one split{where}, or correct the patient column of a cases.csv."
             )
             yield Problem(list(splits.values())[-1].file, message)
     if not any(case.label for case in dataset.cases):

@@ -1,6 +1,6 @@
 """A data set: which files make each case, and how a case is read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -15,6 +15,7 @@ from lamina.scan import LabelMap, Scan
 
 Split = Literal["train", "valid", "test"]
 
+_LISTED_IN_A_REFUSAL = 10
 # Segmentations that may cover only part of their scan, and need it to be whole.
 _PARTIAL_ENDINGS = (".nrrd", ".nhdr", ".dcm")
 # Scans that know nothing of their spacing, and so have nothing to tell a mask.
@@ -51,8 +52,8 @@ class Problem:
 class Dataset:
     """Cases and their description. `problems` are those that showed without reading a voxel.
 
-    `folds` holds the names of each fold's training and validation cases, where the data set brings
-    its own. Labels in `dropped` are read as background.
+    Where a data set brings its own `folds`, each gives a case's split by the path of its mask.
+    Labels in `dropped` are read as background.
     """
 
     root: Path
@@ -60,7 +61,7 @@ class Dataset:
     description: Description
     cases: tuple[Case, ...]
     problems: tuple[Problem, ...] = ()
-    folds: tuple[Mapping[str, Split], ...] = ()
+    folds: tuple[Mapping[Path, Split], ...] = ()
     dropped: tuple[int, ...] = ()
 
     def read_scan(self, case: Case) -> Scan:
@@ -104,9 +105,27 @@ class Dataset:
             )
         return self._described(mask)
 
+    def check_output(self, path: Path, ending: str) -> None:
+        """Refuse to write a file of another kind than its name says, or over the data."""
+        if path.suffix.lower() != ending:
+            raise LaminaError(f"{path} does not end in {ending}. Give a name that does.")
+        own = [self.root / "dataset.json", self.root / "splits_final.json"]
+        own += [file for case in self.cases for file in (*case.images, case.label) if file]
+        if path.exists() and any(file.exists() and path.samefile(file) for file in own):
+            raise LaminaError(f"{path} is part of the data set. Give another name.")
+
     def _described(self, mask: LabelMap) -> LabelMap:
         geometry = mask.geometry.with_spacing(self.description.spacing_mm)
         return as_described(replace(mask, geometry=geometry), self.description, self.dropped)
+
+
+def refuse(problems: Iterable[Problem]) -> None:
+    """Raise the fatal ones of `problems`, if there are any, as one refusal."""
+    messages = [problem.message for problem in problems if problem.fatal]
+    if (rest := len(messages) - _LISTED_IN_A_REFUSAL) > 0:
+        messages[_LISTED_IN_A_REFUSAL:] = [f"`lamina check` lists {rest} more."]
+    if messages:
+        raise LaminaError("\n".join(messages))
 
 
 def is_present(path: Path) -> bool:

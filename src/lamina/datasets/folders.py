@@ -1,5 +1,6 @@
 """Images in one folder and masks in another, paired by name, perhaps under a folder per split."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ from lamina.description import Description
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "scans")
 MASK_FOLDERS = ("labels", "label", "masks", "mask", "segmentations", "annotations", "gt")
+
+_PATIENT_FOLDER = re.compile(r"(patient|subject|subj|sub|pat|case|p)[ _-]?[0-9]+")
 
 
 def entries(folder: Path) -> list[Path]:
@@ -85,7 +88,7 @@ def pair(
             problems.append(Problem(those[0].path, message))
     for scan in scans:
         label_path = partners[scan].path if scan in partners else None
-        cases.append(Case(scan.name, (scan.path,), label_path, split=split or scan.split))
+        cases.append(Case(scan.name, (scan.path,), label_path, scan.patient, split or scan.split))
     taken = set(partners.values())
     cases += [Case(f.name, (), f.path, split=split or f.split) for f in labels if f not in taken]
 
@@ -110,6 +113,11 @@ class _File:
         self.path, self.name = path, name
         self.folders = tuple(folded(part) for part in path.relative_to(top).parts[:-1])
         self.split = SPLIT_NAMES.get(self.folders[0]) if self.folders else None
+
+    @property
+    def patient(self) -> str:
+        """The patient that a folder such as `patient07` states, or nothing."""
+        return next(filter(_PATIENT_FOLDER.fullmatch, self.folders), "")
 
     @property
     def home(self) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ _ROLE_SUFFIX = re.compile(rf"(?<=.)[ _.-]({_ROLE})$")
 _ROLE_PREFIX = re.compile(rf"^({_ROLE}|volume)([ _.-]|(?=\d))(?=.)")
 _PATIENT = re.compile(
     r"(.*?(?<![a-z])(?:patient|subject|subj|sub|pat)[ _-]?\d+)[ _.-].+"
-    r"|(.+?)[ _.-](?:slice|frame|b-?scan)[ _-]?\d+",
+    r"|(.*\d.*?)[ _.-](?:slice|frame|b-?scan)[ _-]?\d+",
     re.IGNORECASE,
 )
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
@@ -79,6 +79,6 @@ def named(cases: Sequence[Case]) -> tuple[Case, ...]:
                 seen[key] += 1
             name = f"{name}_{seen[key]}"
             taken.add(folded(name))
-        patient = case.patient or patient_in(case.name) or name
+        patient = case.patient or patient_in(safe_name(case.name)) or name
         result.append(replace(case, name=name, patient=patient))
     return tuple(result)

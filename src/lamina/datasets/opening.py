@@ -6,22 +6,27 @@ from pathlib import Path
 from lamina import formats
 from lamina.datasets.acdc import open_acdc
 from lamina.datasets.benchmarks import Benchmark, apply_benchmark
-from lamina.datasets.dataset import Case, Dataset, Problem
+from lamina.datasets.dataset import Case, Dataset, Problem, refuse
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
 from lamina.datasets.folders import entries, mask_files, open_folders
 from lamina.datasets.names import named
+from lamina.datasets.nnunet import MANIFEST_FILE, open_nnunet
+from lamina.datasets.synapse import open_prepared, open_raw_synapse
 from lamina.datasets.table import TABLE_FILE, open_table
 from lamina.datasets.text import some
 from lamina.description import Description
 from lamina.errors import LaminaError
 
-_LAYOUTS = (open_acdc, open_folders)
+_LAYOUTS = (open_nnunet, open_acdc, open_raw_synapse, open_folders, open_prepared)
 
 
-def open_dataset(path: str | Path, benchmark: Benchmark | None = None) -> Dataset:
+def open_dataset(
+    path: str | Path, benchmark: Benchmark | None = None, *, strict: bool = True
+) -> Dataset:
     """List the cases of a folder or a table, reading no voxels.
 
     `benchmark` applies the organs and splits that the MERIT paper uses for that public data set.
+    Unless `strict`, fatal faults of the listing are kept in `problems`, for `check` to list.
     """
     path = Path(path)
     dataset = _recognise(path)
@@ -47,6 +52,8 @@ def open_dataset(path: str | Path, benchmark: Benchmark | None = None) -> Datase
     ]
     cases = tuple(case for case in dataset.cases if case.images)
     dataset = _finish(replace(dataset, cases=cases, problems=(*dataset.problems, *orphans)))
+    if strict:
+        refuse(dataset.problems)
     return apply_benchmark(dataset, benchmark) if benchmark else dataset
 
 
@@ -58,14 +65,16 @@ def open_masks(path: str | Path) -> Dataset:
         files = mask_files(path) if path.is_dir() else [path]
         cases = tuple(Case(formats.case_name(file), (), file) for file in files)
         dataset = Dataset(path if path.is_dir() else path.parent, "masks", Description(), cases)
-    return _finish(dataset)
+    dataset = _finish(dataset)
+    refuse(dataset.problems)
+    return dataset
 
 
 def _recognise(path: Path) -> Dataset | None:
     if not path.exists():
         raise LaminaError(f"{path} does not exist. Check the path.")
     if not path.is_dir():
-        if path.name.lower() in (DESCRIPTION_FILE, "dataset.json"):
+        if path.name.lower() in (DESCRIPTION_FILE, MANIFEST_FILE):
             return _recognise(path.parent)
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise LaminaError(f'{path} is a workbook. Save it as "CSV UTF-8".')
@@ -82,11 +91,16 @@ def _finish(dataset: Dataset) -> Dataset:
             f"{dataset.root} ({dataset.layout}) has no cases. Check that its scans are there, in a "
             "format that Lamina reads."
         )
-    description = dataset.description
-    if file := _file_named(dataset.root, DESCRIPTION_FILE):
+    dataset = replace(dataset, cases=named(dataset.cases))
+    file = _file_named(dataset.root, DESCRIPTION_FILE)
+    if file is None:
+        return dataset
+    try:
         stated = read_description(file).model_dump(exclude_unset=True)
-        description = Description.parse(description.model_dump(exclude_unset=True) | stated, file)
-    return replace(dataset, description=description, cases=named(dataset.cases))
+        implied = dataset.description.model_dump(exclude_unset=True)
+        return replace(dataset, description=Description.parse(implied | stated, file))
+    except LaminaError as error:
+        return replace(dataset, problems=(Problem(file, str(error)), *dataset.problems))
 
 
 def _file_named(folder: Path, name: str) -> Path | None:

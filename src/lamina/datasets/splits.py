@@ -58,12 +58,12 @@ def _divide(dataset: Dataset, pool: list[Case], seed: int, fold: int | None) -> 
     count = len(dataset.folds) or min(FOLDS, len(patients))
     if not 0 <= (fold or 0) < count:
         raise LaminaError(
-            f"{dataset.root} has no fold {fold}: its {len(patients)} patients make {count} folds. "
+            f"{dataset.root} has no fold {fold}: it has {count}, from {len(patients)} patients. "
             f"Give --fold from 0 to {count - 1}."
         )
     if dataset.folds:
         own = dataset.folds[fold or 0]
-        return {case.name: own[case.name] for case in pool if case.name in own}
+        return {case.name: own[case.label] for case in pool if case.label in own}
     if len(patients) == 1:
         warn(
             f"{dataset.root} has only one patient to train on, so none is held out, and no score "

@@ -50,6 +50,11 @@ def open_table(path: Path) -> Dataset:
                 lines.append(line)
         files = tuple(_file(path, cell) for cell in images)
         mask = _file(path, label) if label else None
+        try:
+            split = parse_split(row["split"], f"{path}, line {line}") if row.get("split") else None
+        except LaminaError as error:
+            split = None
+            problems.append(Problem(path, str(error)))
         patient = row.get("patient", "")
         cases.append(
             Case(
@@ -57,9 +62,7 @@ def open_table(path: Path) -> Dataset:
                 images=files,
                 label=mask,
                 patient=patients.setdefault(folded(patient), patient),
-                split=parse_split(row["split"], f"{path}, line {line}")
-                if row.get("split")
-                else None,
+                split=split,
                 extra={key: cell for key, cell in row.items() if key not in _OWN_COLUMNS},
             )
         )
