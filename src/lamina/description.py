@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from lamina.errors import LaminaError
 from lamina.scan import Modality
@@ -33,17 +33,26 @@ class Settings(BaseModel):
             raise LaminaError(f"{origin}: {'; '.join(faults)}.") from None
 
 
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{str(value).lower()} is not a label; give the label's value")
+    return value
+
+
+Label = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-(2**31), lt=2**31)]
+
+
 class Description(Settings):
     modality: Modality | None = None
     spacing_mm: (
         Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=2, max_length=3)]
         | None
     ) = None
-    background: tuple[int, ...] = Field((0,), min_length=1)
-    ignore: int | None = None
-    layers: tuple[int, ...] = ()
-    mirror_pairs: tuple[tuple[int, int], ...] = ()
-    labels: dict[int, str] = {}
+    background: tuple[Label, ...] = Field((0,), min_length=1)
+    ignore: Label | None = None
+    layers: tuple[Label, ...] = ()
+    mirror_pairs: tuple[tuple[Label, Label], ...] = ()
+    labels: dict[Label, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -25,12 +25,21 @@ def read_description(path: str | Path) -> Description:
         values = tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise LaminaError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    if isinstance(modality := values.get("modality"), str):
+        values["modality"] = modality.strip().lower().replace("mri", "mr")
+    if isinstance(values.get("background"), int | str):
+        values["background"] = [values["background"]]
     for key in _LABEL_KEYS:
         if key in values:
             values[key] = _with_values(values[key])
     if isinstance(labels := values.get("labels"), dict):
         for key in sorted(labels.keys() & Description.model_fields.keys()):
             raise LaminaError(f"{path} has {key} under [labels]. Move it above that heading.")
+        for key, name in labels.items():
+            if isinstance(name, int):
+                raise LaminaError(
+                    f'{path} has {key} = {name}. Write the value first: {name} = "{key}".'
+                )
         values["labels"] = {_with_values(key): name for key, name in labels.items()}
     description = Description.parse(values, path)
     if labels and len(description.labels) < len(labels):

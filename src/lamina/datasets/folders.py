@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from lamina import formats
 from lamina.datasets.dataset import Case, Dataset, Problem, Split
@@ -36,7 +37,7 @@ def open_folders(root: Path) -> Dataset | None:
     if not any(masks for _, masks, _ in places):
         return None
     for images, masks, split in places:
-        pair(images, masks, split, cases, problems)
+        cases += _pair(images, masks, split, problems)
     return Dataset(root, "two folders", Description(), tuple(cases), tuple(problems))
 
 
@@ -54,43 +55,57 @@ def _places(root: Path) -> Iterator[tuple[Path, Path | None, Split | None]]:
             yield images, masks, split
 
 
-def pair(
-    images: Path,
-    masks: Path | None,
-    split: Split | None,
-    cases: list[Case],
-    problems: list[Problem],
-) -> None:
-    """Add a case for every image and every mask, pairing them by the strictest rule that fits."""
-    scans = [_File(images, found.path, found.name) for found in formats.find_scans(images)]
+def _pair(
+    images: Path, masks: Path | None, split: Split | None, problems: list[Problem]
+) -> Iterator[Case]:
+    """A case for every image, and one for every mask that has no image."""
+    scans = [_File.under(images, found.path, found.name) for found in formats.find_scans(images)]
     labels = (
-        [_File(masks, path, formats.case_name(path)) for path in mask_files(masks)] if masks else []
+        [_File.under(masks, p, formats.case_name(p)) for p in mask_files(masks)] if masks else []
     )
     partners: dict[_File, _File] = {}
-    for rule in _RULES:
-        groups: dict[object, tuple[list[_File], list[_File]]] = defaultdict(lambda: ([], []))
+
+    def unpaired() -> tuple[list[_File], list[_File]]:
         taken = set(partners.values())
-        for scan in scans:
-            if scan not in partners:
-                groups[rule(scan)][0].append(scan)
-        for label in labels:
-            if label not in taken:
-                groups[rule(label)][1].append(label)
-        for these, those in groups.values():
-            if len(these) == len(those) == 1:
-                partners[these[0]] = those[0]
-    for these, those in groups.values():
-        if these and those and len(these) + len(those) > 2:
+        return [f for f in scans if f not in partners], [f for f in labels if f not in taken]
+
+    for these, those in _groups(scans, labels, lambda file: (file.folders, file.name)):
+        if len(these) == len(those) == 1:
+            partners[these[0]] = those[0]
+    for these, those in _groups(*unpaired(), lambda file: (file.folders, file.key)):
+        if len(these) == len(those) == 1:
+            partners[these[0]] = those[0]
+        else:
             message = (
                 f"Cannot tell which of {some(file.path for file in those)} belongs to "
                 f"{some(file.path for file in these)}. Keep one mask per image, named as it is."
             )
             problems.append(Problem(those[0].path, message))
+    # Names that differ in more are trusted only where there never was a choice.
+    free = set().union(*unpaired())
+    homes = _groups(scans, labels, lambda file: (file.split, file.home))
+    flat = _groups(scans, labels, lambda file: (file.split, file.key))
+    flat = [(these, those) for these, those in flat if these[0].flat or those[0].flat]
+    for these, those in (*homes, *flat):
+        if len(these) == len(those) == 1 and free.issuperset((*these, *those)):
+            partners[these[0]] = those[0]
+            free -= {*these, *those}
     for scan in scans:
-        label_path = partners[scan].path if scan in partners else None
-        cases.append(Case(scan.name, (scan.path,), label_path, scan.patient, split or scan.split))
-    taken = set(partners.values())
-    cases += [Case(f.name, (), f.path, split=split or f.split) for f in labels if f not in taken]
+        label = partners[scan].path if scan in partners else None
+        yield Case(scan.name, (scan.path,), label, scan.patient, split or scan.split)
+    for file in unpaired()[1]:
+        yield Case(file.name, (), file.path, file.patient, split or file.split)
+
+
+def _groups(
+    scans: list["_File"], labels: list["_File"], key: Callable[["_File"], object]
+) -> list[tuple[list["_File"], list["_File"]]]:
+    """The scans and masks that share a key, for each key that both have."""
+    groups: dict[object, tuple[list[_File], list[_File]]] = defaultdict(lambda: ([], []))
+    for side, files in enumerate((scans, labels)):
+        for file in files:
+            groups[key(file)][side].append(file)
+    return [group for group in groups.values() if all(group)]
 
 
 def mask_files(folder: Path) -> list[Path]:
@@ -106,29 +121,39 @@ def mask_files(folder: Path) -> list[Path]:
     return found
 
 
-class _File:
+class _File(NamedTuple):
     """A scan or a mask, with the folders that lead to it from the top of its tree."""
 
-    def __init__(self, top: Path, path: Path, name: str) -> None:
-        self.path, self.name = path, name
-        self.folders = tuple(folded(part) for part in path.relative_to(top).parts[:-1])
-        self.split = SPLIT_NAMES.get(self.folders[0]) if self.folders else None
+    path: Path
+    name: str
+    folders: tuple[str, ...]
+
+    @classmethod
+    def under(cls, top: Path, path: Path, name: str) -> "_File":
+        return cls(path, name, tuple(map(folded, path.relative_to(top).parts[:-1])))
+
+    @property
+    def key(self) -> str:
+        return pairing_key(self.name)
+
+    @property
+    def split(self) -> Split | None:
+        return SPLIT_NAMES.get(self.folders[0]) if self.folders else None
+
+    @property
+    def flat(self) -> bool:
+        return len(self.folders) == bool(self.split)
+
+    @property
+    def home(self) -> str:
+        """The first name below the split: what a DICOM folder or a zip is known by."""
+        return (
+            self.key
+            if self.flat
+            else pairing_key(formats.case_name(self.folders[bool(self.split)]))
+        )
 
     @property
     def patient(self) -> str:
         """The patient that a folder such as `patient07` states, or nothing."""
         return next(filter(_PATIENT_FOLDER.fullmatch, self.folders), "")
-
-    @property
-    def home(self) -> tuple[str, ...]:
-        """The split, if any, and the first name below it: what a DICOM folder is known by."""
-        parts = (*self.folders[bool(self.split) :], self.name)
-        return self.split or "", pairing_key(parts[0])
-
-
-_RULES: tuple[Callable[[_File], object], ...] = (
-    lambda file: (file.folders, file.name),
-    lambda file: (file.folders, pairing_key(file.name)),
-    lambda file: file.home,
-    lambda file: (file.split, pairing_key(file.name)),
-)

@@ -64,9 +64,12 @@ def _cases_in_folders(root: Path, manifest: Manifest, problems: list[Problem]) -
     def files(name: str) -> list[Path]:
         paths = mask_files(folders[name]) if name in folders else []
         strays = {p for p in paths if not p.name.lower().endswith(manifest.file_ending.lower())}
-        for path in sorted(strays):
-            message = f"{path} is left out: {MANIFEST_FILE} has file_ending {manifest.file_ending}."
-            problems.append(Problem(path, f"{message} Convert it, or correct that.", fatal=False))
+        if strays:
+            message = (
+                f"{some(sorted(strays))}: left out, as file_ending is {manifest.file_ending} in "
+                f"{MANIFEST_FILE}. Convert them, or correct that."
+            )
+            problems.append(Problem(min(strays), message, fatal=len(strays) == len(paths)))
         return [path for path in paths if path not in strays]
 
     cases = []

@@ -63,6 +63,7 @@ def open_masks(path: str | Path) -> Dataset:
     dataset = _recognise(path)
     if dataset is None:
         files = mask_files(path) if path.is_dir() else [path]
+        files = [file for file in files if file.parent != path / "uncertainty"]
         cases = tuple(Case(formats.case_name(file), (), file) for file in files)
         dataset = Dataset(path if path.is_dir() else path.parent, "masks", Description(), cases)
     dataset = _finish(dataset)
@@ -87,6 +88,7 @@ def _recognise(path: Path) -> Dataset | None:
 def _finish(dataset: Dataset) -> Dataset:
     """Name the cases, and let dataset.toml overrule what the layout implies."""
     if not dataset.cases:
+        refuse(dataset.problems)
         raise LaminaError(
             f"{dataset.root} ({dataset.layout}) has no cases. Check that its scans are there, in a "
             "format that Lamina reads."

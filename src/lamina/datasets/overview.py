@@ -45,7 +45,9 @@ def in_words(dataset: Dataset, findings: Findings) -> Iterator[str]:
     summaries = findings.summaries
     if not summaries:
         return
-    yield f"Modality   {findings.description.modality}"
+    modality = findings.description.modality
+    unstated = modality == "other" and dataset.description.modality is None
+    yield f"Modality   {modality}" + "; if it is ct, mr or oct, say so in dataset.toml" * unstated
     slices, rows, columns = (_range(s.shape[axis] for s in summaries) for axis in range(3))
     yield f"Size       across {columns}, down {rows}, slices {slices}"
     if any(s.frames > 1 for s in summaries):

@@ -1,9 +1,9 @@
 """`cases.csv`, as Lamina writes it and as spreadsheets save it."""
 
 import csv
-import io
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
 from lamina import formats
@@ -19,6 +19,8 @@ TABLE_FILE = "cases.csv"
 CHANNEL_SEPARATOR = "|"
 
 _HEADER_WITHIN_ROWS = 30
+_HEADER_LENGTH = 100_000
+_END = "\uffff"
 _OWN_COLUMNS = ("case", "image", "label", "patient", "split")
 _SYNONYMS = {
     "images": "image",
@@ -38,7 +40,9 @@ def open_table(path: Path) -> Dataset:
     blank: dict[str, list[int]] = {"patient": [], "split": []}
     for line, row in _rows(path):
         images = [part for part in row.get("image", "").split(CHANNEL_SEPARATOR) if part.strip()]
-        label = row.get("label") if row.get("status") != "failed" else None
+        # A user's own table may have a status too, but only predictions have a review score.
+        failed = row.get("status") == "failed" and "review_score" in row
+        label = None if failed else row.get("label")
         if not images and not label:
             message = (
                 f"{path}, line {line}, names no file and is left out. Fill it in or remove it."
@@ -85,37 +89,48 @@ def _file(table: Path, cell: str) -> Path:
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row below the header that holds anything, with its line number."""
-    text = read_text(path)
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            headers = map(_columns, islice(reader, _HEADER_WITHIN_ROWS))
-            columns = next((names for names in headers if "image" in names), None)
-            if columns is None:
-                continue
-            for name in _OWN_COLUMNS:
-                if columns.count(name) > 1:
-                    raise LaminaError(f"{path} has two columns named {name}. Remove one.")
-            for row in reader:
-                cells = [from_cell(cell.strip()) for cell in row]
-                if any(cells[len(columns) :]):
-                    raise LaminaError(
-                        f"{path}, line {reader.line_num}, has more cells than the header. "
-                        f"Put quotes around any cell that holds {delimiter!r}."
-                    )
-                if any(cells) and _columns(row) != columns:
-                    cells += [""] * (len(columns) - len(cells))
-                    pairs = zip(columns, cells, strict=False)
-                    yield reader.line_num, {name: cell for name, cell in pairs if name}
-            return
-        except csv.Error as error:
-            raise LaminaError(
-                f"{path}, line {reader.line_num}, is not CSV: {error}. Look for an unclosed quote."
-            ) from None
-    raise LaminaError(
-        f"{path} has no column named image; it starts with {text.strip()[:60]!r}. Give it a header "
-        "row such as image,label,patient,split, with commas, semicolons or tabs between the cells."
-    )
+    lines = read_text(path).split("\n")
+    start, delimiter, columns = _header(path, lines)
+    for name in _OWN_COLUMNS:
+        if columns.count(name) > 1:
+            raise LaminaError(f"{path} has two columns named {name}. Remove one.")
+    # A last line of our own shows whether an unclosed quote swallowed the rest of the table.
+    body = (f"{line}\n" for line in (*lines[start:], _END))
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
+    line = start + 1
+    with suppress(csv.Error):
+        for row in reader:
+            if row == [_END]:
+                return
+            cells = [from_cell(cell.strip()) for cell in row]
+            if _END in "".join(cells):
+                break
+            if any(cells[len(columns) :]):
+                raise LaminaError(
+                    f"{path}, line {line}, has more cells than the header. "
+                    f"Put quotes around any cell that holds {delimiter!r}."
+                )
+            if any(cells) and _columns(row) != columns:
+                pairs = zip_longest(columns, cells, fillvalue="")
+                yield line, {name: cell for name, cell in pairs if name}
+            line = start + reader.line_num + 1
+    raise LaminaError(f"{path}, line {line}, has a cell with no end. Look for an unclosed quote.")
+
+
+def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """The line number, delimiter and columns of the first row that names the most known columns."""
+    found = []
+    for number, line in enumerate(lines[:_HEADER_WITHIN_ROWS], 1):
+        for delimiter in ",;\t":
+            cells = csv.reader([line[:_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True)
+            if "image" in (columns := _columns(next(cells, []))):
+                found.append((number, delimiter, columns))
+    if not found:
+        raise LaminaError(
+            f"{path} has no column named image; it starts with {lines[0][:60]!r}. Give it a header "
+            "such as image,label,patient,split, with commas, semicolons or tabs between the cells."
+        )
+    return max(found, key=lambda header: len(set(header[2]) & set(_OWN_COLUMNS)))
 
 
 def _columns(header: list[str]) -> list[str]:

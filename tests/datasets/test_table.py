@@ -1,0 +1,100 @@
+import pytest
+
+from lamina import LaminaError
+from lamina.datasets import check, open_dataset, open_masks
+from lamina.files import write_csv
+from tests.datasets.builders import messages, save, volumes
+
+CLEAN = "image,label,patient,split\ni/a.png,l/a.png,Zoë,train\ni/b c.png,l/b c.png,007,valid\n"
+SAVED_AS = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "Excel's sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "headers": CLEAN.replace("image,label,patient,split", "IMAGE,Mask,Patient ID,Split"),
+    "spaces": CLEAN.replace(",", " , ").replace("\n", "\xa0\n"),
+    "empty rows": CLEAN.replace("\n", "\n,,,\n\n"),
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "title": "Retina study, spring;;\n\n" + CLEAN.replace(",", ";"),
+    "title that says image": "Image\n" + CLEAN,
+    "repeated header": CLEAN + "image,label,patient,split\n",
+    "backslashes": CLEAN.replace("/", "\\"),
+    "quotes": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()),
+    "splits": CLEAN.replace("train", "Training").replace("valid", "VAL"),
+}
+
+
+@pytest.mark.parametrize("text", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_table_as_spreadsheets_save_it(tmp_path, text):
+    save(tmp_path / "cases.csv", text)
+    dataset = open_dataset(tmp_path)
+    assert [(c.name, c.images, c.label, c.patient, c.split) for c in dataset.cases] == [
+        ("a", (tmp_path / "i/a.png",), tmp_path / "l/a.png", "Zoë", "train"),
+        ("b c", (tmp_path / "i/b c.png",), tmp_path / "l/b c.png", "007", "valid"),
+    ]
+    assert dataset.problems == ()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"", "no column named image"),
+        (b"scan,truth\na,b\n", "no column named image"),
+        (b"image,label\n", "no cases"),
+        (b"image,label,label\na,b,c\n", "two columns named label"),
+        (b"image,label\na,1.png,b.png\n", "line 2, has more cells"),
+        (b'image,label,notes\na.png,b.png,"oops\nc.png,d.png,\n', "unclosed quote"),
+        (b"image,label,split\na.png,b.png,trian\n", "line 2: 'trian' is not a split"),
+        (b"image,label\n" + b"a" * 300 + b",b\n", "not a path"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(tmp_path, content, cause):
+    (tmp_path / "cases.csv").write_bytes(content)
+    with pytest.raises(LaminaError, match=cause) as refusal:
+        open_dataset(tmp_path / "cases.csv")
+    assert "cases.csv" in str(refusal.value)
+
+
+def test_merged_cells_are_reported(tmp_path):
+    save(tmp_path / "cases.csv", "image,label,patient\na.png,x.png,P1\nb.png,y.png,\n")
+    (problem,) = open_dataset(tmp_path).problems
+    assert "no patient on line 3" in problem.message
+
+
+def test_a_patient_is_one_patient_in_any_letter_case(tmp_path):
+    volumes(tmp_path, "ab")
+    rows = [
+        f"images/{n}.nii.gz,labels/{n}.nii.gz,{rest}"
+        for n, rest in (("a", "P1,train"), ("b", "p1,test"))
+    ]
+    save(tmp_path / "cases.csv", "\n".join(["image,label,patient,split", *rows]))
+    assert "Patient P1 is in train" in messages(check(open_dataset(tmp_path)), fatal=True)
+
+
+def test_predictions_open_as_a_data_set(tmp_path):
+    rows = [
+        {"case": "=1+1", "image": "../t1.nii|../t2.nii", "label": "=1+1.nii", "status": "ok"},
+        {"case": "bad", "image": "../bad.nii", "label": "bad.nii", "status": "failed"},
+    ]
+    write_csv(tmp_path / "cases.csv", ["case", "image", "label", "status", "review_score"], rows)
+    good, bad = open_masks(tmp_path).cases
+    assert (good.name, good.label) == ("=1+1", tmp_path / "=1+1.nii")
+    assert [path.name for path in good.images] == ["t1.nii", "t2.nii"]
+    assert (bad.label, bad.extra["status"]) == (None, "failed")
+
+
+def test_no_name_leads_outside_a_folder_or_is_shared(tmp_path):
+    names = ["../../up", "/root", "C:\\x", "..", ".", "NUL", "a", "A", "a_2", "é" * 200, "é" * 201]
+    rows = [{"case": name, "image": f"{n}.png"} for n, name in enumerate(names)]
+    write_csv(tmp_path / "cases.csv", ["case", "image"], rows)
+    found = [case.name for case in open_dataset(tmp_path).cases]
+    assert len({name.lower() for name in found}) == len(names)
+    for name in found:
+        assert (tmp_path / name).resolve().parent == tmp_path.resolve()
+        assert not set(name) & set("/\\:") and name[0] != "." and name != "NUL"
+        assert len(name.encode()) < 200
