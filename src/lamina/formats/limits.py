@@ -10,6 +10,8 @@ MAX_VOXELS = 2_000_000_000  # ten whole-body CTs of 512 × 512 × 735
 MAX_LABELS = 255  # values other than 0 in one mask
 MAX_ARCHIVE_BYTES = 8 * 2**30  # of a zip, once unpacked
 MAX_ARCHIVE_FILES = 100_000
+MAX_DEFLATED_BYTES = 2**30  # of a deflated DICOM file, once unpacked
+MAX_FRAMES = 200_000  # in one DICOM file
 MAX_HEADER_BYTES = 64 * 2**20
 MAX_MODEL_METADATA_BYTES = 16 * 2**20
 

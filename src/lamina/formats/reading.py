@@ -7,7 +7,8 @@ from pathlib import Path
 from lamina.errors import LaminaError
 from lamina.formats import colours, grids, values
 from lamina.formats.endings import FORMATS, ending
-from lamina.formats.finding import is_dicom_file
+from lamina.formats.finding import container_of, find_scans, series_in_zip
+from lamina.formats.sniffing import is_dicom_file
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 from lamina.scan import LabelMap, Scan, Source
@@ -38,28 +39,50 @@ def read_mask(path: str | Path, like: Scan | LabelMap | None = None) -> LabelMap
 
 
 def _read(path: Path, *, mask: bool) -> tuple[Stored, Source]:
-    name = _format(path)
-    stored = import_module(f"lamina.formats.{name}").read(path, mask=mask)
+    file = _only_file(path)
+    name = _format(file)
+    with refusing(file):
+        stored = import_module(f"lamina.formats.{name}").read(file, mask=mask)
     return stored, Source(path, name, stored.header)
 
 
-def _format(path: Path) -> str:
+def _only_file(path: Path) -> Path:
+    """A file of the one scan that a folder or a zip holds."""
     if path.is_dir():
-        return "dicom"
-    if path.is_file():
-        if path.stat().st_size == 0:
-            raise LaminaError(f"{path} is empty. Copy or export it again.")
-        if ending(path):
-            return FORMATS[ending(path)]
-        if is_dicom_file(path):
-            return "dicom"
+        from lamina.formats.dicom.series import find_series
+        from lamina.formats.dicom.store import Store
+
+        with Store(path) as store:
+            paths = [file for _, file in find_series(path, store)]
+        paths = paths or [found.path for found in find_scans(path)]
+    elif ending(path) == ".zip" and path.is_file():
+        paths = [found.path for found in series_in_zip(path)]
+    else:
+        return path
+    if not paths:
+        raise LaminaError(f"{path} holds no scan. Name a DICOM series, or a scan's own file.")
+    if len(paths) > 1:
+        listed = ", ".join(str(other.relative_to(path)) for other in paths[:5])
         raise LaminaError(
-            f"{path} is not DICOM, and has none of the endings that Lamina reads: "
-            f"{', '.join(FORMATS)}. Convert it to one of them."
+            f"{path} holds {len(paths)} series, scans or damaged files, such as {listed}. "
+            "Name one file of the one to read."
         )
-    if any(ending(parent) in (".zip", ".e2e") and parent.is_file() for parent in path.parents):
-        return "heidelberg" if ending(path.parent) == ".e2e" else "dicom"
-    raise LaminaError(f"{path} does not exist, or is not a file. Check the path.")
+    return _only_file(paths[0])
+
+
+def _format(path: Path) -> str:
+    if container := container_of(path):
+        return FORMATS[ending(container)]
+    if not path.is_file():
+        raise LaminaError(f"{path} does not exist, or is not a file. Check the path.")
+    if path.stat().st_size == 0:
+        raise LaminaError(f"{path} is empty. Copy or export it again.")
+    if ending(path) or is_dicom_file(path):
+        return FORMATS.get(ending(path), "dicom")
+    raise LaminaError(
+        f"{path} is not a DICOM image, and has none of the endings that Lamina reads: "
+        f"{', '.join(FORMATS)}. Convert it to one of them."
+    )
 
 
 def _onto(mask: LabelMap, like: Scan | LabelMap, partial: bool) -> LabelMap:

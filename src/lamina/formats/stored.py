@@ -12,6 +12,8 @@ from lamina.formats.colours import Colour
 from lamina.geometry import Geometry
 from lamina.scan import Modality
 
+LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and the world of DICOM and ITK, either way
+
 
 @dataclass(frozen=True, eq=False)
 class Stored:

@@ -1,6 +1,8 @@
 """Moving voxels between files and arrays, with no second copy in memory."""
 
+import io
 import math
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from lamina.errors import LaminaError
-from lamina.formats.limits import check_shape
+from lamina.formats.limits import MAX_HEADER_BYTES, check_header, check_shape
 
 CHUNK_BYTES = 2**22
 
@@ -20,7 +22,7 @@ def refusing(path: Path) -> Iterator[None]:
     try:
         yield
     except LaminaError as error:
-        if path.name in str(error):
+        if str(path) in str(error) or str(error).startswith(str(path.parent)):
             raise
         raise LaminaError(f"{path}: {error}") from error
     except MemoryError as error:
@@ -33,6 +35,45 @@ def refusing(path: Path) -> Iterator[None]:
             f"{path} could not be read ({cause}). It is damaged, cut short or not what its "
             "name says. Copy or export it again."
         ) from error
+
+
+class Inflating:
+    """A zlib stream as a file, which unpacks no more than is asked for."""
+
+    def __init__(self, file: IO[bytes], window_bits: int = 32 + zlib.MAX_WBITS) -> None:
+        self._file, self._stream = file, zlib.decompressobj(window_bits)
+
+    def read(self, size: int) -> bytes:
+        while not self._stream.eof:
+            packed = self._stream.unconsumed_tail or self._file.read(2**16)
+            if content := self._stream.decompress(packed, size):
+                return content
+            if not packed and not self._stream.eof:
+                raise EOFError("its compressed data ends early")
+        return b""
+
+
+def header_lines(file: IO[bytes], path: Path) -> Iterator[str]:
+    """Lines of text, leaving `file` just after the last one taken."""
+    size = 0
+    while line := file.readline(MAX_HEADER_BYTES + 1):
+        check_header(path, size := size + len(line))
+        yield line.decode(errors="replace").rstrip("\r\n")
+
+
+def skip_to_voxels(
+    file: Any, path: Path, skip_bytes: int, shape: tuple[int, ...], dtype: np.dtype
+) -> None:
+    """Pass over a foreign header. A size of −1 means that the voxels end the file."""
+    check_shape(path, shape)
+    check_header(path, skip_bytes)
+    if skip_bytes >= 0:
+        file.read(skip_bytes)
+    elif isinstance(file, io.BufferedReader):
+        start, end = file.tell(), file.seek(0, io.SEEK_END)
+        file.seek(max(start, end - math.prod(shape) * dtype.itemsize))
+    else:
+        raise LaminaError(f"{path} skips {skip_bytes} bytes of compressed data. Export it again.")
 
 
 def read_voxels(file: Any, path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -1,5 +1,6 @@
 """One way out for every format. A file appears whole, or not at all."""
 
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -14,8 +15,13 @@ _SCAN_ENDINGS = (".nii.gz", ".nii", ".nrrd", ".mha", ".png", ".tif", ".tiff", ".
 _MASK_ENDINGS = (*_SCAN_ENDINGS, ".seg.nrrd", ".dcm")
 
 
-def write_mask(mask: LabelMap, path: str | Path) -> None:
-    """Write a mask in the format that the ending names; ".dcm" is a DICOM SEG."""
+def write_mask(mask: LabelMap, path: str | Path, like: Scan | None = None) -> None:
+    """Write a mask in the format that the ending names; ".dcm" is a DICOM SEG.
+
+    A predicted mask knows its scan. For any other, `like` gives the grid and header to match.
+    """
+    if like is not None:
+        mask = replace(mask.on_grid_of(like), source=like.source)
     dtype = integer_type(int(mask.voxels.min()), int(mask.voxels.max()))
     stored = Stored(
         mask.voxels.astype(dtype, copy=False),

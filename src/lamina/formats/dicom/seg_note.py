@@ -1,0 +1,37 @@
+"""What a SEG cannot say, kept in a private element: the whole grid, and the user's own labels."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+from pydicom import Dataset
+
+from lamina.geometry import Geometry
+
+_GROUP, _CREATOR, _ELEMENT = 0x0063, "LAMINA 1", 0x01
+
+
+class SegNote(BaseModel):
+    shape: tuple[int, int, int]
+    affine: list[list[float]]
+    slice_offsets_mm: tuple[float, ...] | None
+    times: int
+    segments: list[tuple[str, int]]  # each segment's label in the SEG, and its value
+    names: dict[int, str]
+    colours: dict[int, tuple[int, int, int]]
+
+    @classmethod
+    def of(cls, seg: Dataset) -> Self | None:
+        try:
+            text = seg.private_block(_GROUP, _CREATOR)[_ELEMENT].value
+        except KeyError:
+            return None
+        return cls.model_validate_json(text)
+
+    def add_to(self, seg: Dataset) -> None:
+        block = seg.private_block(_GROUP, _CREATOR, create=True)
+        block.add_new(_ELEMENT, "UT", self.model_dump_json())
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.shape, np.array(self.affine), slice_offsets_mm=self.slice_offsets_mm)

@@ -1,0 +1,212 @@
+"""A binary DICOM segmentation, each of whose frames has the position of the image it refers to."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.tag import Tag
+from pydicom.valuerep import format_number_as_ds
+
+from lamina.errors import LaminaError
+from lamina.formats.colours import Colour, display_colour, label_text
+from lamina.formats.dicom import identity
+from lamina.formats.dicom.frames import Frame
+from lamina.formats.dicom.seg_note import SegNote
+from lamina.formats.dicom.stacking import Series, normal_of, stated_step_mm
+from lamina.formats.segments import check_count
+from lamina.formats.stored import Stored
+from lamina.formats.values import label_values
+
+_TISSUE = ("85756007", "SCT", "Tissue")  # a label's name is free text, from which no code follows
+_SOURCE_IMAGE = ("121322", "DCM", "Source image for image processing operation")
+_SEGMENTATION = ("113076", "DCM", "Segmentation")
+_DIMENSIONS = (
+    ("ReferencedSegmentNumber", "SegmentIdentificationSequence"),
+    ("ImagePositionPatient", "PlanePositionSequence"),
+    ("TemporalPositionIndex", "FrameContentSequence"),
+)
+
+
+def write(stored: Stored, path: Path, scratch: Path) -> None:
+    series, labels = _on_series(stored, path)
+    times = labels.shape[3]
+    present = {
+        (value, k, time)
+        for k, time in np.ndindex(labels.shape[2:])
+        for value in label_values(labels[:, :, k, time])
+        if value != 0
+    }
+    # A SEG needs a segment and a frame, even if both are empty.
+    entries = sorted(present) or [(min(set(stored.names) - {0}, default=1), 0, 0)]
+    numbers = {value: n for n, value in enumerate(sorted({entry[0] for entry in entries}), 1)}
+    check_count(path, len(numbers))
+    first = series.frames[0][0]
+    fallback = hashlib.sha256(series.geometry.affine.tobytes() + bytes(first.path)).hexdigest()
+    seg = identity.derived_from(first.header, fallback)
+    _describe(seg, series, times)
+    seg.SegmentSequence = [
+        _segment(number, value, stored.names.get(value), stored.colours.get(value))
+        for value, number in numbers.items()
+    ]
+    sources = {frame.path: frame for place in series.frames for frame in place}
+    seg.ReferencedSeriesSequence = _items(
+        SeriesInstanceUID=identity.uid_of(first.header, "SeriesInstanceUID", fallback),
+        ReferencedInstanceSequence=[_reference(frame, fallback) for frame in sources.values()],
+    )
+    ranks = {k: rank for rank, k in enumerate(sorted({entry[1] for entry in entries}), 1)}
+    seg.PerFrameFunctionalGroupsSequence = [
+        _frame(
+            series.frames[k][time],
+            [numbers[value], ranks[k], time + 1][: 2 + (times > 1)],
+            fallback,
+        )
+        for value, k, time in entries
+    ]
+    seg.NumberOfFrames = len(entries)
+    seg.add_new("PixelData", "OB", _pack(labels[:, :, k, t].T == value for value, k, t in entries))
+    SegNote(
+        shape=series.geometry.shape,
+        affine=series.geometry.affine.tolist(),
+        slice_offsets_mm=series.geometry.slice_offsets_mm,
+        times=times,
+        segments=[(s.SegmentLabel, v) for s, v in zip(seg.SegmentSequence, numbers, strict=True)],
+        names=dict(stored.names),
+        colours=dict(stored.colours),
+    ).add_to(seg)
+    seg.ensure_file_meta()
+    seg.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    seg.save_as(scratch, enforce_file_format=True)
+
+
+def _on_series(stored: Stored, path: Path) -> tuple[Series, np.ndarray]:
+    """The source series, and labels[column, row, slice, time] in its order."""
+    series = stored.header
+    if not isinstance(series, Series) or not (
+        series.geometry.oriented and series.geometry.known[0]
+    ):
+        raise LaminaError(
+            f"{path} cannot be written: a DICOM SEG refers to a DICOM series that has positions "
+            "and spacing, and this mask is not of one. Write .nii.gz or .seg.nrrd."
+        )
+    order = stored.geometry.order_onto(series.geometry)
+    labels = stored.voxels if stored.voxels.ndim == 4 else stored.voxels[..., None]
+    if order is None or labels.shape[3] not in (1, len(series.frames[0])):
+        raise LaminaError(
+            f"{path} cannot be written: the mask ({stored.geometry}) is not on the grid of its "
+            f"series ({series.geometry}), or has other frames. Resample the mask to that grid."
+        )
+    return series, order.apply(labels)
+
+
+def _describe(seg: Dataset, series: Series, times: int) -> None:
+    first = series.frames[0][0]
+    seg.SOPClassUID, seg.Modality = uid.SegmentationStorage, "SEG"
+    seg.SeriesDescription = seg.ContentDescription = "Lamina segmentation, for research only"
+    seg.ContentLabel, seg.ContentCreatorName = "SEGMENTATION", ""
+    seg.ImageType = ["DERIVED", "PRIMARY"]
+    seg.SegmentationType, seg.SegmentsOverlap = "BINARY", "NO"
+    seg.Columns, seg.Rows = first.size
+    seg.SamplesPerPixel, seg.PhotometricInterpretation = 1, "MONOCHROME2"
+    seg.BitsAllocated, seg.BitsStored, seg.HighBit, seg.PixelRepresentation = 1, 1, 0, 0
+    seg.LossyImageCompression = "01" if first.header.get("LossyImageCompression") == "01" else "00"
+    organisation = uid.generate_uid(None)
+    seg.DimensionOrganizationSequence = _items(DimensionOrganizationUID=organisation)
+    seg.DimensionIndexSequence = [
+        _items(
+            DimensionOrganizationUID=organisation,
+            DimensionIndexPointer=Tag(name),
+            FunctionalGroupPointer=Tag(group),
+            DimensionDescriptionLabel=name,
+        )[0]
+        for name, group in _DIMENSIONS[: 2 + (times > 1)]
+    ]
+    # Readers rebuild the grid from this step, so it is measured, and not copied from a tag.
+    gaps = np.diff(np.array([place[0].position for place in series.frames]) @ normal_of(first))
+    uneven = series.geometry.slice_offsets_mm is not None
+    step = (gaps.min() if uneven else gaps.mean()) if gaps.size else stated_step_mm(first)
+    measures = _items(PixelSpacing=_decimals(np.asarray(first.spacing_mm)[::-1]))
+    measures[0].SliceThickness = _decimals([step or 1])
+    if step and (not uneven or np.allclose(gaps / step, np.rint(gaps / step), atol=0.01)):
+        measures[0].SpacingBetweenSlices = _decimals([step])
+    seg.SharedFunctionalGroupsSequence = _items(
+        PlaneOrientationSequence=_items(ImageOrientationPatient=_decimals(first.directions)),
+        PixelMeasuresSequence=measures,
+    )
+
+
+def _segment(number: int, value: int, name: str | None, colour: Colour | None) -> Dataset:
+    from highdicom.color import CIELabColor
+
+    plain = re.sub(r"[\\\x00-\x1f\x7f]", " ", name or "").encode()[:64].decode(errors="ignore")
+    lab = CIELabColor.from_rgb(*(colour or display_colour(value)))
+    return _items(
+        SegmentNumber=number,
+        SegmentLabel=plain.strip() or label_text(value),
+        SegmentDescription=f"Label {label_text(value)}",
+        SegmentAlgorithmType="AUTOMATIC",
+        SegmentAlgorithmName="Lamina",
+        SegmentedPropertyCategoryCodeSequence=_code(*_TISSUE),
+        SegmentedPropertyTypeCodeSequence=_code(*_TISSUE),
+        RecommendedDisplayCIELabValue=list(lab.value),
+    )[0]
+
+
+def _frame(source: Frame, indices: list[int], fallback: str) -> Dataset:
+    image = _reference(source, fallback)
+    if int(source.header.get("NumberOfFrames") or 1) > 1:
+        image.ReferencedFrameNumber = source.index + 1
+    image.PurposeOfReferenceCodeSequence = _code(*_SOURCE_IMAGE)
+    image.SpatialLocationsPreserved = "YES"
+    content = _items(DimensionIndexValues=indices)
+    if len(indices) == 3:
+        content[0].TemporalPositionIndex = indices[2]
+    return _items(
+        DerivationImageSequence=_items(
+            SourceImageSequence=[image], DerivationCodeSequence=_code(*_SEGMENTATION)
+        ),
+        FrameContentSequence=content,
+        PlanePositionSequence=_items(ImagePositionPatient=_decimals(source.position)),
+        SegmentIdentificationSequence=_items(ReferencedSegmentNumber=indices[0]),
+    )[0]
+
+
+def _reference(source: Frame, fallback: str) -> Dataset:
+    header = source.header
+    kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+    return _items(
+        ReferencedSOPClassUID=kind or uid.SecondaryCaptureImageStorage,
+        ReferencedSOPInstanceUID=identity.uid_of(
+            header, "SOPInstanceUID", fallback + source.path.name
+        ),
+    )[0]
+
+
+def _pack(pictures: Iterable[np.ndarray]) -> bytes:
+    """Bits with no padding between frames, and an even number of bytes in all."""
+    packed, left_over = bytearray(), np.zeros(0, bool)
+    for picture in pictures:
+        bits = np.concatenate([left_over, picture.ravel()])
+        whole = bits.size // 8 * 8
+        packed += np.packbits(bits[:whole], bitorder="little").tobytes()
+        left_over = bits[whole:]
+    packed += np.packbits(left_over, bitorder="little").tobytes()
+    return bytes(packed + b"\0" * (len(packed) % 2))
+
+
+def _items(**attributes: Any) -> list[Dataset]:
+    """A sequence of one item."""
+    item = Dataset()
+    item.update(attributes)
+    return [item]
+
+
+def _code(value: str, scheme: str, meaning: str) -> list[Dataset]:
+    return _items(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
+
+
+def _decimals(numbers: Any) -> list[str]:
+    return [format_number_as_ds(round(number, 10)) for number in np.ravel(numbers).tolist()]

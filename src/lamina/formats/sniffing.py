@@ -1,0 +1,43 @@
+"""Telling DICOM and Spectralis exports, whose names say little, from the files around them."""
+
+from pathlib import Path
+
+from lamina.formats.endings import FORMATS, ending
+
+HEAD_BYTES = 1024
+# Older files lack the preamble, and open with the first tags of group 2 or 8.
+_FIRST_TAGS = {bytes([group, 0, element, 0]) for group in (2, 8) for element in (0, 1, 5, 8, 0x16)}
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX"))
+
+
+def is_dicom(path: Path, head: bytes) -> bool:
+    if is_hidden(path.name) or path.stem.upper() == "DICOMDIR":
+        return False
+    if ending(path):
+        return FORMATS[ending(path)] == "dicom" and ending(path) != ".zip"
+    return head[128:132] == b"DICM" or (head[:4] in _FIRST_TAGS and not path.suffix[1:].isalpha())
+
+
+def is_dicom_file(path: Path) -> bool:
+    return path.is_file() and is_dicom(path, b"" if ending(path) else _head(path))
+
+
+def is_scan_file(path: str | Path) -> bool:
+    """Whether this is a visible file of a format that Lamina reads."""
+    path = Path(path)
+    if is_hidden(path.name) or not path.is_file():
+        return False
+    if ending(path) == ".xml":
+        return b"<HEDX" in _head(path)
+    return bool(ending(path)) or is_dicom_file(path)
+
+
+def _head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+    except OSError:
+        return b""
