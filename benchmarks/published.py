@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from lamina.networks.base import Network
 from lamina.networks.cascade import DoublingConv
+from lamina.networks.depthwise import Depthwise
 from lamina.networks.lightreseg import ScaledPointwise, SelfAttention
 from lamina.networks.maa import Maa
 
@@ -24,10 +25,8 @@ def published_network(network: Network) -> Network:
     """A copy with the same weights, in which every layer is computed as its paper writes it."""
     plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
     for module in plain.modules():
-        for kind in type(module).__mro__:
-            if kind in _PLAIN:
-                module.__class__ = _PLAIN[kind]
-                break
+        if type(module) in _PLAIN:
+            module.__class__ = _PLAIN[type(module)]
         if hasattr(module, "fused_attn"):
             module.fused_attn = False
     return plain
@@ -80,12 +79,8 @@ def published_predict(network: Network, volume: np.ndarray, size: int | None) ->
 
 class _PlainMaa(Maa):
     def forward(self, maps: Tensor) -> Tensor:
-        convolve = nn.Conv2d.forward
-        local = convolve(self.local, maps)
-        branches = [
-            local,
-            *(convolve(down, convolve(across, local)) for across, down in self.strips),
-        ]
+        local = self.local(maps)
+        branches = [local, *(strip(local) for strip in self.strips)]
         attended = []
         for alpha, branch in zip(self.alpha, branches, strict=True):
             x = branch.flatten(2)
@@ -117,6 +112,7 @@ class _PlainDoubling(DoublingConv):
 
 
 _PLAIN = {
+    Depthwise: nn.Conv2d,
     Maa: _PlainMaa,
     SelfAttention: _PlainAttention,
     ScaledPointwise: _PlainPointwise,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from lamina.errors import LaminaError
-from lamina.losses.chunked import chunked_sums
-from lamina.losses.sums import Subsets, Sums
-from lamina.networks.base import Interpolation, resize
+from lamina.losses.fused import fused_sums
+from lamina.losses.sums import Subsets
+from lamina.networks.base import Interpolation
 
 SubsetRule = Literal["all", "single", "sum"]
 
@@ -72,7 +72,8 @@ class MutationLoss(nn.Module):
         target = self._indices(target, classes)
         with torch.autocast(target.device.type, enabled=False):
             dtype = torch.promote_types(maps[0].dtype, torch.float32)
-            sums = self._sums([logits.to(dtype) for logits in maps], target)
+            maps = [logits.to(dtype) for logits in maps]
+            sums = fused_sums(maps, target, _subsets(self.subsets, len(maps)), self.interpolation)
             sizes = _class_sizes(target, classes).to(dtype)
             dice = 1 - (2 * sums.overlap + EPSILON) / (sums.squares + sizes + EPSILON)
             cross_entropy = sums.surprise / sizes.sum().clamp(min=1)
@@ -85,10 +86,6 @@ class MutationLoss(nn.Module):
             return 1.0
         shares = self.preferences.softmax(0) * len(self.preferences)
         return LEAST_LEARNED_WEIGHT + (1 - LEAST_LEARNED_WEIGHT) * shares
-
-    def _sums(self, maps: Sequence[Tensor], target: Tensor) -> Sums:
-        resized = [resize(logits, target.shape[1:], self.interpolation) for logits in maps]
-        return chunked_sums(resized, target, _subsets(self.subsets, len(maps)))
 
     def _check(self, maps: Sequence[Tensor], target: Tensor) -> None:
         if target.ndim != 3 or target.is_floating_point():
@@ -112,13 +109,13 @@ class MutationLoss(nn.Module):
 
     def _indices(self, target: Tensor, classes: int) -> Tensor:
         """The target as int64, with `classes` at the ignored pixels."""
-        target = target.long()
+        target = target.long().contiguous()
         stray = (target < 0) | (target >= classes)
         if self.ignore is not None:
             ignored = target == self.ignore
             stray &= ~ignored
             target = target.masked_fill(ignored, classes)
-        if target.is_cuda:
+        if not (target.is_cpu or target.is_mps):
             # Reading the answer would wait for the device, and break a CUDA graph.
             torch._assert_async(~stray.any(), "The target holds a value that is not a class.")
         elif stray.any():

@@ -7,10 +7,11 @@ from typing import Any
 import timm
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.models.maxxvit import MaxxVit
+from timm.models.maxxvit import ConvNeXtBlock, MaxxVit
 from torch import Tensor, nn
 
 from lamina.errors import LaminaError
+from lamina.networks.depthwise import Depthwise
 
 STRIDES = (32, 16, 8, 4)
 # The paper's backbones: one with 7×7 windows for 224 px, and one with 8×8 windows for 256 px.
@@ -43,6 +44,7 @@ class Backbone(nn.Module):
             self.body = _create(name, settings)
         if whole:
             self.body.head = nn.Identity()
+            _quicken_depthwise(self.body)
 
         found = self.body.feature_info if whole else self.body.feature_info.get_dicts()
         places = {entry["reduction"]: place for place, entry in enumerate(found)}
@@ -62,6 +64,19 @@ class Backbone(nn.Module):
             if getattr(self.body, "output_fmt", None) == "NHWC":
                 maps = [features.permute(0, 3, 1, 2) for features in maps]
         return [maps[place] for place in self.places]
+
+
+def _quicken_depthwise(body: nn.Module) -> None:
+    """Give the 7×7 filters of MaxxViT's ConvNeXt blocks the quicker backward pass."""
+    for block in [module for module in body.modules() if isinstance(module, ConvNeXtBlock)]:
+        conv = block.conv_dw
+        if (
+            conv.stride == (1, 1)
+            and conv.in_channels == conv.out_channels
+            and conv.bias is not None
+        ):
+            block.conv_dw = Depthwise(conv.in_channels, *conv.kernel_size)
+            block.conv_dw.weight, block.conv_dw.bias = conv.weight, conv.bias
 
 
 def _card(name: str) -> Any:
