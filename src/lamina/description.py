@@ -48,7 +48,7 @@ class Description(Settings):
         Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=2, max_length=3)]
         | None
     ) = None
-    background: tuple[Label, ...] = Field((0,), min_length=1)
+    background: tuple[Label, ...] = Field(default=(0,), min_length=1)
     ignore: Label | None = None
     layers: tuple[Label, ...] = ()
     mirror_pairs: tuple[tuple[Label, Label], ...] = ()

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
-from lamina import LaminaError
+from lamina import LabelMap, LaminaError, read_scan
 from lamina.datasets import check, open_dataset
 from lamina.datasets.labels import count_labels, mirror_pairs
 from tests.datasets.builders import (
@@ -163,6 +163,16 @@ def test_segments_that_are_numbered_differently_from_file_to_file(tmp_path):
 
     slicer_segmentation(tmp_path / "labels/a.seg.nrrd", blocks((1, 2)), {1: "liver", 2: "vein"})
     assert "the segment 'vein'" in messages(check(dataset), fatal=True)
+
+
+def test_a_predicted_nifti_keeps_its_values_under_new_names(tmp_path):
+    scan = read_scan(save(tmp_path / "images/a.nii", noise(0)))
+    LabelMap(blocks(), scan.geometry, names={1: "one", 2: "two"}).save(tmp_path / "labels/a.nii")
+    save(tmp_path / "dataset.toml", '[labels]\n1 = "un"\n2 = "deux"')
+    dataset = open_dataset(tmp_path)
+    mask = dataset.read_mask(dataset.cases[0])
+    np.testing.assert_array_equal(mask.voxels, blocks())
+    assert mask.names == {1: "un", 2: "deux"}
 
 
 def test_segment_names_complete_the_description(tmp_path):

@@ -66,14 +66,21 @@ def test_merged_cells_are_reported(tmp_path):
     assert "no patient on line 3" in problem.message
 
 
+def test_a_footnote_is_not_a_case(tmp_path):
+    save(tmp_path / "cases.csv", CLEAN + "Total: 2 scans,,,\n")
+    dataset = open_dataset(tmp_path)
+    assert [case.name for case in dataset.cases] == ["a", "b c"]
+    assert "line 4, is left out" in dataset.problems[0].message
+
+
 def test_a_patient_is_one_patient_in_any_letter_case(tmp_path):
     volumes(tmp_path, "ab")
     rows = [
         f"images/{n}.nii.gz,labels/{n}.nii.gz,{rest}"
-        for n, rest in (("a", "P1,train"), ("b", "p1,test"))
+        for n, rest in (("a", "P 1,train"), ("b", "p\xa01,test"))
     ]
     save(tmp_path / "cases.csv", "\n".join(["image,label,patient,split", *rows]))
-    assert "Patient P1 is in train" in messages(check(open_dataset(tmp_path)), fatal=True)
+    assert "Patient P 1 is in train" in messages(check(open_dataset(tmp_path)), fatal=True)
 
 
 def test_predictions_open_as_a_data_set(tmp_path):

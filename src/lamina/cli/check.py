@@ -42,5 +42,5 @@ def check(data: Path, /, *, json: Path | None = None, sheet: Path | None = None)
         say(f"Look at {sheet}: it shows the masks of {drawn} of the cases over their scans.")
     if errors := sum(problem.fatal for problem in findings.problems):
         raise LaminaError(f"{data} cannot be trained on until its errors ({errors}) are mended.")
-    say("Ready to train." if not findings.problems else "Ready to train, with the warnings above.")
+    say("No errors, but read the warnings above." if findings.problems else "No problems found.")
     return 0

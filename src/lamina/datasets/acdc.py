@@ -40,7 +40,9 @@ def _frames(folder: Path, split: Split | None) -> list[Case]:
     cases = []
     for (patient, frame), paths in files.items():
         image, label = paths.get(False), paths.get(True)
-        extra = {key: info[key] for key in ("group", "height", "weight") if key in info}
+        extra: dict[str, str] = {
+            key: info[key] for key in ("group", "height", "weight") if key in info
+        }
         for phase in ("ED", "ES"):
             if info.get(phase.lower(), "").lstrip("0") == str(frame):
                 extra["phase"] = phase

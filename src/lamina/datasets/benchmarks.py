@@ -76,7 +76,8 @@ def apply_benchmark(dataset: Dataset, benchmark: Benchmark) -> Dataset:
             "Scores are comparable with the paper's only on the whole set."
         )
         problems += (Problem(dataset.root, message, fatal=False),)
-    labels, dropped = dataset.description.labels, ()
+    labels = dataset.description.labels
+    dropped: tuple[int, ...] = ()
     if benchmark == "acdc":
         labels = labels or ACDC.labels
     elif set(labels) - {0} == set(SYNAPSE_RAW_ORGANS):

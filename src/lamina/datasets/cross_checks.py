@@ -48,6 +48,9 @@ def listing_problems(dataset: Dataset) -> Iterator[Problem]:
             "list them in the label column of cases.csv."
         )
         yield Problem(dataset.root, message)
+    elif not any(case.label and case.split in ("train", None) for case in dataset.cases):
+        message = f"{dataset.root} has no training case. To train on it, put some in that split."
+        yield Problem(dataset.root, message, fatal=False)
 
 
 def duplicates(surveyed: Surveyed) -> list[list[Case]]:

@@ -11,6 +11,7 @@ from lamina import formats
 from lamina.datasets.labels import as_described
 from lamina.description import Description
 from lamina.errors import LaminaError
+from lamina.formats.finding import container_of
 from lamina.scan import LabelMap, Scan
 
 Split = Literal["train", "valid", "test"]
@@ -130,7 +131,7 @@ def refuse(problems: Iterable[Problem]) -> None:
 
 def is_present(path: Path) -> bool:
     """Whether a file is there, or the archive that its path leads into."""
-    return path.exists() or any(parent.is_file() for parent in path.parents)
+    return path.exists() or container_of(path) is not None
 
 
 def _as_channel(channel: Scan, first: Scan) -> np.ndarray:

@@ -22,7 +22,7 @@ def completed(
     description: Description, surveyed: Surveyed, names: SegmentNames, modality: Modality | None
 ) -> Description:
     """`description` with a modality, a name for every label, and the pairs that names imply."""
-    labels = dict(description.labels)
+    labels = {v: name or f"label {label_text(v)}" for v, name in description.labels.items()}
     if not labels:
         found = {value for _, summary in surveyed for value in summary.label_voxels}
         found |= {*description.layers, *(v for pair in description.mirror_pairs for v in pair)}

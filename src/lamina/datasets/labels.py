@@ -61,7 +61,9 @@ def as_described(mask: LabelMap, description: Description, dropped: Collection[i
 
 def _moves_by_name(mask: LabelMap, description: Description) -> dict[int, int]:
     own, described = meaningful(mask.names), meaningful(description.labels)
-    if not own or not described:
+    # Elsewhere a name is only Lamina's note beside values that are already the user's own.
+    numbered_as_drawn = mask.source is None or mask.source.format in ("dicom", "slicer", "nrrd")
+    if not (own and described and numbered_as_drawn):
         return {}
     values = {name_key(name): value for value, name in description.labels.items()}
     present = count_labels(mask.voxels)

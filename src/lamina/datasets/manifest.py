@@ -31,7 +31,7 @@ class Entry(_Foreign):
 
 
 class Manifest(_Foreign):
-    labels: dict[str, int | str | list[int]] = {}  # noqa: RUF012 (pydantic copies defaults)
+    labels: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     channel_names: dict[int, str] = {}  # noqa: RUF012
     modality: dict[int, str] | str = ""
     file_ending: str = ""
@@ -77,7 +77,8 @@ def describe(manifest: Manifest, file: Path) -> Description:
                 f"{file} makes {key!r} a region of the values {item}. Lamina does not train "
                 "overlapping regions. Give each value a name of its own."
             )
-        text = str(item[0] if isinstance(item, list) else item)
+        value = item[0] if isinstance(item, list) else item
+        text = f"{value:g}" if isinstance(value, float) else str(value)
         # nnU-Net maps names to values, and the Decathlon values to names.
         number, name = (text, key) if _is_whole(text) and not _is_whole(key) else (key, text)
         if manifest.channel_names and _is_whole(text):

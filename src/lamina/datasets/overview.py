@@ -1,5 +1,6 @@
 """What a check found, as JSON and in words."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -8,6 +9,7 @@ from typing import Any
 
 from lamina.datasets.checks import Findings
 from lamina.datasets.dataset import Dataset
+from lamina.datasets.splits import FOLDS
 from lamina.formats.colours import label_text
 
 FORMAT_VERSION = 1
@@ -108,7 +110,9 @@ def _splits(dataset: Dataset) -> str:
     if dataset.folds:
         parts.append(f"training uses the data set's {_count(len(dataset.folds), 'fold')}")
     elif not any(case.split == "valid" for case in dataset.cases):
-        parts.append("training holds out a fifth of its patients for validation")
+        count = len({c.patient for c in dataset.cases if c.label and c.split != "test"})
+        held_out = math.ceil(count / FOLDS) if count > 1 else 0
+        parts.append(f"training holds out {_count(held_out, 'patient')} for validation")
     return "; ".join(parts)
 
 

@@ -63,7 +63,7 @@ def _divide(dataset: Dataset, pool: list[Case], seed: int, fold: int | None) -> 
         )
     if dataset.folds:
         own = dataset.folds[fold or 0]
-        return {case.name: own[case.label] for case in pool if case.label in own}
+        return {case.name: own[case.label] for case in pool if case.label and case.label in own}
     if len(patients) == 1:
         warn(
             f"{dataset.root} has only one patient to train on, so none is held out, and no score "

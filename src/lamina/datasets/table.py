@@ -1,6 +1,7 @@
 """`cases.csv`, as Lamina writes it and as spreadsheets save it."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
@@ -49,6 +50,10 @@ def open_table(path: Path) -> Dataset:
             )
             problems.append(Problem(path, message, fatal=False))
             continue
+        if _is_remark(path, row):
+            message = f"{path}, line {line}, is left out: {row['image']!r:.60} is not a scan."
+            problems.append(Problem(path, f"{message} Correct or remove it.", fatal=False))
+            continue
         for column, lines in blank.items():
             if row.get(column) == "":
                 lines.append(line)
@@ -59,7 +64,7 @@ def open_table(path: Path) -> Dataset:
         except LaminaError as error:
             split = None
             problems.append(Problem(path, str(error)))
-        patient = row.get("patient", "")
+        patient = " ".join(row.get("patient", "").split())
         cases.append(
             Case(
                 name=row.get("case") or formats.case_name(files[0] if files else mask or path),
@@ -71,7 +76,7 @@ def open_table(path: Path) -> Dataset:
             )
         )
     for column, lines in blank.items():
-        if 0 < len(lines) < len(cases):
+        if lines and (column == "patient" or len(lines) < len(cases)):
             outcome = "count as other patients" if column == "patient" else "may be trained on"
             message = (
                 f"{path} has no {column} on line {some(lines)}, so those cases {outcome}. "
@@ -79,6 +84,15 @@ def open_table(path: Path) -> Dataset:
             )
             problems.append(Problem(path, message, fatal=False))
     return Dataset(path.parent, TABLE_FILE, Description(), tuple(cases), tuple(problems))
+
+
+def _is_remark(table: Path, row: dict[str, str]) -> bool:
+    """Whether a row is a total or a footnote: one cell, which neither names nor finds a file."""
+    text = row["image"]
+    alone = len(row) > 1 and sum(map(bool, row.values())) == 1
+    if not (text and alone) or re.search(r"[/\\]|\.[A-Za-z]", text):
+        return False
+    return len(text.encode()) > 255 or not _file(table, text).exists()
 
 
 def _file(table: Path, cell: str) -> Path:
