@@ -1,0 +1,75 @@
+"""`lamina predict`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from lamina.cli.terminal import say
+
+
+def predict(
+    model: str,
+    /,
+    *inputs: Path,
+    out: Path,
+    split: str | None = None,
+    format: Literal["same", "nifti", "nrrd", "dicom-seg"] = "same",
+    spacing_mm: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    uncertainty: bool = False,
+    no_flips: bool = False,
+    device: str = "auto",
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
+) -> int:
+    """Segment scans, and rank them for review.
+
+    Parameters
+    ----------
+    model
+        A model file, an ONNX export or a run folder. Several, joined by commas, are an ensemble.
+    inputs
+        Scans, DICOM folders, folders of either, or one data set.
+    out
+        The folder for the masks and cases.csv. A rerun skips what this model has finished.
+    split
+        Segment only the train, valid or test cases of a data set.
+    format
+        The masks' format. By default it follows each scan's.
+    spacing_mm
+        Across, down and optionally between slices, for files that carry no spacing.
+    uncertainty
+        Also write a map of uncertainty for each scan.
+    no_flips
+        Skip any averaging over mirrored views, for speed.
+    device
+        auto, cpu, cuda, cuda:N or mps.
+    precision
+        By default, the fastest that the device computes natively.
+    """
+    from lamina import model as models
+    from lamina.cli.progress import Bar
+
+    with Bar() as bar:
+        result = models.predict(
+            model,
+            inputs,
+            out,
+            split=split,
+            format=format,
+            spacing_mm=spacing_mm,
+            uncertainty=uncertainty,
+            flips=not no_flips,
+            device=device,
+            precision=precision,
+            progress=lambda done, total: bar.advance(
+                "Segmenting", done / max(total, 1), f"{done} of {total}"
+            ),
+        )
+    if os.environ.get("RANK", "0") == "0":
+        for row in result.failures:
+            say(f"Failed: {row['message']}", error=True)
+        earlier = f" ({result.skipped} from an earlier run)" if result.skipped else ""
+        done = len(result.rows) - len(result.failures)
+        say(f"{done} of {len(result.rows)} scans segmented{earlier}. See {out / 'cases.csv'}")
+    return 1 if result.failures else 0

@@ -1,0 +1,80 @@
+"""`lamina train`."""
+
+import os
+from pathlib import Path
+from time import monotonic
+
+
+def train(
+    data: Path,
+    /,
+    *,
+    out: Path,
+    network: str = "auto",
+    recipe: str = "default",
+    minutes: float | None = None,
+    epochs: int | None = None,
+    config: Path | None = None,
+    fold: int | None = None,
+    seed: int = 0,
+    no_pretrained: bool = False,
+    init: Path | None = None,
+    resume: bool = False,
+    device: str = "auto",
+) -> int:
+    """Train a model on a folder of labelled scans.
+
+    Parameters
+    ----------
+    data
+        A data set: a folder in a known layout, or a cases.csv.
+    out
+        A new folder for the run. The model is model.safetensors in it.
+    network
+        A name from `lamina networks`, or auto.
+    recipe
+        default, merit-synapse, merit-acdc or lightreseg.
+    minutes
+        How long the whole command may take. With no budget, the default recipe takes 30.
+    epochs
+        Train for this many passes over the slices instead.
+    config
+        A TOML file of settings that replace the recipe's.
+    fold
+        Which fifth of the patients validates, from 0 to 4.
+    seed
+        Seeds the first weights, the sampling and the augmentation.
+    no_pretrained
+        Start a backbone from random weights, and download nothing.
+    init
+        A model or run folder to fine-tune, also to other labels.
+    resume
+        Continue the run in --out from its last checkpoint.
+    device
+        auto, cpu, cuda, cuda:N or mps.
+    """
+    started = monotonic()
+    from lamina import training
+    from lamina.cli.training_view import TrainingView, show_result
+
+    with TrainingView() as view:
+        trained = training.train(
+            data,
+            out,
+            network=network,
+            recipe=recipe,
+            minutes=minutes,
+            epochs=epochs,
+            config=config,
+            fold=fold,
+            seed=seed,
+            pretrained=not no_pretrained,
+            init=init,
+            resume=resume,
+            device=device,
+            watcher=view,
+            started=started,
+        )
+    if os.environ.get("RANK", "0") == "0":
+        show_result(trained)
+    return 0

@@ -1,0 +1,78 @@
+"""Which device to use, and in what precision."""
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Literal, Self, TypeVar
+
+import torch
+
+from lamina.errors import LaminaError
+
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Module = TypeVar("Module", bound=torch.nn.Module)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def choose(cls, name: str = "auto", precision: Precision = "auto") -> Self:
+        device = _device(name)
+        return cls(device, _fastest(device) if precision == "auto" else getattr(torch, precision))
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    def place(self, module: Module) -> Module:
+        """Move a module to the device, with its convolutions' weights channels-last."""
+        module.to(self.device)
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+        return module
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if self.dtype == torch.float32:
+            return nullcontext()
+        # CUDA graphs cannot replay autocast's cache of weights.
+        return torch.autocast(self.device.type, self.dtype, cache_enabled=not self.is_cuda)
+
+    def __str__(self) -> str:
+        precision = str(self.dtype).removeprefix("torch.")
+        if self.device.type == "cpu":
+            return f"CPU, {torch.get_num_threads()} thread(s), {precision}"
+        name = torch.cuda.get_device_name(self.device) if self.is_cuda else "Apple MPS"
+        return f"{name}, {precision}"
+
+
+def _device(name: str) -> torch.device:
+    counts = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    present = [kind for kind, count in counts.items() if count]
+    kind, _, index = (present[0] if name == "auto" else name).partition(":")
+    if kind not in present or (index and not (index.isdecimal() and int(index) < counts[kind])):
+        raise LaminaError(
+            f"This machine has no device {name!r}. Use --device {' or '.join(present)}."
+        )
+    if kind != "cuda":
+        return torch.device(kind)
+    device = torch.device(kind, int(index or os.environ.get("LOCAL_RANK", 0)) % counts[kind])
+    torch.cuda.set_device(device)
+    return device
+
+
+def _fastest(device: torch.device) -> torch.dtype:
+    """Half precision only where the hardware computes it: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32

@@ -1,0 +1,116 @@
+"""Everything in a model file but its weights."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from lamina.description import Description, Settings
+from lamina.formats.limits import MAX_LABELS
+from lamina.model.preprocessing import Preprocessing, Side
+from lamina.model.review import Reviewer
+
+FORMAT_VERSION = 1
+
+
+class Architecture(Settings):
+    name: str
+    options: dict[str, Any] = {}
+
+
+class Decoding(Settings):
+    """How a network's logits become a mask.
+
+    Slices larger than `tile` go through in overlapping tiles; `exact_tile` pads smaller ones.
+    Logits are averaged over each of `flips`. `layers` orders the layers in each column, with
+    background either only above and below them ("solid") or also between ("gaps").
+    Labels in `largest_only` keep only their largest connected piece.
+    """
+
+    tile: tuple[Side, Side] = (1024, 1024)
+    exact_tile: bool = False
+    flips: tuple[Literal["across", "down"], ...] = Field((), max_length=2)
+    layers: Literal["free", "solid", "gaps"] = "free"
+    largest_only: tuple[int, ...] = ()
+
+
+class Validation(Settings):
+    """Mean Dice over validation cases and labels, on the scans' own grids."""
+
+    dice: float
+    cases: int
+    labels: dict[int, float] = {}
+    trials: dict[str, float] = {}
+
+
+class ModelInfo(Settings):
+    """Class n of the network is the user's label `values[n]`."""
+
+    format_version: Literal[1] = 1
+    network: Architecture
+    values: tuple[int, ...] = Field(min_length=2, max_length=MAX_LABELS + 1)
+    description: Description
+    colours: dict[int, tuple[int, int, int]] = {}
+    preprocessing: Preprocessing
+    decoding: Decoding = Decoding()
+    data_spacing_mm: tuple[float, float] | None = None
+    reviewer: Reviewer | None = None
+    validation: Validation | None = None
+    provenance: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _labels_exist(self) -> Self:
+        if len(set(self.values)) < len(self.values) or max(map(abs, self.values)) >= 2**31:
+            raise ValueError("values must be distinct 32-bit integers")
+        if not {*self.description.layers, *self.decoding.largest_only} <= set(self.values):
+            raise ValueError("a layer or a cleaned label is not among the values")
+        if not self.background or not self.foreground:
+            raise ValueError("values must include a background and a foreground label")
+        if self.reviewer and len(self.reviewer.sizes) != len(self.foreground):
+            raise ValueError("the reviewer was fitted to other labels")
+        return self
+
+    @property
+    def background(self) -> list[int]:
+        """The classes that are neither scored nor measured."""
+        return [n for n, value in enumerate(self.values) if value in self.description.background]
+
+    @property
+    def foreground(self) -> list[int]:
+        return [n for n, v in enumerate(self.values) if v not in self.description.background]
+
+    @property
+    def foreground_names(self) -> list[str]:
+        values = [self.values[n] for n in self.foreground]
+        return [self.description.labels.get(value, f"label {value}") for value in values]
+
+    def decoded(self, **changes: object) -> Self:
+        """The same model with these settings of its decoding changed."""
+        return self.model_copy(update={"decoding": self.decoding.model_copy(update=changes)})
+
+    def classes_of(self, values: tuple[int, ...]) -> list[int]:
+        return [self.values.index(value) for value in values]
+
+    def to_values(self, classes: np.ndarray) -> np.ndarray:
+        """Class indices as the user's label values, in the smallest type that holds them."""
+        kind = next(
+            kind
+            for kind in (np.uint8, np.int16, np.int32)
+            if np.iinfo(kind).min <= min(self.values) and max(self.values) <= np.iinfo(kind).max
+        )
+        result, table = np.empty(classes.shape, kind), np.array(self.values, kind)
+        for n, plane in enumerate(classes):  # indexing widens to 64 bits, so a plane at a time
+            result[n] = table[plane]
+        return result
+
+    def to_classes(self, labels: np.ndarray) -> np.ndarray:
+        """Label values as class indices; any other value is unlabelled."""
+        classes = np.full(labels.shape, self.unlabelled, np.min_scalar_type(self.unlabelled))
+        for index, value in enumerate(self.values):
+            classes[labels == value] = index
+        return classes
+
+    @property
+    def unlabelled(self) -> int:
+        """The index that marks pixels which the loss and the scores leave out."""
+        return max(255, len(self.values))

@@ -1,0 +1,175 @@
+"""The folder that `predict` fills: masks, `cases.csv`, and a record of what is finished."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lamina.datasets import Case, Dataset, write_description
+from lamina.description import Description
+from lamina.errors import LaminaError
+from lamina.files import write_csv, write_json
+from lamina.formats import mask_ending, write_scan
+from lamina.model.predictor import Prediction
+from lamina.scan import Scan
+
+Format = Literal["same", "nifti", "nrrd", "dicom-seg"]
+Row = dict[str, Any]
+
+COLUMNS = (
+    "case",
+    "image",
+    "label",
+    "status",
+    "review_score",
+    "reasons",
+    "patient",
+    "uncertainty",
+    "message",
+    "model",
+)
+_ENDINGS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
+_RECORDS = ".lamina"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """`model` identifies the weights, and `settings` all else that could change a mask."""
+
+    folder: Path
+    format: Format
+    model: str
+    settings: str
+
+    def claim(self, dataset: Dataset) -> None:
+        """Refuse a folder in which a mask or the table could replace one of the user's files."""
+        folder = self.folder.resolve()
+        for case in dataset.cases:
+            for file in filter(None, (*case.images, case.label)):
+                if folder in (file.resolve().parent, file.parent.resolve(), file.resolve()):
+                    raise LaminaError(
+                        f"{self.folder} holds the input {file.name}, which a mask could replace. "
+                        "Give --out another folder."
+                    )
+        if not (folder / _RECORDS).is_dir():
+            for name in ("cases.csv", "dataset.toml"):
+                if (folder / name).exists():
+                    raise LaminaError(
+                        f"{self.folder / name} was not written by `lamina predict`, and would be "
+                        "replaced. Give --out another folder."
+                    )
+        (folder / _RECORDS).mkdir(parents=True, exist_ok=True)
+
+    def finished(self, case: Case) -> Row | None:
+        """The case's row, if this model has already segmented these very files."""
+        record = self._recall(self._record(case))
+        if not record or not record["row"] or record["key"] != self._key(case):
+            return None
+        return record["row"] if all((self.folder / f).exists() for f in record["files"]) else None
+
+    def write(self, case: Case, scan: Scan, prediction: Prediction, notes: Sequence[str]) -> Row:
+        label = case.name + (_ENDINGS.get(self.format) or mask_ending(scan))
+        files = {"label": label}
+        if self.format == "dicom-seg":
+            files["report"] = f"{case.name}.sr.dcm"
+        if prediction.uncertainty is not None:
+            ending = ".png" if mask_ending(scan) == ".png" else ".nii.gz"
+            files["uncertainty"] = f"uncertainty/{case.name}{ending}"
+        self._reserve(case, list(files.values()))
+        prediction.mask.save(self.folder / label)
+        if "report" in files and prediction.mask.voxels.any():
+            from lamina.measures import write_structured_report
+
+            write_structured_report(
+                prediction.mask, self.folder / label, self.folder / files["report"]
+            )
+        elif "report" in files:  # with nothing to measure, an earlier report would mislead
+            (self.folder / files.pop("report")).unlink(missing_ok=True)
+        if prediction.uncertainty is not None:
+            write_scan(prediction.uncertainty, self.folder / files["uncertainty"])
+        review = prediction.review
+        row = self._row(case, "ok", "; ".join(notes)) | {
+            "label": _as_path(label),
+            "uncertainty": files.get("uncertainty"),
+            "review_score": round(review.score, 5) if review else None,
+            "reasons": "; ".join(review.reasons) if review else None,
+        }
+        stamps = {name: self._digest(name) for name in files.values()}
+        write_json(self._record(case), {"key": self._key(case), "row": row, "files": stamps})
+        return row
+
+    def failure(self, case: Case, message: str) -> Row:
+        return self._row(case, "failed", message)
+
+    def close(self, rows: Sequence[Row], description: Description) -> None:
+        write_description(description, self.folder / "dataset.toml")
+        write_csv(self.folder / "cases.csv", COLUMNS, rows)
+
+    def _reserve(self, case: Case, names: Sequence[str]) -> None:
+        """Replace only masks that are ours and as we left them: one may have been corrected."""
+        ours = (self._recall(self._record(case)) or {"files": {}})["files"]
+        for name in names:
+            if not (self.folder / name).exists():
+                continue
+            if name not in ours or ours[name] not in (None, self._digest(name)):
+                raise LaminaError(
+                    f"{self.folder / name} is not as `lamina predict` wrote it, so it is kept. "
+                    "Move it, or give --out another folder."
+                )
+        files = ours | dict.fromkeys(names)
+        write_json(self._record(case), {"key": None, "row": None, "files": files})
+
+    def _row(self, case: Case, status: str, message: str) -> Row:
+        images = (Path(os.path.relpath(f.absolute(), self.folder.resolve())) for f in case.images)
+        return {
+            "case": case.name,
+            "image": "|".join(_as_path(image.as_posix()) for image in images),
+            "status": status,
+            "patient": case.patient,
+            "message": message,
+            "model": self.model,
+        }
+
+    def _record(self, case: Case) -> Path:
+        return self.folder / _RECORDS / f"{case.name}.json"
+
+    def _recall(self, record: Path) -> Mapping[str, Any] | None:
+        try:
+            return json.loads(record.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def _key(self, case: Case) -> str:
+        files = []
+        for image in case.images:
+            # One DICOM file stands for its series, which may have gained or lost slices.
+            is_series = image.is_dir() or _is_dicom(image)
+            folder = image if image.is_dir() else image.parent
+            files += [image, *(sorted(filter(Path.is_file, folder.iterdir())) if is_series else ())]
+        stamps = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
+        facts = (self.model, self.settings, self.format, case.patient, stamps)
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+    def _digest(self, name: str) -> str:
+        return digest([self.folder / name])
+
+
+def digest(files: Sequence[Path]) -> str:
+    total = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            total.update(hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()[:16]
+
+
+def _is_dicom(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(132)[128:] == b"DICM"
+
+
+def _as_path(path: str) -> str:
+    """A relative path that a spreadsheet cannot take for a formula, and that still opens."""
+    return path if path[0].isalnum() or path[0] in "._" else f"./{path}"

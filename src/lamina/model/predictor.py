@@ -1,0 +1,165 @@
+"""A trained model, or an ensemble of them: a scan in, a mask on the same grid out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lamina.errors import LaminaError, warn
+from lamina.model.engine import Engine, TorchEngine, views
+from lamina.model.file import locate, read_model
+from lamina.model.hardware import Hardware, Precision
+from lamina.model.info import ModelInfo
+from lamina.model.postprocessing import keep_largest
+from lamina.model.preprocessing import Stack, resize
+from lamina.model.review import Review
+from lamina.model.segmenter import BATCH_PIXELS, Segmenter
+from lamina.networks import fold_for_inference
+from lamina.scan import LabelMap, Scan
+
+FAR_SPACING = 2.0  # times finer or coarser than the training scans
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`uncertainty` is 100 × (1 − the probability of the likeliest label) in each voxel."""
+
+    mask: LabelMap
+    review: Review | None
+    uncertainty: Scan | None
+
+
+@dataclass(frozen=True)
+class Member:
+    info: ModelInfo
+    engine: Engine
+
+
+@dataclass(frozen=True)
+class Model:
+    """The members' logits are averaged. Labels, clean-up and review come from the first."""
+
+    members: tuple[Member, ...]
+    hardware: Hardware
+
+    @property
+    def info(self) -> ModelInfo:
+        return self.members[0].info
+
+    def predict(self, scan: Scan) -> LabelMap:
+        """The scan's mask, in the label values of the training data."""
+        return self.segment(scan, review=False).mask
+
+    def segment(self, scan: Scan, review: bool = True, uncertainty: bool = False) -> Prediction:
+        """The mask with its review score, which for a cine is that of the worst frame."""
+        info = self.info
+        for caution in self.cautions(scan):
+            warn(f"{scan.title}: {caution}. Check its mask with care.")
+        reviewer = info.reviewer if review else None
+        masks, maps, reviews = [], [], []
+        prepared = (member.info.preprocessing.prepare(scan) for member in self.members)
+        for stacks in zip(*prepared, strict=True):
+            segmenter = Segmenter(info, stacks[0], reviewer is not None, uncertainty)
+            self._feed(segmenter, stacks)
+            if reviewer:
+                reviews.append(reviewer.review(segmenter.evidence(), info.foreground_names))
+            cleaned = info.classes_of(info.decoding.largest_only)
+            keep_largest(segmenter.classes, cleaned, info.background[0])
+            masks.append(info.to_values(segmenter.classes))
+            if segmenter.uncertainty is not None:
+                maps.append(segmenter.uncertainty)
+        mask = LabelMap(
+            self._on_grid(masks, scan),
+            scan.geometry,
+            scan.source,
+            scan.laterality,
+            names=info.description.labels,
+            colours=info.colours,
+        )
+        doubt = Scan(self._on_grid(maps, scan), scan.geometry, scan.source) if maps else None
+        return Prediction(mask, max(reviews, default=None), doubt)
+
+    def cautions(self, scan: Scan) -> list[str]:
+        """The ways in which the scan's header is far from the training data."""
+        cautions = []
+        trained = self.info.description.modality
+        if scan.modality != trained and not {scan.modality, trained} & {None, "other"}:
+            cautions.append(
+                f"it is {str(scan.modality).upper()}, and the model learned {str(trained).upper()}"
+            )
+        own, usual = self.info.preprocessing.native_spacing_mm(scan), self.info.data_spacing_mm
+        if own and usual and np.abs(np.log(np.divide(own, usual))).max() > np.log(FAR_SPACING):
+            cautions.append(
+                f"its pixel spacing is {own[1]:.3g} × {own[0]:.3g} mm, and the model learned "
+                f"{usual[1]:.3g} × {usual[0]:.3g} mm"
+            )
+        if usual and not own and self.info.preprocessing.spacing_mm:
+            warn(
+                f"Scans that carry no spacing are segmented as if their pixels were the model's "
+                f"{usual[1]:.3g} × {usual[0]:.3g} mm. If they are not, give --spacing-mm."
+            )
+        return cautions
+
+    @torch.no_grad()
+    def _feed(self, segmenter: Segmenter, stacks: Sequence[Stack]) -> None:
+        device = self.hardware.device
+        for chunk in stacks[0].chunks(BATCH_PIXELS[device.type]):
+            logits = [
+                resize(view, stacks[0].size)
+                for member, stack in zip(self.members, stacks, strict=True)
+                for view in views(member.engine, stack.images(chunk, device), member.info.decoding)
+            ]
+            segmenter.add(chunk, logits)
+
+    def _on_grid(self, frames: Sequence[np.ndarray], scan: Scan) -> np.ndarray:
+        slices = frames[0] if len(frames) == 1 else np.stack(frames, axis=3)
+        return scan.geometry.from_slices(self.info.preprocessing.as_stored(slices))
+
+
+def model_files(models: str | Path | Sequence[str | Path]) -> list[Path]:
+    """The files behind a model, a run folder, or several of either joined by commas."""
+    if isinstance(models, str | Path):
+        models = [models] if Path(models).exists() else str(models).split(",")
+    if not models or not all(models):
+        raise LaminaError("A model's name is empty. Give model files or run folders.")
+    return [locate(model) for model in models]
+
+
+def load_model(
+    path: str | Path | Sequence[str | Path],
+    device: str = "auto",
+    precision: Precision = "auto",
+    flips: bool = True,
+) -> Model:
+    """Open a model file, an ONNX export or a run folder; several make an ensemble.
+
+    Nothing is downloaded. `flips=False` skips any averaging over mirrored views, for speed.
+    """
+    hardware = Hardware.choose(device, precision)
+    files = model_files(path)
+    members = [_load_member(file, hardware, flips) for file in files]
+    for file, member in zip(files, members, strict=True):
+        if _contract(member.info) != _contract(members[0].info):
+            raise LaminaError(
+                f"{file} and {files[0]} differ in their labels or channels, so they cannot be an "
+                "ensemble. Join models that were trained on the same data set."
+            )
+    return Model(tuple(members), hardware)
+
+
+def _load_member(file: Path, hardware: Hardware, flips: bool) -> Member:
+    engine: Engine
+    if file.suffix.lower() == ".onnx":
+        from lamina.model.onnx import read_onnx
+
+        info, engine = read_onnx(file, hardware)
+    else:
+        info, network = read_model(file)
+        engine = TorchEngine(hardware.place(fold_for_inference(network)), hardware, graphs=True)
+    return Member(info if flips else info.decoded(flips=()), engine)
+
+
+def _contract(info: ModelInfo) -> object:
+    return info.values, info.foreground_names, info.preprocessing.channels, info.preprocessing.depth

@@ -1,0 +1,173 @@
+"""From a scan to network input. Training and prediction both go through `Preprocessing.prepare`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+from torch.nn import functional
+
+from lamina.description import Settings
+from lamina.errors import LaminaError
+from lamina.scan import Scan
+
+MAX_SIDE = 8192  # of a slice after resampling
+LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+_STATISTICS_VOXELS = 500_000
+
+Positive = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
+Depth = Literal["down", "up", "right", "left"]
+
+
+class Window(Settings):
+    """Intensities are clipped to [low, high], less `centre`, over `width`."""
+
+    low: float
+    high: float
+    centre: float
+    width: Positive
+
+
+class Preprocessing(Settings):
+    """How slices are turned, resampled and normalised. Pairs are (down, across), once upright.
+
+    A slice is resized to `size` if that is set, else resampled to `spacing_mm`, or by `scale` if
+    either spacing is unknown. `depth` is the way in which layers follow each other in the scans.
+    """
+
+    channels: int = Field(1, ge=1, le=64)
+    rgb: bool = False
+    depth: Depth = "down"
+    size: Side | None = None
+    spacing_mm: tuple[Positive, Positive] | None = None
+    scale: tuple[Positive, Positive] = (1.0, 1.0)
+    normalisation: Literal["z-score", "window", "range"] = "z-score"
+    windows: tuple[Window, ...] = ()
+    neighbours: int = Field(0, ge=0, le=8)
+
+    @model_validator(mode="after")
+    def _window_per_channel(self) -> Self:
+        if self.normalisation == "window" and len(self.windows) != self.channels:
+            raise ValueError("window normalisation needs one window for each channel")
+        return self
+
+    @property
+    def network_channels(self) -> int:
+        return self.channels * (2 * self.neighbours + 1)
+
+    def upright(self, slices: np.ndarray) -> np.ndarray:
+        """A view of [slice, row, column, ...] in which depth runs down the rows."""
+        if self.depth in ("right", "left"):
+            slices = slices.swapaxes(1, 2)
+        return slices[:, ::-1] if self.depth in ("up", "left") else slices
+
+    def as_stored(self, slices: np.ndarray) -> np.ndarray:
+        """Undo `upright`."""
+        slices = slices[:, ::-1] if self.depth in ("up", "left") else slices
+        return slices.swapaxes(1, 2) if self.depth in ("right", "left") else slices
+
+    def native_spacing_mm(self, scan: Scan) -> tuple[float, float] | None:
+        _, down, across = scan.geometry.slices_spacing_mm
+        if down is None or across is None:
+            return None
+        return (across, down) if self.depth in ("right", "left") else (down, across)
+
+    def frames(self, scan: Scan) -> int:
+        """How many volumes the scan holds, given what this model takes as channels."""
+        if self.channels == 1:
+            return 1 if scan.rgb else scan.components
+        if scan.components == self.channels or (self.rgb and scan.components == 1):
+            return 1
+        raise LaminaError(
+            f"{scan.title} has {scan.components} channel(s), and the model takes {self.channels}. "
+            "Give the channels on a fourth axis, or as a data set with a file for each."
+        )
+
+    def prepare(self, scan: Scan) -> Iterator["Stack"]:
+        """One stack of slices for each frame of the scan."""
+        slices = self.upright(scan.slices)
+        slices = slices if slices.ndim == 4 else slices[..., None]
+        if scan.rgb and self.channels == 1:
+            slices = slices[..., :3] @ LUMINANCE[:, None]
+        size = self._working_size(scan, slices.shape[1], slices.shape[2])
+        frames = self.frames(scan)
+        for frame in range(frames):
+            volume = slices[..., frame : frame + 1] if frames > 1 else slices
+            volume = np.broadcast_to(volume, (*volume.shape[:3], self.channels))
+            yield Stack(volume, size, self._windows_for(volume), self.neighbours)
+
+    def _working_size(self, scan: Scan, rows: int, columns: int) -> tuple[int, int]:
+        if self.size:
+            return self.size, self.size
+        native = self.native_spacing_mm(scan)
+        scale = np.divide(native, self.spacing_mm) if native and self.spacing_mm else self.scale
+        height, width = max(1, round(rows * scale[0])), max(1, round(columns * scale[1]))
+        if max(height, width) > MAX_SIDE:
+            raise LaminaError(
+                f"{scan.title} ({scan.geometry}) would be {width} × {height} pixels at the model's "
+                f"resolution; the limit is {MAX_SIDE} a side. Check its spacing and the model."
+            )
+        return height, width
+
+    def _windows_for(self, volume: np.ndarray) -> tuple[Window, ...]:
+        if self.normalisation == "window":
+            return self.windows
+        stride = int(np.ceil(np.sqrt(volume[..., 0].size / _STATISTICS_VOXELS)))
+        windows = []
+        for channel in np.moveaxis(volume, 3, 0):
+            if self.normalisation == "range":
+                low, high = float(channel.min()), float(channel.max())
+                centre, width = low, high - low
+            else:
+                sample = np.ascontiguousarray(channel[:, ::stride, ::stride], dtype=np.float64)
+                low, high = np.percentile(sample, [0.1, 99.9])
+                if low == high:  # nearly all one value: the few others are the picture
+                    low, high = float(channel.min()), float(channel.max())
+                sample = sample.clip(low, high)
+                centre, width = sample.mean(), sample.std()
+            windows.append(Window(low=low, high=high, centre=centre, width=width or 1.0))
+        return tuple(windows)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """An upright volume[slice, row, column, channel], prepared a few slices at a time."""
+
+    volume: np.ndarray
+    size: tuple[int, int]
+    windows: tuple[Window, ...]
+    neighbours: int
+
+    def __len__(self) -> int:
+        return len(self.volume)
+
+    def chunks(self, pixels: int) -> Iterator[slice]:
+        """Runs of slices that hold about `pixels` at the network's resolution."""
+        step = max(1, pixels // (self.size[0] * self.size[1]))
+        return (slice(n, min(n + step, len(self))) for n in range(0, len(self), step))
+
+    def images(self, chunk: slice, device: torch.device | None = None) -> Tensor:
+        """Network input [slice, channel, row, column], with any neighbours as further channels."""
+        reach, count = self.neighbours, chunk.stop - chunk.start
+        indices = np.arange(chunk.start - reach, chunk.stop + reach).clip(0, len(self) - 1)
+        raw = np.ascontiguousarray(np.moveaxis(self.volume[indices], 3, 1), dtype=np.float32)
+        low, high, centre, width = torch.tensor(
+            [[w.low, w.high, w.centre, w.width] for w in self.windows], device=device
+        ).T[..., None, None]
+        images = (torch.from_numpy(raw).to(device).clamp(low, high) - centre) / width
+        images = resize(images, self.size)
+        return torch.cat([images[n : n + count] for n in range(2 * reach + 1)], dim=1)
+
+
+def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resample [batch, channel, row, column] linearly, keeping the edges of the field of view."""
+    if maps.shape[2:] == size:
+        return maps
+    shrinks = max(maps.shape[2] / size[0], maps.shape[3] / size[1]) > 1.25
+    if shrinks and maps.device.type == "mps":  # which has no antialiased resize
+        return resize(maps.cpu(), size).to(maps.device)
+    return functional.interpolate(maps, size, mode="bilinear", antialias=shrinks)

@@ -1,0 +1,69 @@
+"""Building one volume's classes on its own grid, from logits that arrive a chunk at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lamina.model.evidence import Doubt, Evidence, profile
+from lamina.model.info import ModelInfo
+from lamina.model.postprocessing import best_class, ordered_classes
+from lamina.model.preprocessing import Stack, resize
+
+# Per batch. A CPU is fastest when a batch's maps stay near its cache.
+BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21, "mps": 2**19}
+_NATIVE_LOGITS = {"cpu": 2**22, "cuda": 2**27, "mps": 2**25}
+
+
+class Segmenter:
+    """Holds a byte per voxel, so memory follows the scan and not the number of classes."""
+
+    def __init__(
+        self, info: ModelInfo, stack: Stack, review: bool = True, uncertainty: bool = False
+    ) -> None:
+        self.info, self.stack = info, stack
+        self.classes = np.empty(stack.volume.shape[:3], np.uint8)
+        self.uncertainty = np.empty_like(self.classes) if uncertainty else None
+        self.doubt = Doubt(len(info.values)) if review else None
+        self.reordered = self.labelled = 0
+
+    def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
+        """Take the logits of `chunk` from each flip and ensemble member, all of one size."""
+        mean = views[0] if len(views) == 1 else sum(views[1:], views[0]) / len(views)
+        if self.doubt:
+            self.doubt.add(mean, views)
+        _, rows, columns = self.classes.shape
+        step = max(1, _NATIVE_LOGITS[mean.device.type] // (rows * columns * mean.shape[1]))
+        for first in range(0, len(mean), step):
+            logits = resize(mean[first : first + step], (rows, columns))
+            place = slice(chunk.start + first, chunk.start + first + len(logits))
+            self.classes[place] = self._decode(logits).to(torch.uint8).cpu().numpy()
+            if self.uncertainty is not None:
+                percent = 100 * (1 - logits.softmax(dim=1).amax(dim=1))
+                self.uncertainty[place] = percent.round().to(torch.uint8).cpu().numpy()
+
+    def _decode(self, logits: Tensor) -> Tensor:
+        info = self.info
+        if info.decoding.layers == "free":
+            return best_class(logits)
+        layers = info.classes_of(info.description.layers)
+        classes = ordered_classes(logits, layers, info.background, info.decoding.layers == "gaps")
+        if self.doubt:
+            ordered, free = classes[..., ::4], best_class(logits[..., ::4])
+            foreground = torch.tensor(info.foreground, device=logits.device)
+            labelled = torch.isin(ordered, foreground) | torch.isin(free, foreground)
+            self.reordered += int((labelled & (ordered != free)).sum())
+            self.labelled += int(labelled.sum())
+        return classes
+
+    def evidence(self) -> Evidence:
+        """To be taken before stray pieces are removed, since they are evidence too."""
+        assert self.doubt is not None
+        foreground = self.info.foreground
+        return Evidence(
+            doubt=self.doubt.doubt(foreground),
+            disagreement=self.doubt.disagreement(foreground),
+            disorder=self.reordered / max(1, self.labelled),
+            profile=profile(self.stack, self.classes, foreground),
+        )

@@ -1,0 +1,204 @@
+"""One step of training, and the state that a checkpoint must hold."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from lamina.errors import LaminaError, warn
+from lamina.losses import MutationLoss
+from lamina.model.hardware import Hardware
+from lamina.model.team import Team
+from lamina.networks.base import Network
+from lamina.training.acceleration import accelerated
+from lamina.training.optimisers import build_optimisers
+from lamina.training.plan import Plan
+from lamina.training.shading import shade
+from lamina.training.warping import warp
+
+MAX_BAD_STEPS = 25
+_AVERAGED_SHARE = 0.1  # of the steps so far
+
+
+class Objective(nn.Module):
+    """The network and its loss as one module, so that DDP also shares the loss's own weights."""
+
+    def __init__(self, network: Network, plan: Plan) -> None:
+        super().__init__()
+        recipe = plan.recipe
+        self.network = network
+        self.loss = MutationLoss(
+            recipe.dice_weight,
+            plan.info.unlabelled,
+            recipe.subsets,
+            network.interpolation,
+            len(network.head_weights) if recipe.learned_weights else None,
+        )
+
+    def forward(self, images: Tensor, classes: Tensor) -> Tensor:
+        return self.loss(self.network(images), classes)
+
+
+class Learner:
+    def __init__(self, network: Network, plan: Plan, hardware: Hardware, team: Team) -> None:
+        self.plan, self.hardware, self.team = plan, hardware, team
+        self.objective = hardware.place(Objective(network, plan)).train()
+        self.network = network
+        self.average = (
+            copy.deepcopy(network).requires_grad_(False) if plan.recipe.averaging else None
+        )
+        self.parameters = list(self.objective.parameters())
+        self.optimisers = build_optimisers(self.parameters, plan.recipe, hardware.dtype)
+        self.scaler = torch.amp.GradScaler(
+            hardware.device.type, enabled=hardware.dtype == torch.float16
+        )
+        self.statistics = [b for name, b in network.named_buffers() if "running_" in name]
+        self.forward: nn.Module = self.objective
+        self.pieces = 1
+        self.bad_steps = 0
+        self.resumed = False
+
+    def get_ready(self, batch: int, compiled: bool) -> None:
+        """Find how many pieces a batch must go in, then wrap the network for speed and sharing."""
+        before = {name: buffer.clone() for name, buffer in self.objective.named_buffers()}
+        while self.hardware.device.type != "cpu" and not self._fits(batch // self.pieces):
+            smaller = [n for n in range(self.pieces + 1, batch + 1) if batch % n == 0]
+            if not smaller:
+                raise LaminaError(
+                    f"One {self.plan.patch[0]} × {self.plan.patch[1]} patch does not fit in the "
+                    "device's memory. Set a smaller patch in --config, or choose a smaller network."
+                )
+            self.pieces = smaller[0]
+        self.pieces = max(self.team.gather(self.pieces))
+        if self.pieces > 1:
+            warn(
+                f"A batch of {batch} does not fit in memory, so it is summed over {self.pieces} parts."
+            )
+        example = self._example(batch // self.pieces)
+        graphs = self.team.size == 1 and self.pieces == 1
+        self.forward = accelerated(self.objective, example, self.hardware, compiled, graphs)
+        self.objective.load_state_dict(before, strict=False)
+        if self.team.size > 1:
+            self.forward = DistributedDataParallel(self.forward)
+
+    def step(self, images: Tensor, classes: Tensor, number: int, rate: float) -> float | None:
+        """Learn from one batch of crops. Returns the loss, or None if the step was skipped."""
+        plan, device = self.plan, self.hardware.device
+        torch.manual_seed(hash((plan.request.seed, self.team.rank, number)) % 2**32)
+        # The papers fill with background what a rotation brings into a whole slice.
+        outside = plan.info.unlabelled if plan.recipe.patch else 0
+        images, classes = (each.to(device, non_blocking=True) for each in (images, classes))
+        images, classes = warp(images, classes, plan.patch, plan.recipe.augmentation, outside)
+        images = shade(images, plan.recipe.augmentation).to(memory_format=torch.channels_last)
+        before = [buffer.clone() for buffer in self.statistics]
+        loss = self._backward(images, classes)
+        for optimiser in self.optimisers:
+            self.scaler.unscale_(optimiser)
+        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
+        value, length = torch.stack([loss, norm]).tolist()  # the step's one wait for the device
+        good = length < float("inf")
+        if good:
+            if plan.recipe.clip and length > plan.recipe.clip:
+                nn.utils.clip_grads_with_norm_(self.parameters, plan.recipe.clip, norm)
+            for optimiser in self.optimisers:
+                for group in optimiser.param_groups:
+                    group["lr"] = rate
+                optimiser.step()
+            self._update_average(number)
+        elif before:
+            torch._foreach_copy_(self.statistics, before)
+        self.scaler.update()
+        self.objective.zero_grad()
+        self.bad_steps = 0 if good else self.bad_steps + 1
+        if self.bad_steps >= MAX_BAD_STEPS:
+            raise LaminaError(
+                f"The loss or its gradient was not finite for {MAX_BAD_STEPS} steps in a row, up "
+                f"to step {number + 1}, in {self.hardware.dtype} at a learning rate of {rate:.2g}. "
+                'Lower learning_rate, or set precision = "float32", in --config.'
+            )
+        return value if good else None
+
+    def agree(self) -> None:
+        """Give every member the leader's batch-norm statistics, which each gathers on its own."""
+        if self.team.size > 1:
+            for network in filter(None, (self.network, self.average)):
+                for buffer in network.buffers():
+                    distributed.broadcast(buffer, 0)
+
+    def state(self) -> dict[str, Tensor]:
+        state = {f"objective/{name}": t for name, t in self.objective.state_dict().items()}
+        if self.average is not None:
+            state |= {f"average/{name}": t for name, t in self.average.state_dict().items()}
+        for n, optimiser in enumerate(self.optimisers):
+            for index, values in optimiser.state_dict()["state"].items():
+                state |= {f"optimiser{n}/{index}/{key}": t for key, t in values.items()}
+        return state
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {k.removeprefix(prefix): t for k, t in state.items() if k.startswith(prefix)}
+
+        self.resumed = True
+        self.objective.load_state_dict(under("objective/"))
+        if self.average is not None:
+            self.average.load_state_dict(under("average/"))
+        for n, optimiser in enumerate(self.optimisers):
+            saved = optimiser.state_dict()
+            for index, weight in enumerate(optimiser.param_groups[0]["params"]):
+                values = under(f"optimiser{n}/{index}/")
+                for key in {"exp_avg", "exp_avg_sq"} & set(values):
+                    # The fused kernel walks a weight and its moments in the weight's memory order.
+                    values[key] = torch.empty_like(weight).copy_(values[key])
+                if values:
+                    saved["state"][index] = values
+            optimiser.load_state_dict(saved)
+
+    def _backward(self, images: Tensor, classes: Tensor) -> Tensor:
+        total = torch.zeros((), device=images.device)
+        for n, piece in enumerate(
+            zip(images.chunk(self.pieces), classes.chunk(self.pieces), strict=True)
+        ):
+            waits = isinstance(self.forward, DistributedDataParallel) and n < self.pieces - 1
+            with self.forward.no_sync() if waits else nullcontext():  # type: ignore[operator]
+                with self.hardware.autocast():
+                    loss = self.forward(*piece) / self.pieces
+                self.scaler.scale(loss).backward()
+            total += loss.detach()
+        return total
+
+    def _update_average(self, number: int) -> None:
+        if self.average is not None:
+            old, new = (
+                [
+                    t.data
+                    for t in (*network.parameters(), *network.buffers())
+                    if t.is_floating_point()
+                ]
+                for network in (self.average, self.network)
+            )
+            torch._foreach_lerp_(old, new, 1 / (1 + _AVERAGED_SHARE * number))
+
+    def _example(self, batch: int) -> tuple[Tensor, Tensor]:
+        channels, device = self.plan.info.preprocessing.network_channels, self.hardware.device
+        images = torch.randn(batch, channels, *self.plan.patch, device=device)
+        classes = torch.zeros(batch, *self.plan.patch, dtype=torch.long, device=device)
+        return images.to(memory_format=torch.channels_last), classes
+
+    def _fits(self, batch: int) -> bool:
+        try:
+            # Stands in for the optimiser's moments, which the first real step will add.
+            moments = [torch.empty_like(weight) for weight in self.parameters * 2]
+            with self.hardware.autocast():
+                loss = self.objective(*self._example(batch))
+            loss.backward()
+            del moments
+        except RuntimeError as error:
+            if "out of memory" not in str(error):
+                raise
+            return False
+        finally:
+            self.objective.zero_grad()
+        return True

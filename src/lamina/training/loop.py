@@ -1,0 +1,161 @@
+"""The training loop: steps, validation, checkpoints, and the clock."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import floor
+from statistics import fmean
+from time import monotonic
+
+from lamina.model.engine import TorchEngine
+from lamina.model.file import write_model
+from lamina.model.info import Validation
+from lamina.networks import fold_for_inference
+from lamina.training.cache import Cache, Volume
+from lamina.training.curves import write_curves
+from lamina.training.folder import Point, Position, RunFolder
+from lamina.training.learner import Learner
+from lamina.training.optimisers import learning_rate
+from lamina.training.sampling import Sampler
+from lamina.training.validation import mean_dice, score_cached
+from lamina.training.watcher import Watcher
+
+CURVE_POINTS = 100
+_CHECKPOINT_SHARE = 0.02  # of the time, at most
+_FIRST_CHECKPOINT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """`began` is when the run would have begun, had it never paused; `stop` ends its steps.
+
+    Times are on the monotonic clock. The run validates `validations` times, evenly spread.
+    """
+
+    began: float
+    stop: float | None
+    validations: int
+
+
+class Loop:
+    def __init__(
+        self,
+        learner: Learner,
+        sampler: Sampler,
+        cache: Cache,
+        valid: Sequence[Volume],
+        folder: RunFolder,
+        timetable: Timetable,
+        position: Position,
+    ) -> None:
+        self.learner, self.sampler, self.cache, self.valid = learner, sampler, cache, valid
+        self.folder, self.timetable, self.position = folder, timetable, position
+        self.plan, self.team = learner.plan, learner.team
+        self.losses: list[float] = []
+        self.rate = 0.0
+        self.opened = monotonic(), position.progress
+        self.checkpoint_due = monotonic() + _FIRST_CHECKPOINT_SECONDS
+
+    def run(self, watcher: Watcher) -> Position:
+        with ThreadPoolExecutor(1) as loader:
+            coming = loader.submit(self.sampler, self.position.step)
+            while self.position.progress < 1:
+                step, before = self.position.step, self.position.progress
+                batch, coming = coming.result(), loader.submit(self.sampler, step + 1)
+                self._step(batch)
+                progress, save = self.team.first(self._read_clock)
+                self._update(progress=progress)
+                validate = _crosses(before, progress, self.timetable.validations)
+                if validate or _crosses(before, progress, CURVE_POINTS):
+                    self._add_point(validate, watcher)
+                if save or validate or progress == 1:
+                    self._save(picture=validate or progress == 1)
+                watcher.advance("Training", progress, self._status())
+        return self.position
+
+    def _step(self, batch: tuple) -> None:
+        position = self.position
+        epoch = position.step // self.sampler.epoch_steps
+        self.rate = learning_rate(self.plan.recipe, position.progress, epoch)
+        loss = self.learner.step(batch[0], batch[1], position.step, self.rate)
+        self.losses += [] if loss is None else [loss]
+        self._update(step=position.step + 1, skipped_steps=position.skipped_steps + (loss is None))
+
+    def _read_clock(self) -> tuple[float, bool]:
+        """The leader alone reads it, so that all members stop and save on the same step."""
+        now, (since, base) = monotonic(), self.opened
+        if self.timetable.stop is None:
+            progress = self.position.step / ((self.plan.epochs or 1) * self.sampler.epoch_steps)
+        elif now >= self.timetable.stop:
+            progress = 1.0
+        else:
+            progress = base + (1 - base) * (now - since) / (self.timetable.stop - since)
+        return progress, now >= self.checkpoint_due
+
+    def _add_point(self, validate: bool, watcher: Watcher) -> None:
+        step = self.position.step
+        scores = self._validate(watcher) if validate and self.valid else {}
+        point = Point(
+            step=step,
+            epoch=step / self.sampler.epoch_steps,
+            seconds=monotonic() - self.timetable.began,
+            learning_rate=self.rate,
+            loss=fmean(self.losses) if self.losses else None,
+            **scores,
+        )
+        self.losses = []
+        self._update(history=(*self.position.history, point))
+
+    def _validate(self, watcher: Watcher) -> dict[str, float]:
+        learner, hardware, scores = self.learner, self.learner.hardware, {}
+        watcher.advance("Training", self.position.progress, "validating")
+        learner.agree()
+        for name, network in (("dice", learner.network), ("averaged_dice", learner.average)):
+            if network is None:
+                continue
+            engine = TorchEngine(hardware.place(fold_for_inference(network)), hardware)
+            own = score_cached(engine, self.cache, self.team.share(self.valid), hardware.device)
+            volumes = [volume for part in self.team.gather(own) for volume in part]
+            if (dice := mean_dice(volumes)) is None:
+                continue
+            scores[name] = dice
+            if self.position.best_dice is None or dice >= self.position.best_dice:
+                self._update(best_dice=dice)
+                self._write_model(network, Validation(dice=dice, cases=len(volumes)))
+        return scores
+
+    def _write_model(self, network: object, validation: Validation | None) -> None:
+        provenance = self.plan.info.provenance | {"step": self.position.step}
+        info = self.plan.info.model_copy(
+            update={"validation": validation, "provenance": provenance}
+        )
+        self.team.first(lambda: write_model(self.folder.model, info, network.state_dict()))  # type: ignore[attr-defined]
+
+    def _save(self, picture: bool) -> None:
+        start = monotonic()
+        self._update(seconds=start - self.timetable.began)
+        if self.position.best_dice is None and self.position.progress == 1:
+            self._write_model(self.learner.network, None)
+
+        def write() -> None:
+            self.folder.write_checkpoint(self.position, self.learner.state())
+            write_curves(self.folder.path, self.position.history, picture)
+
+        self.team.first(write)
+        wait = max(_FIRST_CHECKPOINT_SECONDS, (monotonic() - start) / _CHECKPOINT_SHARE)
+        self.checkpoint_due = monotonic() + wait
+
+    def _update(self, **changes: object) -> None:
+        self.position = self.position.model_copy(update=changes)
+
+    def _status(self) -> str:
+        position = self.position
+        loss = position.history[-1].loss if position.history else None
+        parts = [f"epoch {position.step / self.sampler.epoch_steps:.1f}"]
+        parts += [] if loss is None else [f"loss {loss:.3f}"]
+        parts += [] if position.best_dice is None else [f"Dice {position.best_dice:.3f}"]
+        return ", ".join(parts)
+
+
+def _crosses(before: float, after: float, parts: int) -> bool:
+    return floor(before * parts + 1e-9) < floor(after * parts + 1e-9)

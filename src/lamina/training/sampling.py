@@ -1,0 +1,105 @@
+"""Which pieces of which slices make a batch. A step's batch depends on the seed and step alone."""
+
+from collections.abc import Sequence
+from math import ceil, cos, radians, sin
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lamina.model.team import Team
+from lamina.training.cache import Cache, Volume
+from lamina.training.plan import Plan
+
+_JITTER = 0.25  # of a patch, around the chosen foreground pixel
+
+
+class Sampler:
+    """Cuts crops that are larger than the patch, to leave room for rotation and zoom."""
+
+    def __init__(self, cache: Cache, volumes: Sequence[Volume], plan: Plan, team: Team) -> None:
+        self.cache, self.volumes, self.plan, self.team = cache, volumes, plan, team
+        self.starts = np.cumsum([0, *(volume.slices for volume in volumes)])
+        holding = {
+            index: np.concatenate(
+                [
+                    start + np.array(v.holding[index], int)
+                    for start, v in zip(self.starts, volumes, strict=False)
+                ]
+            )
+            for index in plan.info.foreground
+        }
+        self.holding = {index: slices for index, slices in holding.items() if len(slices)}
+        self.occupied = np.unique(np.concatenate(list(holding.values())))
+        # Batch norm needs two samples, so a large team takes more than the recipe's batch.
+        self.batch = max(ceil(plan.recipe.batch / team.size), min(2, plan.recipe.batch))
+        self.epoch_steps = ceil(plan.slices / (self.batch * team.size))
+        self.crop = _crop_size(plan)
+        self.shuffled = (-1, np.empty(0, int))
+
+    def __call__(self, step: int) -> tuple[Tensor, Tensor]:
+        """Images [batch, channel, row, column] and their classes [batch, row, column]."""
+        info = self.plan.info
+        images = np.zeros((self.batch, info.preprocessing.network_channels, *self.crop), np.float16)
+        classes = np.full((self.batch, *self.crop), info.unlabelled, np.int16)
+        first = (step * self.team.size + self.team.rank) * self.batch
+        for n in range(self.batch):
+            self._fill(first + n, images[n], classes[n])
+        return torch.from_numpy(images), torch.from_numpy(classes)
+
+    def _fill(self, sample: int, image: np.ndarray, classes: np.ndarray) -> None:
+        recipe, patch = self.plan.recipe, np.array(self.plan.patch)
+        random = np.random.default_rng([self.plan.request.seed, 1, sample])
+        wanted: list[int] = []
+        if self.holding and random.random() < recipe.foreground:
+            balanced = random.random() < recipe.balance
+            wanted = [random.choice(list(self.holding))] if balanced else list(self.holding)
+            number = random.choice(self.holding[wanted[0]] if balanced else self.occupied)
+        else:
+            number = self._in_turn(sample)
+        place = int(np.searchsorted(self.starts, number, side="right")) - 1
+        volume, index = self.volumes[place], int(number - self.starts[place])
+        labels = self.cache.classes(volume, slice(index, index + 1))[0]
+        size = np.array(labels.shape)
+        if wanted:
+            pixel = random.choice(np.flatnonzero(np.isin(labels, wanted, kind="table")))
+            centre = np.unravel_index(pixel, labels.shape) + patch * random.uniform(
+                -_JITTER, _JITTER, 2
+            )
+        else:
+            centre = size * random.random(2)
+        # A patch may overhang a little, so that the edges of the slice are learned as well.
+        margin = np.minimum(patch * (0.4 if recipe.patch else 0.5), size / 2)
+        corner = (centre.clip(margin, size - margin) - np.array(self.crop) / 2).round().astype(int)
+        low, high = corner.clip(0), np.minimum(corner + self.crop, size)
+        source, target = (
+            tuple(map(slice, low, high)),
+            tuple(map(slice, low - corner, high - corner)),
+        )
+        image[:, *target] = self.cache.images(volume, slice(index, index + 1), source)[0]
+        classes[target] = labels[source]
+
+    def _in_turn(self, sample: int) -> int:
+        """Every slice once an epoch, in an order of that epoch's own."""
+        epoch, place = divmod(sample, int(self.starts[-1]))
+        if self.shuffled[0] != epoch:
+            random = np.random.default_rng([self.plan.request.seed, 0, epoch])
+            self.shuffled = epoch, random.permutation(self.starts[-1])
+        return self.shuffled[1][place]
+
+
+def _crop_size(plan: Plan) -> tuple[int, int]:
+    if plan.recipe.patch is None:
+        return plan.patch
+    changes = plan.recipe.augmentation
+    angle = radians(min(changes.rotation_degrees, 45) if changes.rotation else 0)
+    rows, columns = plan.patch
+    if changes.turn_and_flip or changes.rotation_degrees > 45:
+        rows = columns = max(rows, columns)
+
+    def margin(side: int, along: int, other: int) -> int:
+        reach = changes.zoom * (along * cos(angle) + other * sin(angle)) + 4 * changes.elastic_px
+        return 2 * ceil(max(0, reach - side) / 2)
+
+    height, width = plan.patch
+    return height + margin(height, rows, columns), width + margin(width, columns, rows)

@@ -1,0 +1,84 @@
+"""The few facts about a training set that its plan rests on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from lamina.datasets import CaseSummary
+from lamina.description import Description
+from lamina.model.preprocessing import Depth, Window
+from lamina.scan import LabelMap
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Pairs are (down, across) once the slices are upright, in pixels of the median spacing."""
+
+    description: Description
+    depth: Depth
+    channels: int
+    rgb: bool
+    slices: int
+    spacing_mm: tuple[float, float] | None
+    between_mm: float | None
+    least_slices: int
+    shape: tuple[float, float]
+    extent: tuple[float, float]
+    windows: tuple[Window, ...]
+
+    @classmethod
+    def of(cls, cases: Sequence[CaseSummary], description: Description, depth: Depth) -> Self:
+        turn = slice(None, None, -1 if depth in ("right", "left") else 1)
+        spacings = np.array([case.spacing_mm for case in cases], dtype=float)
+        between, spacings = spacings[:, 0], spacings[:, 1:][:, turn]
+        known = np.isfinite(spacings).all(axis=1)
+        median = np.median(spacings[known], axis=0) if known.any() else None
+        zoom = 1.0 if median is None else np.where(known[:, None], spacings / median, 1.0)
+        shapes = np.array([case.shape[1:] for case in cases])[:, turn] * zoom
+        extents = np.array([case.extent for case in cases])[:, turn] * zoom
+        extents = extents[extents.all(axis=1)] if extents.any() else shapes
+        return cls(
+            description=description,
+            depth=depth,
+            channels=cases[0].channels,
+            rgb=cases[0].rgb,
+            slices=sum(case.shape[0] * case.frames for case in cases),
+            spacing_mm=None if median is None else _pair(median),
+            between_mm=float(np.median(between)) if np.isfinite(between).all() else None,
+            least_slices=min(case.shape[0] for case in cases),
+            shape=_pair(np.median(shapes, axis=0)),
+            extent=_pair(np.quantile(extents, 0.75, axis=0)),
+            windows=tuple(_window(cases, channel) for channel in range(cases[0].channels)),
+        )
+
+
+def depth_of(mask: LabelMap, layers: Sequence[int]) -> Depth | None:
+    """The direction in which `layers` follow each other, by a vote of neighbouring pixels."""
+    slices = mask.slices[:: max(1, len(mask.slices) // 8)]
+    order = np.zeros(slices.shape, np.int16)
+    for place, value in enumerate(layers, start=1):
+        order[slices == value] = place
+    votes = []
+    for lines in (order.swapaxes(0, 1), order.swapaxes(0, 2)):
+        both = (lines[1:] > 0) & (lines[:-1] > 0)
+        votes.append(int(np.sign(lines[1:] - lines[:-1])[both].sum()))
+    down, right = votes
+    if abs(right) > abs(down):
+        return "right" if right > 0 else "left"
+    return "down" if down > 0 else "up" if down else None
+
+
+def _pair(values: np.ndarray) -> tuple[float, float]:
+    return float(values[0]), float(values[1])
+
+
+def _window(cases: Sequence[CaseSummary], channel: int) -> Window:
+    """The foreground's range, with room on both sides for the tissue that borders it."""
+    values = [case.intensity[channel] for case in cases]
+    low = float(np.quantile([value.foreground_low for value in values], 0.25))
+    high = float(np.quantile([value.foreground_high for value in values], 0.75))
+    margin = 0.25 * (high - low) or 100.0
+    low, high = low - margin, high + margin
+    return Window(low=low, high=high, centre=(low + high) / 2, width=(high - low) / 4)
