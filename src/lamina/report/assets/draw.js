@@ -1,0 +1,136 @@
+// Drawing one slice on a 2D canvas. A `place` maps voxel edges to CSS pixels:
+// x = left + column * across, y = top + row * down.
+
+const FILL_ALPHA = 90;
+
+/** A canvas of one pixel per voxel. `paint` sets the pixel at byte `at` from voxel `n`. */
+function raster({ rows, columns }, paint) {
+  const canvas = html("canvas", { width: columns, height: rows });
+  const pixels = new ImageData(columns, rows);
+  for (let n = 0; n < rows * columns; n++) paint(pixels.data, 4 * n, n);
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  return canvas;
+}
+
+function setPixel(data, at, red, green, blue, alpha) {
+  data[at] = red;
+  data[at + 1] = green;
+  data[at + 2] = blue;
+  data[at + 3] = alpha;
+}
+
+function scanRaster(stack, image, { width, level }) {
+  const next = stack.rgb ? stack.rows * stack.columns : 0;
+  const shade = (n) => ((image[n] - level) / width + 0.5) * 255;
+  return raster(stack, (data, at, n) =>
+    setPixel(data, at, shade(n), shade(n + next), shade(n + 2 * next), 255),
+  );
+}
+
+/** The scale ends at 50%, where two labels are equally likely. */
+const uncertaintyRaster = (stack, percent) =>
+  raster(stack, (data, at, n) => {
+    const share = Math.min(percent[n] / 50, 1);
+    setPixel(data, at, 255, 255 * share, 200 * (1 - share), 230 * share);
+  });
+
+const fillRaster = (stack, mask, colours) =>
+  raster(stack, (data, at, n) => {
+    const colour = colours.get(mask[n]);
+    if (colour) setPixel(data, at, colour[0], colour[1], colour[2], FILL_ALPHA);
+  });
+
+/** Each label's voxel edges, set half a line inside it so that touching labels both show. */
+function outlines({ rows, columns }, mask, values, place, inset) {
+  const paths = new Map(values.map((value) => [value, new Path2D()]));
+  const edge = (value, x, y, dx, dy) => {
+    paths.get(value)?.moveTo(x, y);
+    paths.get(value)?.lineTo(x + dx, y + dy);
+  };
+  const { across, down } = place;
+  for (let row = 0, n = 0; row < rows; row++) {
+    for (let column = 0; column < columns; column++, n++) {
+      const value = mask[n];
+      const x = place.left + column * across;
+      const y = place.top + row * down;
+      if (column === 0 || mask[n - 1] !== value) edge(value, x + inset, y, 0, down);
+      if (column === columns - 1 || mask[n + 1] !== value) edge(value, x + across - inset, y, 0, down);
+      if (mask[n - columns] !== value) edge(value, x, y + inset, across, 0);
+      if (mask[n + columns] !== value) edge(value, x, y + down - inset, across, 0);
+    }
+  }
+  return paths;
+}
+
+/** One line across the B-scan, from its depth in rows at each column, broken where it is NaN. */
+function boundary(depths, place) {
+  const path = new Path2D();
+  depths.forEach((depth, column) => {
+    const point = [place.left + (column + 0.5) * place.across, place.top + depth * place.down];
+    if (Number.isNaN(depth)) return;
+    if (column === 0 || Number.isNaN(depths[column - 1])) path.moveTo(...point);
+    else path.lineTo(...point);
+  });
+  return path;
+}
+
+/** A bar along each axis, since pixels that are shown square have two scales. */
+function drawScale(context, stack, place, height) {
+  const [, down, across] = stack.spacing_mm;
+  if (!down || !across) return;
+  const bar = (pixelsPerMm, room) => {
+    const mm = roundStep(room / pixelsPerMm);
+    return [mm * pixelsPerMm, mm < 1 ? `${brief(mm * 1000)} µm` : `${brief(mm)} mm`];
+  };
+  const [wide, wideText] = bar(place.across / across, 80);
+  const [tall, tallText] = bar(place.down / down, 80);
+  Object.assign(context, { fillStyle: "#fff", font: "11px sans-serif" });
+  Object.assign(context, { shadowColor: "#000", shadowBlur: 3 });
+  context.fillRect(12, height - 14, wide, 2);
+  context.fillText(wideText, 18 + wide, height - 9);
+  if (Math.abs(tall - wide) < 0.01 && tallText === wideText) return;
+  context.fillRect(12, height - 12 - tall, 2, tall);
+  context.fillText(tallText, 10, height - 18 - tall);
+}
+
+/** `modes` maps each label to draw to "outline" or "fill". `rival` is a mask to outline in white. */
+function drawPane(canvas, { stack, place, scan, heat, mask, lines, modes, rival }) {
+  const { width, height } = canvas.getBoundingClientRect();
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  const box = [place.left, place.top, stack.columns * place.across, stack.rows * place.down];
+  const stroke = (path, colour, lineWidth) => {
+    Object.assign(context, { strokeStyle: css(colour), lineWidth });
+    context.stroke(path);
+  };
+  const colourOf = (value) => labels.get(value).colour;
+
+  context.imageSmoothingQuality = "high";
+  context.drawImage(scan, ...box);
+  context.imageSmoothingEnabled = false;
+  if (heat) context.drawImage(heat, ...box);
+  const shown = [...modes.keys()];
+  const filled = shown.filter((value) => modes.get(value) === "fill");
+  if (filled.length) {
+    const colours = new Map(filled.map((value) => [value, colourOf(value)]));
+    context.drawImage(fillRaster(stack, mask, colours), ...box);
+  }
+  const outlined = shown.filter((value) => !(lines && report.layers.includes(value)));
+  for (const [value, path] of outlines(stack, mask, outlined, place, 0.75)) {
+    stroke(path, colourOf(value), 1.5);
+  }
+  // A line takes the colour of the layer below it; the last is the floor of the last layer.
+  for (let n = 0; lines && n <= report.layers.length; n++) {
+    const value = report.layers[Math.min(n, report.layers.length - 1)];
+    const depths = lines.subarray(n * stack.columns, (n + 1) * stack.columns);
+    if (modes.has(value)) stroke(boundary(depths, place), colourOf(value), 1.3);
+  }
+  if (rival) {
+    for (const path of outlines(stack, rival, shown, place, 0).values()) {
+      stroke(path, [255, 255, 255], 1);
+    }
+  }
+  drawScale(context, stack, place, height);
+}

@@ -1,0 +1,124 @@
+"""The measurements and scores that stand beside each case."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from lamina.description import Description
+from lamina.measures.results import Fluid, HeartFunction, Measurements, Region, Thickness
+from lamina.report.table import UNKNOWN, Row, Table, number, table
+from lamina.scoring import Evaluation, Score
+from lamina.scoring.summary import grouped
+
+_VENTRICLE = (
+    ("End-diastolic volume, ml", "edv_ml"),
+    ("End-systolic volume, ml", "esv_ml"),
+    ("Stroke volume, ml", "stroke_volume_ml"),
+    ("Ejection fraction, %", "ejection_fraction_percent"),
+)
+
+
+def case_tables(
+    measured: Measurements, evaluation: Evaluation | None, description: Description
+) -> dict[str, list[Table]]:
+    """The tables of each case, by its name."""
+    tables: dict[str, list[Table]] = defaultdict(list)
+    truths = {
+        (agreement.quantity, agreement.label, case): true
+        for agreement in reversed(measured.agreement)  # a whole map precedes its sectors
+        for case, _, true in agreement.points
+    }
+    for heart in measured.heart:
+        for case in {heart.ed_case, heart.es_case} - {None}:
+            tables[str(case)] += _heart(heart, truths)
+    for case, layers in grouped(measured.thickness, lambda row: row.case).items():
+        tables[case] += _thickness(layers, truths)
+    for case, fluids in grouped(measured.fluid, lambda row: row.case).items():
+        tables[case] += _fluid(fluids)
+    told = {*description.layers, *(fluid.label for fluid in measured.fluid)}
+    others = (row for row in measured.rows if row.label not in told)
+    for case, regions in grouped(others, lambda row: row.case).items():
+        tables[case] += _sizes(regions, truths)
+    for case, scores in grouped(evaluation.rows if evaluation else (), lambda r: r.case).items():
+        tables[case] += _scores(scores)
+    return tables
+
+
+Truths = dict[tuple[str, int | None, str], float]  # by quantity, label and case or study
+
+
+def _heart(heart: HeartFunction, truths: Truths) -> list[Table]:
+    def cells(*quantities: str) -> Iterator[str]:
+        for quantity in quantities:
+            yield number(getattr(heart, quantity, None))
+            yield number(truths.get((quantity, None, heart.study)))
+
+    def phase(case: str | None, frame: int | None) -> str:
+        return f"frame {frame}" if frame else str(case)
+
+    rows = [Row([name, *cells(f"lv_{end}", f"rv_{end}")]) for name, end in _VENTRICLE]
+    rows.append(Row(["Myocardial mass, g", *cells("myocardial_mass_g"), UNKNOWN, UNKNOWN]))
+    phases = (
+        f"End-diastole is {phase(heart.ed_case, heart.ed_frame)}; "
+        f"end-systole is {phase(heart.es_case, heart.es_frame)}."
+    )
+    columns = ("", "LV", "Truth", "RV", "Truth")
+    return table("Cardiac function", columns, rows, phases if heart.es_case else "", heart.note)
+
+
+def _thickness(layers: Sequence[Thickness], truths: Truths) -> list[Table]:
+    in_um = any(layer.thickness_um is not None for layer in layers)
+    quantity, unit = ("thickness_um", "µm") if in_um else ("thickness_px", "pixels")
+    rows = []
+    for layer in layers:
+        values = (getattr(layer, quantity), truths.get((quantity, layer.label, layer.case)))
+        rows.append(Row([layer.name, *map(number, values)], layer.label))
+    notes = (layer.note for layer in layers)
+    return table(f"Mean thickness, {unit}", ("", "Prediction", "Truth"), rows, *notes)
+
+
+def _fluid(fluids: Sequence[Fluid]) -> list[Table]:
+    columns = ("", "Pixels", "Area, mm²", "En face, mm²", "Volume, mm³")
+    rows = []
+    for fluid in fluids:
+        sizes = (fluid.area_mm2, fluid.en_face_area_mm2, fluid.volume_mm3)
+        cells = [fluid.name, number(fluid.voxels, 0), *(number(size, 3) for size in sizes)]
+        rows.append(Row(cells, fluid.label))
+    return table("Fluid", columns, rows)
+
+
+def _sizes(regions: Sequence[Region], truths: Truths) -> list[Table]:
+    first = regions[0]
+    if first.volume_ml is not None:
+        quantity, title = "volume_ml", "Volume, ml"
+    elif first.area_mm2 is not None:
+        quantity, title = "area_mm2", "Largest area, mm²"
+    else:
+        quantity, title = "voxels", "Size, pixels"
+    rows = []
+    for region in regions:
+        sizes = (getattr(region, quantity), truths.get((quantity, region.label, region.case)))
+        cells = [number(size, 0 if quantity == "voxels" else None) for size in sizes]
+        name = region.name + " *" * region.cut_off
+        rows.append(Row([name, *cells, number(region.intensity_mean)], region.label))
+    cut = "* Reaches the edge of the scan, so it may be larger."
+    return table(
+        title if first.frame is None else f"{title}, in frame {first.frame}",
+        ("", "Prediction", "Truth", "Mean intensity"),
+        rows,
+        cut if any(region.cut_off for region in regions) else "",
+        *(region.note for region in regions),
+    )
+
+
+def _scores(scores: Sequence[Score]) -> list[Table]:
+    rows = []
+    for label, frames in grouped(scores, lambda score: score.label).items():
+        distances = [score.hd95 for score in frames if score.hd95 is not None]
+        distance = number(fmean(distances) if distances else None)
+        if len(frames) == 1 and frames[0].outcome != "found":
+            distance = "missed" if frames[0].outcome == "missed" else "not in truth"
+        dice = number(fmean(score.dice for score in frames), 3)
+        rows.append(Row([frames[0].name, dice, distance], label))
+    note = "Means over the frames." if scores[0].frame else ""
+    return table("Against the truth", ("", "Dice", f"HD95, {scores[0].unit}"), rows, note)

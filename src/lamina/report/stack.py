@@ -1,0 +1,163 @@
+"""One case as the viewer needs it: its slices in blocks, and how to show them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from lamina.description import Description
+from lamina.report.encoding import Encoded, encode, encode_labels
+from lamina.report.sides import has_true_orientation, side_markers
+from lamina.scan import LabelMap, Scan
+from lamina.scoring import layers
+
+BLOCK_PIXELS = 2**21  # about 2 MB: a long scan loads a few slices at a time
+_WINDOW_SAMPLES = 2**18
+_SOFT_TISSUE_HU = (-160.0, 240.0)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The masks and `uncertainty[slice, row, column, ...]`, in percent, are on the scan's grid."""
+
+    scan: Scan
+    prediction: LabelMap
+    description: Description
+    truth: LabelMap | None = None
+    uncertainty: np.ndarray | None = None
+
+    def header(self) -> dict[str, Any]:
+        """What the viewer must know before any voxel. Nothing here is text from a file's header."""
+        geometry = self.scan.geometry
+        slices, rows, columns = geometry.slices_shape
+        oriented = has_true_orientation(self.scan)
+        is_cine = self.prediction.components > 1
+        return {
+            "slices": slices,
+            "rows": rows,
+            "columns": columns,
+            "components": self._components,
+            "component_name": "Frame" if is_cine else "Channel",
+            "planes_per_block": self._planes_per_block,
+            "spacing_mm": geometry.slices_spacing_mm,
+            "caption": self._caption(),
+            "sides": side_markers(geometry) if oriented else None,
+            "orientation": "Radiological view" if oriented else self._without_sides(),
+            "rgb": self.scan.rgb,
+            "hounsfield": self._hounsfield,
+            "windows": [self._window(n) for n in range(1 if is_cine else self._components)],
+            "has_truth": self.truth is not None,
+            "has_uncertainty": self.uncertainty is not None,
+            **self._focus(),
+        }
+
+    def blocks(self) -> Iterator[list[dict[str, Encoded]]]:
+        """Every slice of the first frame or channel, then of the next, a block at a time."""
+        places = list(product(range(self._components), range(len(self.scan.slices))))
+        for start in range(0, len(places), self._planes_per_block):
+            yield [self._plane(*place) for place in places[start : start + self._planes_per_block]]
+
+    def _plane(self, component: int, index: int) -> dict[str, Encoded]:
+        image = self.scan.slices[index]
+        image = np.moveaxis(image, 2, 0) if self.scan.rgb else _component(image, component)
+        plane = {"image": encode(image)}
+        for key, mask in self._masks.items():
+            labels = _component(mask.slices[index], component)
+            plane[key] = encode_labels(labels)
+            if self._has_boundaries:
+                described = (self.description.layers, self.description.background)
+                plane[f"{key}_boundaries"] = encode(layers.boundaries(labels[None], *described))
+        if self.uncertainty is not None:
+            plane["uncertainty"] = encode(_component(self.uncertainty[index], component))
+        return plane
+
+    @property
+    def _masks(self) -> dict[str, LabelMap]:
+        return {"prediction": self.prediction} | ({"truth": self.truth} if self.truth else {})
+
+    @property
+    def _components(self) -> int:
+        return 1 if self.scan.rgb else self.scan.components
+
+    @property
+    def _planes_per_block(self) -> int:
+        _, rows, columns = self.scan.geometry.slices_shape
+        return max(1, BLOCK_PIXELS // (rows * columns))
+
+    @cached_property
+    def _has_boundaries(self) -> bool:
+        """Boundaries cross a slice from left to right. Layers that lie otherwise are outlined."""
+        if not self.description.layers:
+            return False
+        slices = (self.truth or self.prediction).slices
+        order = layers.upright(
+            slices[..., 0] if slices.ndim == 4 else slices, self.description.layers
+        )
+        return order.axes == (0, 1, 2) and not any(order.flips)
+
+    @cached_property
+    def _hounsfield(self) -> bool:
+        # Prepared copies of CT are often rescaled, and then air is no longer near −1000.
+        return self.scan.modality == "ct" and bool(self.scan.voxels.min() < -500)
+
+    def _window(self, component: int) -> dict[str, float]:
+        values = self.scan.slices
+        if values.ndim == 4 and not self.scan.rgb:
+            values = values[..., component]
+        least, most = float(values.min()), float(values.max())
+        if self._hounsfield:
+            low, high = _SOFT_TISSUE_HU
+        elif self.scan.rgb and values.dtype == np.uint8:
+            least, most = low, high = 0, 255
+        else:
+            stride = 1 + int((values.size / _WINDOW_SAMPLES) ** 0.5)
+            low, high = np.percentile(values[:, ::stride, ::stride].astype(float), [0.5, 99.8])
+        if low == high:
+            low, high = least, most
+        return {"low": least, "high": most, "width": high - low or 1, "level": (low + high) / 2}
+
+    def _focus(self) -> dict[str, Any]:
+        """The slice with the most label, and (top, left, bottom, right) around every label."""
+        slices, *shape = self.scan.geometry.slices_shape
+        unlabelled = [*self.description.background, self.description.ignore]
+        unlabelled = [value for value in unlabelled if value is not None]
+        areas, anywhere = np.zeros(slices), np.zeros(shape, bool)
+        for mask, index in product(self._masks.values(), range(slices)):
+            labelled = ~np.isin(mask.slices[index], unlabelled).reshape(*shape, -1)
+            areas[index] += np.count_nonzero(labelled)
+            anywhere |= labelled.any(axis=2)
+        if not anywhere.any():
+            return {"first_slice": slices // 2, "closeup": [0, 0, *shape]}
+        inside = np.argwhere(anywhere)
+        first, last = inside.min(axis=0), inside.max(axis=0) + 1
+        margin = np.maximum((last - first) // 5, np.array(shape) // 10)
+        closeup = [*np.maximum(first - margin, 0), *np.minimum(last + margin, shape)]
+        first_slice = slices // 2 if self.description.layers else int(areas.argmax())
+        return {"first_slice": first_slice, "closeup": [int(edge) for edge in closeup]}
+
+    def _caption(self) -> str:
+        slices, rows, columns = self.scan.geometry.slices_shape
+        between, down, across = self.scan.geometry.slices_spacing_mm
+        parts = [f"{columns} × {rows}" + (f" × {slices}" if slices > 1 else "")]
+        if down and across:
+            scale, unit = (1000, "µm") if down < 0.05 else (1, "mm")
+            steps = [across, down, *([between] if between and slices > 1 else [])]
+            parts.append(" × ".join(f"{step * scale:.3g}" for step in steps) + f" {unit}")
+        else:
+            parts.append("spacing unknown, pixels shown square")
+        if self.scan.geometry.slice_offsets_mm is not None:
+            parts.append("slices unevenly spaced")
+        return " · ".join(parts)
+
+    def _without_sides(self) -> str:
+        if self.scan.laterality:
+            part = "eye" if self.scan.modality == "oct" else "side"
+            return f"{self.scan.laterality.capitalize()} {part}, shown as stored"
+        return "No side markers: the file records no true orientation"
+
+
+def _component(plane: np.ndarray, component: int) -> np.ndarray:
+    return plane[..., component] if plane.ndim == 3 else plane
