@@ -9,8 +9,10 @@ import resource
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -69,22 +71,24 @@ def lamina_scorer() -> Scorer:
     return score
 
 
-def monai_scorer() -> Scorer:
+def monai_scorer(with_dice: bool) -> Scorer:
     import torch
     from monai.metrics import compute_dice, compute_hausdorff_distance
+
+    warnings.simplefilter("ignore", FutureWarning)
 
     def score(prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
         rows = []
         for label in range(1, len(ORGANS) + 1):
-            # MONAI at its best: one boolean organ at a time, in the order of memory.
+            # MONAI is faster on floats than on booleans, and in the order of memory.
             masks = [
-                torch.from_numpy(np.equal(mask.T, label))[None, None]
+                torch.from_numpy(np.equal(mask.T, label))[None, None].float()
                 for mask in (prediction, truth)
             ]
             hd95 = compute_hausdorff_distance(
                 *masks, include_background=True, percentile=95, spacing=SPACING_MM[::-1]
             )
-            rows.append((compute_dice(*masks).item(), hd95.item()))
+            rows.append((compute_dice(*masks).item() if with_dice else np.nan, hd95.item()))
         return np.array(rows)
 
     return score
@@ -123,13 +127,17 @@ def main() -> None:
     ):
         files = [Path(folder, name) for name in ("prediction.npy", "truth.npy")]
         pool.submit(save_phantoms, files).result()
-        theirs, ours = (
-            pool.submit(timed, make, files, repeats).result()
-            for make in (monai_scorer, lamina_scorer)
-        )
-    for name, (_, wall, cpu, megabytes) in (("MONAI", theirs), ("Lamina", ours)):
-        print(f"{name:8}{wall:7.2f} s wall{cpu:7.2f} s CPU{megabytes:6.0f} MB above the masks")
-    print(f"ratio   {theirs[1] / ours[1]:7.1f} × wall{theirs[2] / ours[2]:7.1f} × CPU")
+        makers = {
+            "Lamina": lamina_scorer,
+            "MONAI": partial(monai_scorer, with_dice=True),
+            "MONAI, HD95 alone": partial(monai_scorer, with_dice=False),
+        }
+        runs = {n: pool.submit(timed, make, files, repeats).result() for n, make in makers.items()}
+    ours, theirs = runs["Lamina"], runs["MONAI"]
+    print(f"{'':18}{'wall s':>8}{'ratio':>8}{'CPU s':>8}{'ratio':>8}{'peak MB':>9}")
+    for name, (_, wall, cpu, megabytes) in runs.items():
+        times = f"{wall:8.2f}{wall / ours[1]:8.1f}{cpu:8.2f}{cpu / ours[2]:8.1f}"
+        print(f"{name:18}{times}{megabytes:9.0f}")
     dice, hd95 = ours[0].mean(axis=0)
     print(f"mean Dice {dice:.3f}, mean HD95 {hd95:.2f} mm")
     dice, hd95 = np.abs(ours[0] - theirs[0]).max(axis=0)

@@ -13,7 +13,15 @@ from lamina.errors import LaminaError
 from lamina.scan import LabelMap
 from lamina.scoring import summary
 from lamina.scoring.case import CaseScores, score_case
-from lamina.scoring.pairing import Masks, Pairing, as_dataset, combined, pair, renumbered
+from lamina.scoring.pairing import (
+    Masks,
+    Pairing,
+    as_dataset,
+    combined,
+    pair,
+    patient_of,
+    renumbered,
+)
 from lamina.scoring.protocols import DEFINITIONS, PAPER_NOTE, Protocol, Unit
 from lamina.scoring.results import Evaluation, Failure, Score
 
@@ -67,12 +75,6 @@ def evaluate(
             "Give them the same names; a suffix such as _gt may differ."
         )
     return _assemble(scored, replace(pairing, failed=tuple(failed)), description, protocol, notes)
-
-
-def patient_of(*accounts: Case) -> str:
-    """The first stated patient among several accounts of a case. Unstated, it is its own."""
-    stated = (case.patient for case in accounts if case.patient not in ("", case.name))
-    return next(stated, accounts[-1].name)
 
 
 def _read(

@@ -63,6 +63,12 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Masks | None]
             raise LaminaError(f"{output} is one of the inputs. Write the result somewhere else.")
 
 
+def patient_of(*accounts: Case) -> str:
+    """The first stated patient among several accounts of a case. Unstated, it is its own."""
+    stated = (case.patient for case in accounts if case.patient not in ("", case.name))
+    return next(stated, accounts[-1].name)
+
+
 def no_mask(case: Case) -> Failure:
     return Failure(
         case.name, case.extra.get("message") or f"{case.file} has no mask. Predict or draw one."

@@ -1,0 +1,72 @@
+"""Thickness maps as files: the numbers, and a picture."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lamina.files import atomic
+from lamina.measures.retina import ThicknessMaps
+from lamina.measures.sectors import RADII_MM, Eye, edges_mm, sector_names
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def write_maps(
+    maps: ThicknessMaps,
+    folder: Path,
+    case: str,
+    eye: Eye | None,
+    centre: tuple[float, float] | None,
+) -> None:
+    """Write `CASE-thickness.npz` and `CASE-thickness.png`."""
+    from matplotlib.figure import Figure
+
+    unit, values = "um", maps.thickness_um
+    if values is None:
+        unit, values = "px", maps.thickness_px
+    with atomic(folder / f"{case}-thickness.npz") as scratch:
+        np.savez_compressed(
+            scratch,
+            allow_pickle=False,
+            names=np.array(maps.names),
+            boundaries_px=maps.boundaries_px,
+            **{f"thickness_{unit}": values.astype(np.float32)},
+        )
+
+    columns = min(len(values), 4)
+    rows = math.ceil(len(values) / columns)
+    figure = Figure(figsize=(3.6 * columns, 3 * rows + 0.4), layout="constrained")
+    figure.suptitle(f"{case}, {eye or 'unknown'} eye", parse_math=False)
+    label = "thickness, µm" if unit == "um" else "thickness, pixels"
+    for place, (name, layer) in enumerate(zip(maps.names, values, strict=True), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.set_title(name, parse_math=False)
+        if len(layer) == 1:
+            axes.plot(layer[0], linewidth=1)
+            axes.set(xlabel="column", ylabel=label, ylim=(0, None))
+            continue
+        if maps.is_raster and maps.widths_mm is not None and maps.heights_mm is not None:
+            column, index = maps.locate(centre) or (None, None)
+            x, y = edges_mm(maps.widths_mm, column), edges_mm(maps.heights_mm, index)
+            mesh = axes.pcolormesh(x, y, layer)
+            _draw_grid(axes, eye)
+        else:
+            mesh = axes.pcolormesh(layer)
+            axes.set(xlabel="column", ylabel="slice")
+        figure.colorbar(mesh, label=label)
+    with atomic(folder / f"{case}-thickness.png") as scratch:
+        figure.savefig(scratch, dpi=100)
+
+
+def _draw_grid(axes: "Axes", eye: Eye | None) -> None:
+    around = np.linspace(0, 2 * np.pi, 181)
+    for radius in RADII_MM:
+        axes.plot(radius * np.cos(around), radius * np.sin(around), "w", linewidth=0.7)
+    spoke = np.array([RADII_MM[0], RADII_MM[-1]]) / np.sqrt(2)
+    for x, y in ((1, 1), (1, -1), (-1, 1), (-1, -1)):
+        axes.plot(x * spoke, y * spoke, "w", linewidth=0.7)
+    up, right, down, left = (name.removeprefix("inner ") for name in sector_names(eye)[1:5])
+    axes.set(aspect="equal", xlabel=f"{left} ← mm → {right}", ylabel=f"{down} ← mm → {up}")

@@ -1,0 +1,87 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+
+from lamina import LabelMap, read_scan
+from lamina.cli import run
+from lamina.measures import write_structured_report
+from tests.scoring.masks import block, read_csv
+
+VOXEL_ML = 0.5 * 0.8 * 3 / 1000
+
+
+def tool(name, *arguments):
+    program = shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent)
+    if not program:
+        pytest.skip(f"{name} is not installed")
+    done = subprocess.run([program, *map(str, arguments)], capture_output=True, check=False)
+    return (done.stdout + done.stderr).decode(errors="replace")
+
+
+def volumes_in(report):
+    """Check a report with dciodvfy, and read its volumes by segment number with dcmqi."""
+    verdict = tool("dciodvfy", report)
+    assert "EnhancedSR" in verdict
+    assert "Error" not in verdict, verdict
+    out = report.with_suffix(".json")
+    log = tool("tid1500reader", "--inputDICOM", report, "--outputMetadata", out)
+    assert out.exists(), log
+    groups = json.loads(out.read_text())["Measurements"]
+    assert {group["measurementItems"][0]["units"]["CodeValue"] for group in groups} == {"cm3"}
+    return {g["ReferencedSegment"]: float(g["measurementItems"][0]["value"]) for g in groups}
+
+
+@pytest.fixture
+def scan(tmp_path):
+    """An anonymised CT series of 16 × 14 × 6 voxels."""
+    (tmp_path / "ct").mkdir()
+    for k in range(6):
+        image = pydicom.Dataset()
+        image.SOPClassUID, image.SOPInstanceUID = pydicom.uid.CTImageStorage, f"2.25.1{k}"
+        image.StudyInstanceUID, image.SeriesInstanceUID = "2.25.2", "2.25.3"
+        image.FrameOfReferenceUID, image.Modality = "2.25.4", "CT"
+        image.ImagePositionPatient, image.PixelSpacing = [0, 0, 3 * k], [0.5, 0.8]
+        image.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+        image.set_pixel_data(np.full((14, 16), k, np.int16), "MONOCHROME2", 16)
+        image.save_as(tmp_path / f"ct/{k}.dcm", enforce_file_format=True)
+    return read_scan(tmp_path / "ct")
+
+
+@pytest.mark.parametrize("empty", [False, True])
+def test_a_report_is_valid_and_another_library_reads_its_volumes(tmp_path, scan, empty):
+    voxels = block((2, 6), (3, 8), (1, 4), label=5) + block((9, 11), (3, 8), (5, 6), label=200)
+    names = {5: "Läsion", 200: "liver"}
+    mask = LabelMap(voxels * (not empty), scan.geometry, scan.source, names=names)
+    mask.save(tmp_path / "seg.dcm")
+    write_structured_report(mask, tmp_path / "seg.dcm", tmp_path / "seg.sr.dcm")
+    expected = {1: 0} if empty else {1: 60 * VOXEL_ML, 2: 10 * VOXEL_ML}
+    assert volumes_in(tmp_path / "seg.sr.dcm") == pytest.approx(expected)
+    report, seg = (pydicom.dcmread(tmp_path / name) for name in ("seg.sr.dcm", "seg.dcm"))
+    assert report.StudyInstanceUID == "2.25.2"
+    assert seg.SOPInstanceUID in str(report)
+    assert "Läsion" in str(report)
+
+
+@pytest.mark.real_data
+def test_measure_reports_on_a_seg_from_another_program(tmp_path, shared):
+    file = shared / "samples/ct-dicom-seg/liver.dcm"
+    assert run(["measure", str(file), "--csv", str(tmp_path / "m.csv")]) == 0
+    seg = pydicom.dcmread(file)
+    sizes = seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
+    step = np.diff(
+        [
+            g.PlanePositionSequence[0].ImagePositionPatient[2]
+            for g in seg.PerFrameFunctionalGroupsSequence
+        ]
+    )[0]
+    volume_ml = pytest.approx(
+        seg.pixel_array.sum() * np.prod(sizes.PixelSpacing) * abs(step) / 1000, rel=1e-4
+    )
+    assert float(read_csv(tmp_path / "m.csv")[0]["volume_ml"]) == volume_ml
+    assert volumes_in(tmp_path / "m-reports/liver.sr.dcm") == {1: volume_ml}
