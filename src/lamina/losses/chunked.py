@@ -22,9 +22,9 @@ def sums(logits: Tensor, target: Tensor, members: Tensor) -> Sums:
     overlap, squares = logits.new_zeros(2, len(members), logits.shape[1])
     surprise = logits.new_zeros(len(members))
     for chunk, truth in _chunks(logits, target, members):
-        p, log2_p_true = _softmax(chunk, truth, members)
-        surprise.addmv_(log2_p_true, truth.sum(0), alpha=-math.log(2))
-        overlap.addmm_(log2_p_true.clamp_(_SMALLEST_BITS, 0).exp2_(), truth.T)
+        p, at_truth, total = _softmax(chunk, truth, members)
+        surprise.addmv_(total.log().sub_(at_truth, alpha=math.log(2)), truth.sum(0))
+        overlap.addmm_(_exp2_(at_truth).div_(total), truth.T)
         squares += p.mul_(p).sum(2)
     return Sums(overlap, squares, surprise)
 
@@ -34,13 +34,13 @@ def gradients_(logits: Tensor, target: Tensor, members: Tensor, of: Sums) -> Non
     u − p Σu + c (p − t), the sum being over classes."""
     twice_b, c = 2 * of.squares[:, :, None], of.surprise[:, None]
     for chunk, truth in _chunks(logits, target, members):
-        p, log2_p_true = _softmax(chunk, truth, members)
+        p, at_truth, total = _softmax(chunk, truth, members)
         # The terms in t touch one class of each pixel, so they are kept apart until the end.
-        a_p = (of.overlap @ truth).mul_(log2_p_true.clamp_(_SMALLEST_BITS, 0).exp2_())
+        a_p = (of.overlap @ truth).mul_(_exp2_(at_truth)).div_(total)
         u = (p * twice_b).mul_(p)
         u.addcmul_(p, (c - a_p).sub_(u.sum(1))[:, None])
-        dense = (members.T @ u.flatten(1)).view(chunk.shape)
-        torch.addcmul(dense, (members.T @ a_p.sub_(c))[:, None], truth, out=chunk)
+        dense = _to_maps_(u, members)
+        torch.addcmul(dense, _to_maps_(a_p.sub_(c), members)[:, None], truth, out=chunk)
 
 
 def _chunks(logits: Tensor, target: Tensor, members: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -52,12 +52,41 @@ def _chunks(logits: Tensor, target: Tensor, members: Tensor) -> Iterator[tuple[T
         yield chunk, (labels == classes).to(logits.dtype)
 
 
-def _softmax(chunk: Tensor, truth: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
-    """Each subset's softmax, zero where ignored, and log₂ of the true class's, [subset, pixel]."""
+def _softmax(chunk: Tensor, truth: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each subset's softmax, zero where ignored; and, as [subset, pixel], the two numbers that
+    give the true class's: its logit less the largest, and the softmax's denominator."""
     bits = chunk * math.log2(math.e)
     # With the true class at 0 in every map, it is at 0 in every subset, and needs no look-up.
     bits -= (bits * truth).sum(1, keepdim=True)
-    p = (members @ bits.flatten(1)).view(len(members), *truth.shape)
+    p = _to_subsets(bits, members)
     largest = p.amax(1, keepdim=True)
-    total = p.sub_(largest).clamp_(min=_SMALLEST_BITS).exp2_().sum(1, keepdim=True)
-    return p.mul_(truth.sum(0) / total), total.log2_().add_(largest).neg_()[:, 0]
+    total = _exp2_(p.sub_(largest)).sum(1, keepdim=True)
+    return p.mul_(truth.sum(0) / total), largest.neg_()[:, 0], total[:, 0]
+
+
+def _exp2_(bits: Tensor) -> Tensor:
+    return bits.clamp_(_SMALLEST_BITS, 0).exp2_()
+
+
+def _to_subsets(maps: Tensor, members: Tensor) -> Tensor:
+    """members @ maps. Among all subsets, each is an earlier one plus a map: one addition."""
+    if len(members) < 2 ** len(maps) - 1:
+        return torch.tensordot(members, maps, dims=1)
+    subsets = maps.new_empty(len(members), *maps.shape[1:])
+    for index, logits in enumerate(maps):
+        alone = 2**index - 1
+        subsets[alone] = logits
+        torch.add(subsets[:alone], logits, out=subsets[alone + 1 : 2 * alone + 1])
+    return subsets
+
+
+def _to_maps_(subsets: Tensor, members: Tensor) -> Tensor:
+    """membersᵀ @ subsets, by the steps of `_to_subsets` in reverse."""
+    if len(members) < 2 ** members.shape[1] - 1:
+        return torch.tensordot(members.T, subsets, dims=1)
+    maps = subsets.new_empty(members.shape[1], *subsets.shape[1:])
+    for index in reversed(range(len(maps))):
+        alone = 2**index - 1
+        torch.sum(subsets[alone : 2 * alone + 1], 0, out=maps[index])
+        subsets[:alone].add_(subsets[alone + 1 : 2 * alone + 1])
+    return maps

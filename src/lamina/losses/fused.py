@@ -24,7 +24,10 @@ ACCELERATOR_VALUES = 2**26
 
 
 class Engine(Protocol):
-    """`logits` is [map, class, pixel] and `target` [pixel]; `members` is [subset, map], 0 or 1."""
+    """`logits` is [map, class, pixel] and `target` [pixel]; `members` is [subset, map], 0 or 1.
+
+    If every non-empty subset is there, they are in binary order: {0}, {1}, {0, 1}, {2}, …
+    """
 
     def sums(self, logits: Tensor, target: Tensor, members: Tensor) -> Sums: ...
 

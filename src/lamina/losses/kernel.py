@@ -78,9 +78,9 @@ def forward(
         labelled = (truth < CLASSES) & (label < CLASSES)
         z = tl.zeros((CLASS_BLOCK, BLOCK), tl.float32)
         for index in tl.static_range(MAPS):
-            held = tl.load(members + subset * MAPS + index) != 0
-            row = (index * CLASSES + label).to(tl.int64)
-            z += tl.load(logits + row * pixels + pixel, labelled & held, other=0.0)
+            if tl.load(members + subset * MAPS + index) != 0:
+                row = (index * CLASSES + label).to(tl.int64)
+                z += tl.load(logits + row * pixels + pixel, labelled, other=0.0)
         z = tl.where(label < CLASSES, z, -float("inf"))
         z -= tl.max(z, 0)[None, :]
         e = tl.exp(z)

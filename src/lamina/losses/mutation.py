@@ -2,7 +2,6 @@
 Attention Decoding for Medical Image Segmentation", 2023."""
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import Literal, get_args
 
 import torch
@@ -81,7 +80,7 @@ class MutationLoss(nn.Module):
             return (losses * self.subset_weights()).sum()
 
     def subset_weights(self) -> Tensor | float:
-        """The weight of each subset, smallest subsets first; 1 unless they are learned."""
+        """Each subset's weight, in the order {0}, {1}, {0, 1}, {2}, …; 1 unless learned."""
         if self.preferences is None:
             return 1.0
         shares = self.preferences.softmax(0) * len(self.preferences)
@@ -127,8 +126,8 @@ class MutationLoss(nn.Module):
 
 
 def _subsets(rule: SubsetRule, maps: int) -> Subsets:
-    sizes = {"all": range(1, maps + 1), "single": [1], "sum": [maps]}[rule]
-    return tuple(subset for size in sizes for subset in combinations(range(maps), size))
+    codes = {"all": range(1, 2**maps), "single": [2**i for i in range(maps)], "sum": [2**maps - 1]}
+    return tuple(tuple(i for i in range(maps) if code >> i & 1) for code in codes[rule])
 
 
 def _class_sizes(target: Tensor, classes: int) -> Tensor:

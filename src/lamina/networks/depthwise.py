@@ -47,10 +47,11 @@ class _WideDepthwise(torch.autograd.Function):
             of_weight, of_bias = _narrow(_rows_upright(maps), _rows_upright(gradient), columns, 1)
             return of_maps, of_weight.mT, of_bias
         parts = []
+        padded = F.pad(maps, (columns // 2, columns // 2))
         for first in range(0, columns, _WIDEST):
             width = min(_WIDEST, columns - first)
-            left = columns // 2 - first
-            part, of_bias = _narrow(F.pad(maps, (left, width - 1 - left)), gradient, rows, width)
+            seen = padded.narrow(3, first, maps.shape[3] + width - 1)
+            part, of_bias = _narrow(seen, gradient, rows, width)
             parts.append(part)
         return of_maps, torch.cat(parts, dim=3), of_bias
 
@@ -66,7 +67,7 @@ def _narrow(maps: Tensor, gradient: Tensor, rows: int, columns: int) -> tuple[Te
     shape = maps.new_empty(channels, 1, rows, columns)
     _, of_weight, of_bias = torch.ops.aten.convolution_backward(
         gradient,
-        maps,
+        maps.contiguous(memory_format=torch.channels_last),
         shape,
         bias_sizes=[channels],
         stride=[1, 1],
