@@ -1,5 +1,6 @@
 """The `lamina` command. Each command's module imports its work only when it runs."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -62,4 +63,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     sys.exit(run(sys.argv[1:]))

@@ -25,3 +25,17 @@ def show_result(trained: Trained) -> None:
             f"Validation Dice {info.validation.dice:.4f} over {info.validation.cases} scans ({labels})"
         )
     say(f"Model: {trained.model} ({trained.steps} steps, {trained.seconds / 60:.1f} minutes)")
+
+
+class StudyView(Bar, Watcher):
+    """One bar for each run."""
+
+    title = ""
+
+    def begin(self, title: str) -> Watcher:
+        self.title = title
+        return self
+
+    def advance(self, stage: str, share: float, status: str = "") -> None:
+        if stage == "Training":
+            super().advance(self.title, share, status)

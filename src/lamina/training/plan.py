@@ -1,7 +1,7 @@
 """The plan of a run: all that is decided before the first step."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any, Literal, Self
 
@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, model_validator
 
 from lamina import __version__
-from lamina.datasets import Dataset, check
+from lamina.datasets import Dataset, Findings, check
 from lamina.description import Settings
 from lamina.errors import LaminaError, warn
 from lamina.model.hardware import Hardware
@@ -104,7 +104,15 @@ def make_plan(
     dataset: Dataset, request: Request, hardware: Hardware, init: ModelInfo | None
 ) -> Plan:
     """Check the data, survey its training cases, and settle every setting."""
-    data = _examine(dataset)
+    findings = check(dataset, ("train", "valid"))
+    findings.raise_if_fatal()
+    for problem in findings.problems:
+        warn(problem.message)
+    if findings.leaks and request.recipe not in BENCHMARKS:  # whose splits are the paper's
+        warn(f"Left out of training, as copies of held-out scans: {', '.join(findings.leaks)}.")
+        kept = tuple(case for case in dataset.cases if case.name not in findings.leaks)
+        dataset = replace(dataset, cases=kept)
+    data = _examine(dataset, findings)
     survey = data.survey
     recipe = _recipe(request, survey, hardware, init)
     preprocessing = _preprocessing(recipe, survey)
@@ -151,11 +159,7 @@ def make_plan(
     )
 
 
-def _examine(dataset: Dataset) -> _Data:
-    findings = check(dataset, ("train", "valid"))
-    findings.raise_if_fatal()
-    for problem in findings.problems:
-        warn(problem.message)
+def _examine(dataset: Dataset, findings: Findings) -> _Data:
     description = findings.description
     cases = {case.name: case for case in dataset.cases if case.split == "train"}
     summaries = [summary for summary in findings.summaries if summary.name in cases]

@@ -1,0 +1,32 @@
+"""`lamina demo`."""
+
+from pathlib import Path
+
+from lamina.cli.terminal import say
+
+
+def demo(*, out: Path = Path("lamina-demo"), minutes: float = 1.0) -> int:
+    """Train, predict, score and report on synthetic scans.
+
+    Parameters
+    ----------
+    out
+        A new folder for the phantoms, the model, the masks and the report.
+    minutes
+        How long to train.
+    """
+    say("These scans are synthetic phantoms of a heart. Their scores say nothing of real scans.")
+    from lamina.cli.training_view import TrainingView, show_result
+    from lamina.demo import run_demo
+
+    with TrainingView() as view:
+        result = run_demo(out, minutes, view)
+    show_result(result.trained)
+    mean = result.scores.mean
+    say(
+        f"On {len(result.scores.cases)} unseen phantoms: Dice {mean['dice']:.3f}, "
+        f"HD95 {mean['hd95']:.1f} {result.scores.unit}"
+    )
+    say(f"Overlay: {result.picture}")
+    say(f"Report:  {result.report} (open it in a browser)")
+    return 0

@@ -1,0 +1,46 @@
+"""The whole job on synthetic scans: train, predict, score, measure and report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lamina.datasets import open_dataset
+from lamina.errors import LaminaError
+from lamina.files import atomic
+from lamina.model import predict
+from lamina.phantoms import write_phantoms
+from lamina.report.overlay import overlay
+from lamina.report.page import write_report
+from lamina.report.palette import label_colours
+from lamina.scoring import Evaluation, evaluate
+from lamina.training import Trained, train
+from lamina.training.watcher import Watcher
+
+PATIENTS = 32
+SETTINGS = {"patch": (64, 64), "network_options": {"widths": (16, 32, 64, 64)}}
+
+
+@dataclass(frozen=True)
+class Demo:
+    trained: Trained
+    scores: Evaluation
+    picture: Path
+    report: Path
+
+
+def run_demo(out: Path, minutes: float, watcher: Watcher | None = None) -> Demo:
+    if out.is_file() or any(out.glob("*")):
+        raise LaminaError(f"{out} is not an empty folder. Remove it, or give --out another.")
+    data = write_phantoms(out / "phantoms", PATIENTS)
+    trained = train(
+        data, out / "run", minutes=minutes, config=SETTINGS, pretrained=False, watcher=watcher
+    )
+    masks = predict(trained.model, data, out / "masks", split="test", uncertainty=True).folder
+    predicted = open_dataset(masks)
+    scan, mask = predicted.read(predicted.cases[0])
+    middle = len(scan.slices) // 2
+    colours = label_colours(predicted.description.foreground)
+    with atomic(out / "overlay.png") as scratch:
+        spacing = scan.geometry.slices_spacing_mm[1:]
+        overlay(scan.slices[middle], mask.slices[middle], colours, spacing).save(scratch)
+    report = write_report(masks, out / "report.html", data).page
+    return Demo(trained, evaluate(masks, data), out / "overlay.png", report)

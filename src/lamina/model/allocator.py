@@ -1,0 +1,18 @@
+"""Keeping freed memory in the process, on Linux.
+
+By default glibc returns each large tensor to the kernel, which must then clear the same pages for
+the next layer. On a CPU that takes a tenth of a step or more.
+"""
+
+import ctypes
+import platform
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def keep_freed_memory() -> None:
+    """Affects the whole process, so the commands call this and the library does not."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 128 * 2**20)
+        libc.mallopt(_TRIM_THRESHOLD, 1024 * 2**20)
