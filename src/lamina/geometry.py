@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations
+from itertools import permutations, product
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -68,6 +68,8 @@ class Geometry:
             raise LaminaError("The affine gives the voxels no volume. Correct its spacing.")
         if self.slice_offsets_mm is not None and len(self.slice_offsets_mm) != self.shape[2]:
             raise LaminaError("An uneven series needs one offset for each slice.")
+        if self.slice_offsets_mm is not None and not (np.diff(self.slice_offsets_mm) > 0).all():
+            raise LaminaError("The offsets of an uneven series must rise from slice to slice.")
         affine.flags.writeable = False
         object.__setattr__(self, "affine", affine)
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
@@ -181,7 +183,10 @@ class Geometry:
             return None
         flips = tuple(bool(to_own[axis, n] < 0) for n, axis in enumerate(axes))
         last = np.array(other.shape) - 1
-        corners = np.indices((2, 2, 2)).reshape(3, -1).T * last
+        # The corners settle it for even grids; along an uneven axis every slice must agree.
+        uneven = [n for n, grid in ((axes.index(2), self), (2, other)) if grid.slice_offsets_mm]
+        along = [range(end + 1) if n in uneven else (0, end) for n, end in enumerate(last)]
+        corners = np.array(list(product(*along)))
         own = np.where(flips, last - corners, corners)[:, np.argsort(axes)]
         gaps = np.linalg.solve(
             other.affine[:3, :3], (self.positions(own) - other.positions(corners)).T
@@ -201,7 +206,8 @@ class Geometry:
             for axis, world in enumerate(nearest)
         )
         origin = ", ".join(f"{value:.2f}" for value in self.affine[:3, 3])
-        return f"{size} voxels of {spacing} mm, towards {code}, from ({origin})"
+        uneven = " (unevenly spaced)" if self.slice_offsets_mm else ""
+        return f"{size} voxels of {spacing} mm{uneven}, towards {code}, from ({origin})"
 
     @cached_property
     def _directions(self) -> np.ndarray:

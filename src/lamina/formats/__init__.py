@@ -3,8 +3,8 @@
 from lamina.formats import colours, limits
 from lamina.formats.endings import case_name, mask_ending
 from lamina.formats.finding import Found, find_scans
-from lamina.formats.sniffing import is_scan_file
 from lamina.formats.reading import read_mask, read_scan
+from lamina.formats.sniffing import is_scan_file
 from lamina.formats.writing import write_mask, write_scan
 
 __all__ = [

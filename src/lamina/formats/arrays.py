@@ -1,6 +1,5 @@
 """NumPy and HDF5 arrays, as [row, column] or [slice, row, column] with any fourth axis."""
 
-import zipfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import IO
@@ -11,7 +10,7 @@ from lamina.errors import LaminaError
 from lamina.formats.endings import ending
 from lamina.formats.limits import check_shape
 from lamina.formats.stored import Stored, as_volume
-from lamina.formats.streams import read_voxels
+from lamina.formats.streams import open_zip, read_voxels
 
 _IMAGE_KEYS = ("image", "img")
 _LABEL_KEYS = ("label", "mask", "seg")
@@ -23,7 +22,7 @@ def read(path: Path, *, mask: bool) -> Stored:
         with path.open("rb") as file:
             array = _read_npy(file, path)
     elif ending(path) == ".npz":
-        with zipfile.ZipFile(path) as archive:
+        with open_zip(path) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             with archive.open(members[_choose(members, path, mask)]) as member:
                 array = _read_npy(member, path)

@@ -41,13 +41,12 @@ def container_of(path: Path) -> Path | None:
     return next((p for p in path.parents if ending(p) in (".zip", ".e2e") and p.is_file()), None)
 
 
-def series_in_zip(path: Path) -> list[Found]:
-    from lamina.formats.dicom.series import find_series
-    from lamina.formats.dicom.store import Store
+def dicom_series(path: Path) -> list[Found]:
+    """The series directly in a folder, or anywhere in a zip."""
+    # Through the package: threads that import its modules directly can deadlock.
+    from lamina.formats import dicom
 
-    with Store(path) as store:
-        folders = store.zip_folders()
-        return [Found(*series) for folder in folders for series in find_series(folder, store)]
+    return [Found(*series) for series in dicom.find_series(path)]
 
 
 def _folders(root: Path) -> Iterator[tuple[Path, list[Path], bool]]:
@@ -70,44 +69,45 @@ def _skipped(error: OSError) -> None:
 
 
 def _in_folder(folder: Path, files: list[Path], has_subfolders: bool) -> list[Found]:
-    parts: set[str] = set()
+    others = [f for f in files if ending(f) == ".zip" or FORMATS.get(ending(f), "dicom") != "dicom"]
+    scans = [path for path in _less_exported(others) if ending(path) != ".seg.nrrd"]
+    found = [scan for path in scans for scan in _in_file(path)]
+    series = dicom_series(folder) if len(others) < len(files) else []
+    if [scan.name for scan in series] == [case_name(folder)] and not (found or has_subfolders):
+        return [Found(series[0].name, folder)]
+    return sorted(found + series, key=lambda scan: scan.path)
+
+
+def _less_exported(files: list[Path]) -> list[Path]:
+    """Leave out the pictures of Spectralis XML exports, which are slices and not scans."""
+    named: set[str] = set()
     for path in files:
         if ending(path) == ".xml":
-            from lamina.formats.heidelberg.xml_export import picture_names
+            from lamina.formats import heidelberg
 
             with suppress(LaminaError):
-                parts |= picture_names(path)
-    others = [f for f in files if ending(f) == ".zip" or FORMATS.get(ending(f), "dicom") != "dicom"]
-    scans = [path for path in others if path.name not in parts and ending(path) != ".seg.nrrd"]
-    found = [scan for path in scans for scan in _in_file(path)]
-    if len(others) < len(files):
-        from lamina.formats.dicom.series import find_series
-        from lamina.formats.dicom.store import Store
-
-        with Store(folder) as store:
-            series = [Found(*series) for series in find_series(folder, store)]
-        if (
-            len(series) == 1
-            and series[0].name == case_name(folder)
-            and not (found or has_subfolders)
-        ):
-            return [Found(series[0].name, folder)]
-        found += series
-    return sorted(found, key=lambda scan: scan.path)
+                named |= heidelberg.xml_export.picture_names(path)
+    kinds = {ending(Path(name)) for name in named}
+    if strays := [path for path in files if ending(path) in kinds and path.name not in named]:
+        warn(
+            f"{len(strays)} pictures beside an XML export, such as {strays[0]}, are not part of "
+            "it, and are left out. Move them to another folder if they are scans."
+        )
+    return [path for path in files if ending(path) not in kinds]
 
 
 def _in_file(path: Path) -> list[Found]:
     name = case_name(path)
     with suppress(LaminaError):
         if ending(path) == ".zip":
-            found = series_in_zip(path)
+            found = dicom_series(path)
             if not found:
                 warn(f"{path} holds no DICOM images. Unpack it, if it holds other scans.")
             if len(found) != 1:
                 return found
         elif ending(path) == ".e2e":
-            from lamina.formats.heidelberg.e2e import count_series
+            from lamina.formats import heidelberg
 
-            if (count := count_series(path)) > 1:
+            if (count := heidelberg.e2e.count_series(path)) > 1:
                 return [Found(f"{name}_{n}", path / str(n)) for n in range(1, count + 1)]
     return [Found(name, path)]

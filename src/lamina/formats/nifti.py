@@ -1,4 +1,4 @@
-"""NIfTI-1 and NIfTI-2. nibabel parses the header; its repairs, which invent spacing, are not used."""
+"""NIfTI-1 and NIfTI-2. nibabel parses the header, without its repairs, which invent spacing."""
 
 import gzip
 import io
@@ -94,6 +94,9 @@ def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
     to_mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
     qform = _qform(header, pixdim)
     affine = header.get_sform() if header["sform_code"] > 0 else qform
+    if affine is not qform and qform is not None and not abs(np.linalg.det(affine)) > 0:
+        warn(f"{path} has an sform that gives its voxels no volume. The qform is used.")
+        affine = qform
     if affine is None:
         steps = [step * to_mm if known else None for step, known in zip(pixdim, given, strict=True)]
         return Geometry.unoriented(shape, steps)

@@ -1,6 +1,7 @@
 """PNG, JPEG, BMP, GIF and TIFF. Their dots per inch describe paper, so spacing stays unknown."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageSequence
@@ -71,13 +72,20 @@ def _read_picture(path: Path) -> tuple[np.ndarray, bool]:
         # The further pictures of a JPEG are previews.
         count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         check_shape(path, (*image.size, count))
-        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile):
-            return _read_deep_png(path), True
-        if image.format != "TIFF" and image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
-            warn(f"{path} asks viewers to turn it. It is read, and its mask written, as stored.")
+        deep = image.mode in ("RGB", "RGBA") and ";16" in str(image.tile) and image.format != "BMP"
+        if image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
+            if image.format == "TIFF":  # which Pillow would turn, unlike every other picture
+                raise LaminaError(f"{path} asks viewers to turn it. Save it upright.")
+            _note_turn(path)
         pages = zip(range(count), ImageSequence.Iterator(image), strict=False)
         slices = np.stack([_pixels(page) for _, page in pages])
+        if deep:
+            slices = _read_deep(path, f"{image.format}ImageIO", slices.shape)
     return slices, slices.ndim == 4
+
+
+def _note_turn(path: Path) -> None:
+    warn(f"{path} asks viewers to turn it. It is read, and its mask is written, as stored.")
 
 
 def _pixels(page: Image.Image) -> np.ndarray:
@@ -85,36 +93,55 @@ def _pixels(page: Image.Image) -> np.ndarray:
     return np.asarray(page if plain else page.convert("RGBA"))
 
 
-def _read_deep_png(path: Path) -> np.ndarray:
+def _read_deep(path: Path, decoder: str, shape: tuple[int, ...]) -> np.ndarray:
     """Pillow keeps only 8 bits of a 16-bit picture that has several channels."""
     import SimpleITK as sitk
 
-    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="PNGImageIO"))[None]
+    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO=decoder)).reshape(
+        *shape[:3], -1
+    )
 
 
 def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
     import tifffile
 
-    # Without these, an OME-TIFF's header may name other files to read.
+    # Without these, the header of a microscope's TIFF may name other files to read.
     with tifffile.TiffFile(path, _multifile=False, is_ndtiff=False, is_mmstack=False) as file:
         parts, page = file.series, file.pages.first
         if len({(part.shape, part.dtype) for part in parts}) > 1:
             raise LaminaError(f"{path} has pages of different sizes or types. Save them apart.")
         check_shape(path, (len(parts), *parts[0].shape))
-        if page.compression not in (1, 8, 32946) or page.photometric not in (1, 2):
-            return _read_picture(path)  # LZW, JPEG and palettes, which tifffile leaves to others
-        array = (
-            parts[0].asarray()[None]
-            if len(parts) == 1
-            else np.stack([part.asarray() for part in parts])
-        )
+        check_shape(path, page.chunks)
+        _check_whole(file, path)
+        if page.compression not in (1, 8, 32946) or page.photometric > 2 or page.predictor > 2:
+            slices, colour = _read_picture(path)  # LZW, JPEG, palettes: tifffile needs an add-on
+            inverted = page.photometric == 0 and page.bitspersample in (1, 8)  # by Pillow
+            return (~slices if inverted else slices), colour
+        if page.tags.valueof(_EXIF_ORIENTATION, 1) != 1:
+            _note_turn(path)
+        arrays = [part.asarray() for part in parts]
         axes = "I" + parts[0].axes
         colour = page.photometric == 2 or (page.samplesperpixel == 2 and any(page.extrasamples))
-    sizes = dict(enumerate(array.shape))
-    others = [n for n, axis in enumerate(axes) if axis not in "YX" and sizes[n] > 1]
+    return _as_slices(np.stack(arrays) if arrays[1:] else arrays[0][None], axes, path), colour
+
+
+def _check_whole(file: Any, path: Path) -> None:
+    """tifffile stops at a page that is missing or a header that is wrong, and returns the rest."""
+    file.filehandle.seek(file.pages.next_page_offset)
+    ended = file.filehandle.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
+    pictures = sum(part.size for part in file.series) // file.pages.first.size
+    if not ended or pictures < (file.imagej_metadata or {}).get("images", 1):
+        raise LaminaError(f"{path} is cut short, or lacks pages. Copy or export it again.")
+    if any(page is None for part in file.series if part.kind == "ome" for page in part):
+        raise LaminaError(f"{path} keeps pages in other files. Save the stack as one file.")
+
+
+def _as_slices(array: np.ndarray, axes: str, path: Path) -> np.ndarray:
+    """[slice, row, column] and any fourth axis, from an array with tifffile's names of axes."""
+    others = [n for n, axis in enumerate(axes) if axis not in "YX" and array.shape[n] > 1]
     fourth = [n for n in others if axes[n] in "SC" or (axes[n] == "T" and "Z" in axes)]
     if len(fourth) > 1 or len(others) - len(fourth) > 1:
         raise LaminaError(f"{path} has the axes {axes[1:]}. Save one stack of slices in a file.")
     moved = [axes.index("Y"), axes.index("X"), *fourth]
-    array = np.moveaxis(array, moved, range(-len(moved), 0))
-    return array.reshape(-1, *(sizes[n] for n in moved)), colour
+    sizes = [array.shape[n] for n in moved]
+    return np.moveaxis(array, moved, range(-len(moved), 0)).reshape(-1, *sizes)

@@ -7,7 +7,7 @@ from pathlib import Path
 from lamina.errors import LaminaError
 from lamina.formats import colours, grids, values
 from lamina.formats.endings import FORMATS, ending
-from lamina.formats.finding import container_of, find_scans, series_in_zip
+from lamina.formats.finding import container_of, dicom_series, find_scans
 from lamina.formats.sniffing import is_dicom_file
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
@@ -33,8 +33,8 @@ def read_mask(path: str | Path, like: Scan | LabelMap | None = None) -> LabelMap
         mask = LabelMap(
             voxels, stored.geometry, source, stored.laterality, stored.names, stored.colours
         )
-        if not stored.names:
-            values.check_crisp(mask.slices, path, picture=source.format == "pictures")
+        picture = source.format == "pictures"
+        values.check_crisp(mask.slices, path, picture=picture, named=bool(stored.names))
         return mask if like is None else _onto(mask, like, stored.partial)
 
 
@@ -49,14 +49,9 @@ def _read(path: Path, *, mask: bool) -> tuple[Stored, Source]:
 def _only_file(path: Path) -> Path:
     """A file of the one scan that a folder or a zip holds."""
     if path.is_dir():
-        from lamina.formats.dicom.series import find_series
-        from lamina.formats.dicom.store import Store
-
-        with Store(path) as store:
-            paths = [file for _, file in find_series(path, store)]
-        paths = paths or [found.path for found in find_scans(path)]
+        paths = [found.path for found in dicom_series(path) or find_scans(path)]
     elif ending(path) == ".zip" and path.is_file():
-        paths = [found.path for found in series_in_zip(path)]
+        paths = [found.path for found in dicom_series(path)]
     else:
         return path
     if not paths:

@@ -1,4 +1,4 @@
-"""3D Slicer segmentations: NRRD with named segments, often cropped, and in layers if they overlap."""
+"""3D Slicer segmentations: NRRD with named segments, often cropped, and sometimes in layers."""
 
 import re
 from dataclasses import replace

@@ -2,6 +2,7 @@
 
 import io
 import math
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,13 @@ from typing import IO, Any
 import numpy as np
 
 from lamina.errors import LaminaError
-from lamina.formats.limits import MAX_HEADER_BYTES, check_header, check_shape
+from lamina.formats.limits import (
+    MAX_ARCHIVE_BYTES,
+    MAX_ARCHIVE_FILES,
+    MAX_HEADER_BYTES,
+    check_header,
+    check_shape,
+)
 
 CHUNK_BYTES = 2**22
 
@@ -51,6 +58,26 @@ class Inflating:
             if not packed and not self._stream.eof:
                 raise EOFError("its compressed data ends early")
         return b""
+
+
+def open_zip(path: Path) -> zipfile.ZipFile:
+    """Open a zip that is within the limits. No member can unpack to more than it declares."""
+    archive = zipfile.ZipFile(path)
+    entries = archive.infolist()
+    size = sum(entry.file_size for entry in entries)
+    if size > MAX_ARCHIVE_BYTES or len(entries) > MAX_ARCHIVE_FILES:
+        problem = (
+            f"unpacks to {size:,} bytes in {len(entries):,} files, and the limit is "
+            f"{MAX_ARCHIVE_BYTES:,} bytes in {MAX_ARCHIVE_FILES:,}"
+        )
+    elif any(entry.flag_bits & 1 for entry in entries):
+        problem = "needs a password"
+    elif {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        problem = "is compressed by another method than deflate"  # zipfile bounds only that one
+    else:
+        return archive
+    archive.close()
+    raise LaminaError(f"{path} {problem}. Unpack it yourself.")
 
 
 def header_lines(file: IO[bytes], path: Path) -> Iterator[str]:

@@ -15,6 +15,8 @@ _BLUR_FIX = "Export it again as PNG or NIfTI, and resize masks only with nearest
 def planes(voxels: np.ndarray) -> Iterator[np.ndarray]:
     """Views that cover an array in memory order, so that work on it needs no full-size copy."""
     ordered = voxels.transpose(np.argsort(np.abs(voxels.strides))[::-1])
+    while ordered.ndim > 1 and len(ordered) == 1:
+        ordered = ordered[0]
     step = max(1, 2**20 * len(ordered) // ordered.size)
     return (ordered[start : start + step] for start in range(0, len(ordered), step))
 
@@ -40,7 +42,8 @@ def rescale(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:
     true = stored if in_place else np.empty_like(stored, dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         for index in np.ndindex(stored.shape[2:]):
-            true[:, :, *index] = stored[:, :, *index] * np.float64(slope) + intercept
+            plane = (slice(None), slice(None), *index)
+            true[plane] = stored[plane] * np.float64(slope) + intercept
     return true
 
 
@@ -98,7 +101,7 @@ def as_labels(voxels: np.ndarray, path: Path) -> np.ndarray:
     return voxels.astype(integer_type(round(low), round(high)), copy=False)
 
 
-def check_crisp(slices: np.ndarray, path: Path, *, picture: bool) -> None:
+def check_crisp(slices: np.ndarray, path: Path, *, picture: bool, named: bool) -> None:
     """Refuse a mask with too many values, or whose values were made by resizing or by JPEG."""
     if int(slices.max()) - int(slices.min()) <= _FEW_LABELS and not picture:
         return
@@ -109,7 +112,7 @@ def check_crisp(slices: np.ndarray, path: Path, *, picture: bool) -> None:
             f"not a mask, or was blurred by resizing or by JPEG. {_BLUR_FIX}"
         )
     jpeg = path.suffix.lower() in (".jpg", ".jpeg")
-    if jpeg or values[-1] - values[0] > _FEW_LABELS:
+    if jpeg or (values[-1] - values[0] > _FEW_LABELS and not named):
         sample = slices[:: max(1, len(slices) // 8)]
         if _is_blurred(sample if sample.ndim == 3 else sample[..., 0], picture, jpeg):
             raise LaminaError(

@@ -1,4 +1,4 @@
-"""Whose scan it is: what a derived file copies from its source, repaired where anonymisers broke it."""
+"""What a derived file copies from its source, repaired where an anonymiser broke it."""
 
 from datetime import datetime
 

@@ -63,10 +63,11 @@ def _labels(
     if note and labels == {n: label for n, (label, _) in enumerate(note.segments, 1)}:
         values = {n: value for n, (_, value) in enumerate(note.segments, 1)}
         return values, note.names, note.colours
-    from highdicom.color import CIELabColor
+    import highdicom
 
+    lab = highdicom.color.CIELabColor
     colours = {
-        number: CIELabColor.from_dicom_value(item.RecommendedDisplayCIELabValue).to_rgb(clip=True)
+        number: lab.from_dicom_value(item.RecommendedDisplayCIELabValue).to_rgb(clip=True)
         for number, item in segments.items()
         if item.get("RecommendedDisplayCIELabValue")
     }

@@ -139,10 +139,10 @@ def _describe(seg: Dataset, series: Series, times: int) -> None:
 
 
 def _segment(number: int, value: int, name: str | None, colour: Colour | None) -> Dataset:
-    from highdicom.color import CIELabColor
+    import highdicom
 
     plain = re.sub(r"[\\\x00-\x1f\x7f]", " ", name or "").encode()[:64].decode(errors="ignore")
-    lab = CIELabColor.from_rgb(*(colour or display_colour(value)))
+    lab = highdicom.color.CIELabColor.from_rgb(*(colour or display_colour(value)))
     return _items(
         SegmentNumber=number,
         SegmentLabel=plain.strip() or label_text(value),

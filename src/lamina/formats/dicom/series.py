@@ -17,7 +17,7 @@ _Key = tuple[str, str]
 
 def find_series(folder: Path, store: Store) -> list[tuple[str, Path]]:
     """A name and one file for each scan in a folder, and for each damaged file, to be refused."""
-    groups: dict[_Key, list[Frame]] = defaultdict(list)
+    groups: dict[_Key | None, list[Frame]] = defaultdict(list)
     damaged: dict[Path, _Key | None] = {}
     for path in store.files_in(folder):
         key = None
@@ -25,21 +25,15 @@ def find_series(folder: Path, store: Store) -> list[tuple[str, Path]]:
             with refusing(path):
                 header = store.read(path, pixels=False)
                 key = _key(header)
-                if _is_image(header):
-                    groups[key] += _frames(header, path)
+                groups[key] += _frames(header, path) if _is_image(header) else []
         except LaminaError:
             damaged[path] = key
-    stacks = [stack for frames in groups.values() for stack in _stacks(frames)]
-    placed = any(stack[0].position is not None for stack in stacks)
-    longest = {key: max(map(len, _stacks(frames)), default=0) for key, frames in groups.items()}
-    scans = [s for s in stacks if not _is_aside(s, longest[_key(s[0].header)], placed)]
-    if aside := sum(map(len, stacks)) - sum(map(len, scans)):
-        warn(f"{folder} holds {aside} localizer or screen images, which are left out.")
-    found = {stack[0].path: _name(stack, folder, len(scans)) for stack in reversed(scans)}
+    placed = any(frame.position is not None for frames in groups.values() for frame in frames)
+    scans = [stack for frames in groups.values() for stack in _scans(frames, placed)]
+    _note_left_out(folder, sum(map(len, groups.values())) - sum(map(len, scans)))
+    found = {stack[0].path: _name(stack, folder, len(scans)) for stack in scans}
     # A damaged slice of a series that was found is refused with that series.
-    found |= {
-        path: case_name(path) for path, key in damaged.items() if not groups.get(key or ("", "?"))
-    }
+    found |= {path: case_name(path) for path, key in damaged.items() if not groups[key]}
     return [(name, path) for path, name in sorted(found.items())]
 
 
@@ -52,21 +46,34 @@ def series_of(path: Path, header: Dataset, store: Store) -> list[Frame]:
         return own
     frames, key = list(own), _key(header)
     for other in store.files_in(path.parent):
-        if other == path:
-            continue
-        try:
-            known = _key_on_disk(other, *_stamp(other)) if not store.zipped else None
-            sibling = store.read(other, pixels=False) if known in (key, None) else None
+        if other != path and (sibling := _if_in_series(other, key, store)):
             with refusing(other):
-                same = sibling is not None and _key(sibling) == key
-        except LaminaError:
-            warn(f"{other} is damaged, and was left out. It may be a slice of {path.parent}.")
-            continue
-        if same and sibling is not None and _is_image(sibling):
-            with refusing(other):
-                frames += _frames(sibling, other)
-    first = max(_stacks(own), key=len)[0]
-    return [f for f in frames if f.stacks_with(first) and f.is_localizer == first.is_localizer]
+                frames += _frames(sibling, other) if _is_image(sibling) else []
+    stacks = _stacks(frames)
+    chosen = max((s for s in stacks if any(frame.path == path for frame in s)), key=len)
+    rest = [frame for stack in stacks if stack is not chosen for frame in stack]
+    if count := sum(frame.path == path for frame in rest):
+        warn(f"{path} has {count} frames in other planes than most, and they are left out.")
+    elif len(chosen) > 2:
+        _note_left_out(path.parent, sum(len(stack) == 1 for stack in stacks))
+    return chosen
+
+
+def _if_in_series(path: Path, key: _Key, store: Store) -> Dataset | None:
+    try:
+        with refusing(path):
+            if not store.zipped and _key_on_disk(path, *_stamp(path)) != key:
+                return None
+            header = store.read(path, pixels=False)
+            return header if _key(header) == key else None
+    except LaminaError:
+        warn(f"{path} is damaged, and is left out. It may be a slice of a series beside it.")
+        return None
+
+
+def _note_left_out(folder: Path, count: int) -> None:
+    if count:
+        warn(f"{folder} holds {count} localizer, screen or stray images, which are left out.")
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -82,7 +89,7 @@ def _key_on_disk(path: Path, *stamp: int) -> _Key:
 
 
 def _key(header: Dataset) -> _Key:
-    if not {"SeriesInstanceUID", "Rows", "DirectoryRecordSequence"} & set(header.dir()):
+    if not any(name in header for name in ("SeriesInstanceUID", "Rows", "DirectoryRecordSequence")):
         raise LaminaError("It holds neither a series nor an image. Copy or export it again.")
     uid = str(header.get("SeriesInstanceUID") or "")
     return (uid, "" if uid else str(header.get("SeriesNumber") or ""))
@@ -118,13 +125,18 @@ def _stacks(frames: list[Frame]) -> list[list[Frame]]:
     return [*stacks, *loose.values()]
 
 
-def _is_aside(stack: list[Frame], longest_in_series: int, beside_volumes: bool) -> bool:
-    """A localizer, the planning picture that opens a reformatted series, or a dose report."""
-    first = stack[0]
-    if first.position is None:
+def _scans(frames: list[Frame], beside_volumes: bool) -> list[list[Frame]]:
+    """The stacks of a series, less localizers, dose reports, and a reformat's planning picture."""
+    stacks = _stacks(frames)
+    longest = max(map(len, stacks), default=0)
+
+    def is_aside(first: Frame, length: int) -> bool:
+        if first.position is not None:
+            return first.is_localizer or (length == 1 and longest > 2)
         kind = getattr(first.header.get("SOPClassUID"), "name", "")
         return beside_volumes and (first.is_localizer or "Secondary Capture" in kind)
-    return first.is_localizer or (len(stack) == 1 and longest_in_series > 2)
+
+    return [stack for stack in stacks if not is_aside(stack[0], len(stack))]
 
 
 def _name(stack: list[Frame], folder: Path, scans_in_folder: int) -> str:

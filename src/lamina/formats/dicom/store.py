@@ -10,9 +10,9 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from lamina.errors import LaminaError
 from lamina.formats.endings import ending
-from lamina.formats.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES, MAX_DEFLATED_BYTES
+from lamina.formats.limits import MAX_DEFLATED_BYTES
 from lamina.formats.sniffing import HEAD_BYTES, is_dicom, is_dicom_file, is_hidden
-from lamina.formats.streams import CHUNK_BYTES, Inflating, refusing
+from lamina.formats.streams import CHUNK_BYTES, Inflating, open_zip, refusing
 
 
 class Store:
@@ -20,11 +20,11 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self._zip: zipfile.ZipFile | None = None
-        self._members: dict[Path, zipfile.ZipInfo] = {}
+        self._members: dict[Path, dict[str, zipfile.ZipInfo]] = {}  # by folder, then by name
         for archive in (path, *path.parents):
             if ending(archive) == ".zip" and archive.is_file():
                 with refusing(archive):
-                    self._zip = zipfile.ZipFile(archive)
+                    self._zip = open_zip(archive)
                 self._members = _members(self._zip, archive)
                 break
 
@@ -40,14 +40,14 @@ class Store:
         return self._zip is not None
 
     def zip_folders(self) -> list[Path]:
-        return sorted({member.parent for member in self._members})
+        return sorted(self._members)
 
     def files_in(self, folder: Path) -> list[Path]:
         """The DICOM files directly in a folder, by name."""
         if self._zip is None:
             return sorted(path for path in folder.iterdir() if is_dicom_file(path))
         found = []
-        for path in sorted(path for path in self._members if path.parent == folder):
+        for path in sorted(folder / name for name in self._members[folder]):
             with refusing(path), self.open(path) as file:
                 if is_dicom(path, file.read(HEAD_BYTES)):
                     found.append(path)
@@ -56,9 +56,9 @@ class Store:
     def open(self, path: Path) -> IO[bytes]:
         if self._zip is None:
             return path.open("rb")
-        if path not in self._members:
+        if path.name not in self._members.get(path.parent, ()):
             raise LaminaError(f"{path} is not in that zip. Check the path.")
-        return self._zip.open(self._members[path])
+        return self._zip.open(self._members[path.parent][path.name])
 
     def read(self, path: Path, *, pixels: bool) -> pydicom.FileDataset:
         with refusing(path), self.open(path) as file:
@@ -71,25 +71,16 @@ class Store:
             return dataset
 
 
-def _members(archive: zipfile.ZipFile, path: Path) -> dict[Path, zipfile.ZipInfo]:
-    entries = archive.infolist()
-    size = sum(entry.file_size for entry in entries)
-    if size > MAX_ARCHIVE_BYTES or len(entries) > MAX_ARCHIVE_FILES:
-        raise LaminaError(
-            f"{path} unpacks to {size:,} bytes in {len(entries):,} files, and the limit is "
-            f"{MAX_ARCHIVE_BYTES:,} bytes in {MAX_ARCHIVE_FILES:,}. Unpack it yourself."
-        )
-    members = {}
-    for entry in entries:
+def _members(archive: zipfile.ZipFile, path: Path) -> dict[Path, dict[str, zipfile.ZipInfo]]:
+    members: dict[Path, dict[str, zipfile.ZipInfo]] = {}
+    for entry in archive.infolist():
         inner = PurePosixPath(entry.filename.replace("\\", "/"))
         if inner.is_absolute() or ".." in inner.parts or inner.as_posix()[1:3] == ":/":
             raise LaminaError(
                 f"{path} holds {entry.filename}, which points outside it. Zip the folder again."
             )
-        if entry.flag_bits & 1:
-            raise LaminaError(f"{path} needs a password. Unpack it yourself.")
         if not entry.is_dir() and not any(map(is_hidden, inner.parts)):
-            members[path / inner] = entry
+            members.setdefault(path / inner.parent, {})[inner.name] = entry
     return members
 
 
