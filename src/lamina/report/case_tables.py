@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
+from typing import Any
 
 from lamina.description import Description
 from lamina.measures.results import Fluid, HeartFunction, Measurements, Region, Thickness
-from lamina.report.table import UNKNOWN, Row, Table, number, table
+from lamina.report.table import UNKNOWN, Row, Table, distance_unit, number, table
 from lamina.scoring import Evaluation, Score
 from lamina.scoring.summary import grouped
+
+Truths = dict[tuple[str, int | None, str], float]  # by quantity, label and case or study
 
 _VENTRICLE = (
     ("End-diastolic volume, ml", "edv_ml"),
@@ -40,11 +43,24 @@ def case_tables(
     for case, regions in grouped(others, lambda row: row.case).items():
         tables[case] += _sizes(regions, truths)
     for case, scores in grouped(evaluation.rows if evaluation else (), lambda r: r.case).items():
-        tables[case] += _scores(scores)
+        tables[case] += _scores(scores, description)
     return tables
 
 
-Truths = dict[tuple[str, int | None, str], float]  # by quantity, label and case or study
+def case_curves(measured: Measurements) -> dict[str, list[dict[str, Any]]]:
+    """The size of each label through the frames of each 4D case."""
+    curves = {}
+    for case, regions in grouped(measured.curves, lambda row: row.case).items():
+        quantity, title = _size(regions[0])
+        frames = sorted({row.frame or 0 for row in regions})
+        lines = []
+        for label, rows in grouped(regions, lambda row: row.label).items():
+            sizes = {row.frame: getattr(row, quantity) for row in rows}
+            lines.append({"label": label, "values": [sizes.get(frame, 0) for frame in frames]})
+        curves[case] = [
+            {"title": f"{title}, in frames {frames[0]} to {frames[-1]}", "lines": lines}
+        ]
+    return curves
 
 
 def _heart(heart: HeartFunction, truths: Truths) -> list[Table]:
@@ -87,14 +103,18 @@ def _fluid(fluids: Sequence[Fluid]) -> list[Table]:
     return table("Fluid", columns, rows)
 
 
+def _size(region: Region) -> tuple[str, str]:
+    """The best measure of size that the spacing allows, and its title."""
+    if region.volume_ml is not None:
+        return "volume_ml", "Volume, ml"
+    if region.area_mm2 is not None:
+        return "area_mm2", "Largest area, mm²"
+    return "voxels", "Size, pixels"
+
+
 def _sizes(regions: Sequence[Region], truths: Truths) -> list[Table]:
     first = regions[0]
-    if first.volume_ml is not None:
-        quantity, title = "volume_ml", "Volume, ml"
-    elif first.area_mm2 is not None:
-        quantity, title = "area_mm2", "Largest area, mm²"
-    else:
-        quantity, title = "voxels", "Size, pixels"
+    quantity, title = _size(first)
     rows = []
     for region in regions:
         sizes = (getattr(region, quantity), truths.get((quantity, region.label, region.case)))
@@ -111,14 +131,15 @@ def _sizes(regions: Sequence[Region], truths: Truths) -> list[Table]:
     )
 
 
-def _scores(scores: Sequence[Score]) -> list[Table]:
+def _scores(scores: Sequence[Score], description: Description) -> list[Table]:
+    scale, unit = distance_unit(scores[0].unit, description)
     rows = []
     for label, frames in grouped(scores, lambda score: score.label).items():
-        distances = [score.hd95 for score in frames if score.hd95 is not None]
+        distances = [scale * score.hd95 for score in frames if score.hd95 is not None]
         distance = number(fmean(distances) if distances else None)
         if len(frames) == 1 and frames[0].outcome != "found":
             distance = "missed" if frames[0].outcome == "missed" else "not in truth"
         dice = number(fmean(score.dice for score in frames), 3)
         rows.append(Row([frames[0].name, dice, distance], label))
     note = "Means over the frames." if scores[0].frame else ""
-    return table("Against the truth", ("", "Dice", f"HD95, {scores[0].unit}"), rows, note)
+    return table("Against the truth", ("", "Dice", f"HD95, {unit}"), rows, note)

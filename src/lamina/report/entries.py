@@ -50,6 +50,7 @@ class Entry:
     stack: dict[str, Any] | None = None
     has_maps: bool = False
     tables: list[Table] = field(default_factory=list)
+    curves: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass

@@ -8,13 +8,14 @@ from typing import Any
 
 from lamina import __version__, files
 from lamina.datasets import Dataset
+from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
 from lamina.measures.sources import gather
 from lamina.report import summary
 from lamina.report.bundle import Bundle
-from lamina.report.case_tables import case_tables
+from lamina.report.case_tables import case_curves, case_tables
 from lamina.report.entries import Entry, Reader, review_score
 from lamina.report.palette import label_colours
 from lamina.scoring import Evaluation, evaluate
@@ -42,12 +43,13 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise LaminaError(f"{out} cannot be the report. Give --out a file name that ends in .html.")
-    dataset, true = _open(predictions, truth)
+    predictions, truth = as_dataset(predictions), as_dataset(truth) if truth else None
+    dataset, true = _together(predictions, truth)
     for case in dataset.cases:
         review_score(case)  # refuse a bad table before the long work
     measured, evaluation = Measurements(), None
     if any(case.label for case in dataset.cases):
-        evaluation = evaluate(dataset, true) if true else None
+        evaluation = evaluate(predictions, truth) if truth else None
         measured = measure(dataset, truth=true, intensity=dataset.description.modality == "ct")
     truths = {case.name: twin for case, twin in pair(dataset, true).pairs} if true else {}
     sectors = grouped(measured.etdrs, lambda sector: sector.case)
@@ -71,16 +73,15 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
             "labels": _labels(reader),
             "layers": dataset.description.layers,
             "cases": entries,
-            "summary": _summary(entries, measured, evaluation),
+            "summary": _summary(entries, measured, evaluation, dataset.description),
         }
         _render(out, report=report, blocks=bundle.embed() if one_file else ())
     problems = tuple(problem for entry in entries for problem in entry.problems)
     return Written(out, None if one_file else bundle.folder.parent, problems)
 
 
-def _open(predictions: Masks, truth: Masks | None) -> tuple[Dataset, Dataset | None]:
+def _together(dataset: Dataset, true: Dataset | None) -> tuple[Dataset, Dataset | None]:
     """Both under one description. The truth lends its scans and patients to bare masks."""
-    dataset, true = as_dataset(predictions), as_dataset(truth) if truth else None
     cases, _ = gather([dataset], true)
     if not cases:
         raise LaminaError(f"{dataset.root} holds no masks. Give the folder that `predict` wrote.")
@@ -95,11 +96,13 @@ def _add_results(
     dataset: Dataset,
 ) -> None:
     tables = case_tables(measured, evaluation, dataset.description)
+    curves = case_curves(measured)
     dice = summary.case_dice(evaluation) if evaluation else {}
     failures = (*measured.failed, *(evaluation.failed if evaluation else ()))
     messages = {failure.case: failure.message for failure in failures}
     for entry in (entry for entry in entries if not entry.failure):
         entry.tables, entry.dice = tables.get(entry.name, []), dice.get(entry.name)
+        entry.curves = curves.get(entry.name, [])
         if entry.name in messages and not entry.problems:
             entry.problems.append(messages[entry.name])
 
@@ -123,15 +126,18 @@ def _labels(reader: Reader) -> list[dict[str, Any]]:
 
 
 def _summary(
-    entries: Sequence[Entry], measured: Measurements, evaluation: Evaluation | None
+    entries: Sequence[Entry],
+    measured: Measurements,
+    evaluation: Evaluation | None,
+    description: Description,
 ) -> dict[str, Any]:
     failed = sum(bool(entry.failure) for entry in entries)
     tiles = [("Cases", f"{len(entries):,}", f"{failed or 'none'} failed")]
     tables, notes = summary.measurement_table(measured), list(measured.notes)
     if evaluation:
-        tiles += summary.score_tiles(evaluation)
+        tiles += summary.score_tiles(evaluation, description)
         scores = {entry.name: entry.score for entry in entries}
-        tables = summary.score_tables(evaluation, scores) + tables
+        tables = summary.score_tables(evaluation, description, scores) + tables
         # Both say which cases had no partner.
         notes = [*evaluation.notes, *(note for note in notes if not note.startswith("Left out"))]
         if len(evaluation.cases) < len(entries):

@@ -15,7 +15,6 @@ from lamina.scan import LabelMap, Scan
 from lamina.scoring import layers
 
 BLOCK_PIXELS = 2**21  # about 2 MB: a long scan loads a few slices at a time
-_WINDOW_SAMPLES = 2**18
 _SOFT_TISSUE_HU = (-160.0, 240.0)
 
 
@@ -35,6 +34,7 @@ class Stack:
         slices, rows, columns = geometry.slices_shape
         oriented = has_true_orientation(self.scan)
         is_cine = self.prediction.components > 1
+        first_slice, closeup = self._focus
         return {
             "slices": slices,
             "rows": rows,
@@ -51,7 +51,8 @@ class Stack:
             "windows": [self._window(n) for n in range(1 if is_cine else self._components)],
             "has_truth": self.truth is not None,
             "has_uncertainty": self.uncertainty is not None,
-            **self._focus(),
+            "first_slice": first_slice,
+            "closeup": closeup,
         }
 
     def blocks(self) -> Iterator[list[dict[str, Encoded]]]:
@@ -113,14 +114,16 @@ class Stack:
         elif self.scan.rgb and values.dtype == np.uint8:
             least, most = low, high = 0, 255
         else:
-            stride = 1 + int((values.size / _WINDOW_SAMPLES) ** 0.5)
-            low, high = np.percentile(values[:, ::stride, ::stride].astype(float), [0.5, 99.8])
+            # Set by what is under review: bright fat elsewhere would leave a heart dark.
+            index, (top, left, bottom, right) = self._focus
+            low, high = np.percentile(values[index, top:bottom, left:right], [0.5, 99.5]).tolist()
         if low == high:
             low, high = least, most
         return {"low": least, "high": most, "width": high - low or 1, "level": (low + high) / 2}
 
-    def _focus(self) -> dict[str, Any]:
-        """The slice with the most label, and (top, left, bottom, right) around every label."""
+    @cached_property
+    def _focus(self) -> tuple[int, list[int]]:
+        """The slice in the midst of the labels, and (top, left, bottom, right) around them all."""
         slices, *shape = self.scan.geometry.slices_shape
         unlabelled = [*self.description.background, self.description.ignore]
         unlabelled = [value for value in unlabelled if value is not None]
@@ -130,13 +133,13 @@ class Stack:
             areas[index] += np.count_nonzero(labelled)
             anywhere |= labelled.any(axis=2)
         if not anywhere.any():
-            return {"first_slice": slices // 2, "closeup": [0, 0, *shape]}
+            return slices // 2, [0, 0, *shape]
         inside = np.argwhere(anywhere)
         first, last = inside.min(axis=0), inside.max(axis=0) + 1
         margin = np.maximum((last - first) // 5, np.array(shape) // 10)
         closeup = [*np.maximum(first - margin, 0), *np.minimum(last + margin, shape)]
-        first_slice = slices // 2 if self.description.layers else int(areas.argmax())
-        return {"first_slice": first_slice, "closeup": [int(edge) for edge in closeup]}
+        middle = np.searchsorted(areas.cumsum(), areas.sum() / 2)
+        return int(middle), [int(edge) for edge in closeup]
 
     def _caption(self) -> str:
         slices, rows, columns = self.scan.geometry.slices_shape

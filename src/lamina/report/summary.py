@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lamina.description import Description
 from lamina.measures.results import Agreement, HeartFunction, Measurements
-from lamina.report.table import UNKNOWN, Row, Table, number, table
+from lamina.report.table import UNKNOWN, Row, Table, distance_unit, number, table
 from lamina.scoring import Evaluation
 from lamina.scoring.results import Summary
 from lamina.scoring.summary import grouped
@@ -26,38 +27,50 @@ def case_dice(evaluation: Evaluation) -> dict[str, float]:
     return {case: fmean(row.dice for row in rows) for case, rows in cases.items()}
 
 
-def score_tiles(evaluation: Evaluation) -> Iterator[tuple[str, str, str]]:
+def score_tiles(evaluation: Evaluation, description: Description) -> Iterator[tuple[str, str, str]]:
     """(name, value, detail) for each headline score."""
-    for metric, name, decimals, unit in (
-        ("dice", "Mean Dice", 3, ""),
-        ("hd95", "Mean HD95", None, evaluation.unit),
-        ("boundary_error_um", "Boundary error", None, "µm"),
+    for metric, name, decimals, scale, unit in (
+        ("dice", "Mean Dice", 3, 1, ""),
+        ("hd95", "Mean HD95", None, *distance_unit(evaluation.unit, description)),
+        ("boundary_error_um", "Boundary error", None, 1, "µm"),
     ):
-        if (mean := evaluation.mean.get(metric)) is not None:
-            ends = [number(end, decimals) for end in evaluation.intervals.get(metric) or ()]
-            detail = f"95% interval {' to '.join(ends)}" if ends else "one patient, no interval"
-            yield name, f"{number(mean, decimals)} {unit}".strip(), detail
+        if evaluation.mean.get(metric) is not None:
+            mean, ends = _estimate(evaluation, metric, decimals, scale)
+            detail = f"95% interval {ends}" if ends else "one patient, so no interval"
+            yield name, f"{mean} {unit}".strip(), detail
 
 
-def score_tables(evaluation: Evaluation, review_scores: Mapping[str, float | None]) -> list[Table]:
-    def cell(summary: Summary, metric: str, decimals: int | None = None) -> str:
-        ends = [number(end, decimals) for end in summary.intervals.get(metric) or ()]
-        return number(summary.mean.get(metric), decimals) + f" ({' to '.join(ends)})" * bool(ends)
+def _estimate(
+    scores: Evaluation | Summary, metric: str, decimals: int | None = None, scale: float = 1
+) -> tuple[str, str]:
+    """A mean, and its interval if it has one."""
+    mean = scores.mean.get(metric)
+    ends = (number(scale * end, decimals) for end in scores.intervals.get(metric) or ())
+    return number(mean and scale * mean, decimals), " to ".join(ends)
+
+
+def score_tables(
+    evaluation: Evaluation, description: Description, review_scores: Mapping[str, float | None]
+) -> list[Table]:
+    def cell(scores: Summary, metric: str, decimals: int | None = None, scale: float = 1) -> str:
+        mean, ends = _estimate(scores, metric, decimals, scale)
+        return f"{mean} ({ends})" if ends else mean
 
     whole = Summary("Mean", len(evaluation.cases), evaluation.mean, evaluation.intervals)
+    scale, unit = distance_unit(evaluation.unit, description)
     metrics = {
-        "Dice": ("dice", 3),
-        "IoU": ("iou", 3),
-        f"HD95, {evaluation.unit}": ("hd95", None),
-        f"Mean surface distance, {evaluation.unit}": ("mean_surface_distance", None),
+        "Dice": ("dice", 3, 1),
+        "IoU": ("iou", 3, 1),
+        f"HD95, {unit}": ("hd95", None, scale),
+        f"Mean surface distance, {unit}": ("mean_surface_distance", None, scale),
     }
     scores = [
         Row([own.name, str(own.cases), *(cell(own, *metric) for metric in metrics.values())], label)
         for label, own in (*evaluation.labels.items(), (None, whole))
     ]
-    terms = evaluation.definitions
+    terms, patients = evaluation.definitions, len(evaluation.patients)
     notes = (
-        f"In brackets: a {terms['interval']} (n = {len(evaluation.patients)})",
+        f"In brackets: a {terms['interval']} (n = {patients})" if patients > 1 else "",
         f"HD95 is {terms['hd95']}",
         terms["empty"],
     )
@@ -108,7 +121,7 @@ def measurement_table(measured: Measurements) -> list[Table]:
 def plots(measured: Measurements) -> Iterator[dict[str, Any]]:
     """A Bland–Altman plot for each quantity. A point of a cardiac cycle opens end-diastole."""
     cases = {heart.study: heart.ed_case for heart in measured.heart}
-    for agreement in measured.agreement:
+    for agreement in sorted(measured.agreement, key=lambda own: "ejection" not in own.quantity):
         if agreement.quantity in _HEART:
             yield _plot(replace(agreement, name=""), cases)
         else:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from lamina.description import Description
+
 UNKNOWN = "–"
 
 
@@ -42,6 +44,11 @@ def number(value: float | None, decimals: int | None = None) -> str:
         size = abs(value)
         decimals = 0 if size >= 1000 or size == 0 else 1 if size >= 1 else 2 if size >= 0.1 else 4
     return f"{value:z,.{decimals}f}".replace("-", "−")
+
+
+def distance_unit(unit: str, description: Description) -> tuple[float, str]:
+    """The factor for distances in `unit`, and their name after it: a retina is told in microns."""
+    return (1000, "µm") if unit == "mm" and description.modality == "oct" else (1, unit)
 
 
 def sentence(text: str) -> str:

@@ -1,4 +1,4 @@
-// The panel beside the viewer: reasons, the decision, measurements, and how labels are drawn.
+// What stands around the viewer: reasons, the decision, measurements and the legend.
 
 const MODES = { outline: "Outline", fill: "Fill", off: "Off" };
 
@@ -7,8 +7,8 @@ function showDetails(item) {
   $("score").replaceChildren(scoreBadge(item));
   $("reasons").replaceChildren(...item.reasons.map((reason) => html("li", {}, reason)));
   $("tables").replaceChildren(...item.tables.map(tableSection));
+  $("curves").replaceChildren(...item.curves.map(curveSection));
   $("accepted").disabled = Boolean(item.failure);
-  $("legend-box").hidden = !item.stack;
   $("note").value = reviewOf(item).note;
   showDecision(item);
 }
@@ -19,28 +19,32 @@ function showDecision(item) {
   }
 }
 
+/** Three buttons that set every label, then a button for each that steps through the modes. */
 function buildLegend() {
-  const buttons = [];
-  const refresh = () => {
-    for (const { button, values, mode } of buttons) {
-      button.setAttribute("aria-pressed", values.every((value) => modes.get(value) === mode));
+  const names = Object.keys(MODES);
+  const set = (values, mode) => {
+    for (const value of values) modes.set(value, mode);
+    for (const [value, chip] of chips) chip.dataset.mode = modes.get(value);
+    for (const [name, button] of all) {
+      button.setAttribute("aria-pressed", [...modes.values()].every((own) => own === name));
     }
     render();
   };
-  const addRow = (name, values, mark) => {
-    const choices = Object.entries(MODES).map(([mode, text]) => {
-      const button = html("button", {}, text);
-      button.onclick = () => {
-        for (const value of values) modes.set(value, mode);
-        refresh();
-      };
-      buttons.push({ button, values, mode });
-      return button;
-    });
-    const group = html("div", { class: "modes", role: "group", "aria-label": name }, choices);
-    $("legend").append(html("span", {}, mark, name), group);
-  };
-  if (labels.size > 1) addRow("All labels", [...labels.keys()]);
-  for (const { name, value } of report.labels) addRow(name, [value], swatch(value));
-  refresh();
+  const all = names.map((name) => [
+    name,
+    html("button", { onclick: () => set(labels.keys(), name) }, MODES[name]),
+  ]);
+  const chips = report.labels.map(({ value, name, colour }) => {
+    const onclick = () => set([value], names[(names.indexOf(modes.get(value)) + 1) % names.length]);
+    const mark = html("i", { style: `--colour: ${css(colour)}` });
+    return [value, html("button", { onclick, title: "Outline, fill or hide" }, mark, name)];
+  });
+  const buttons = (pairs) => pairs.map(([, button]) => button);
+  $("legend").append(html("div", { class: "modes" }, buttons(all)), ...buttons(chips));
+  set([]);
+}
+
+function curveSection({ title, lines }) {
+  const series = lines.map(({ label, values }) => [values, css(labels.get(label).colour)]);
+  return html("section", {}, html("h3", {}, title), lineChart(title, series));
 }

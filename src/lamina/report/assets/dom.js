@@ -21,7 +21,8 @@ const svg = (tag, attributes = {}, ...children) =>
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const css = (colour) => `rgb(${colour.join(" ")})`;
-const brief = (value) => String(Number(value.toPrecision(Math.abs(value) >= 1000 ? 5 : 3)));
+const brief = (value) =>
+  String(Number(Math.abs(value) >= 100 ? value.toFixed(0) : value.toPrecision(3)));
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 
 /** The largest of 1, 2 or 5 times a power of ten that is at most `limit`. */

@@ -107,25 +107,8 @@ function etdrsChart(retina, sectors) {
 }
 
 function thicknessProfile(values, truth) {
-  const known = [...values, ...(truth ?? [])].filter(Number.isFinite);
-  const y = axis(known.length ? known : [0], 104, 4);
-  const point = (line, n) => `${34 + (326 * (n + 0.5)) / line.length} ${y.at(line[n])}`;
-  const curve = (line, colour) => {
-    const step = (value, n) =>
-      Number.isNaN(value) ? "" : (Number.isFinite(line[n - 1]) ? "L" : "M") + point(line, n);
-    return svg("path", { d: Array.from(line, step).join(""), style: `fill: none; stroke: ${colour}` });
-  };
-  const rule = (at) => [
-    svg("line", { class: "rule", x1: 34, x2: 360, y1: y.at(at), y2: y.at(at) }),
-    svg("text", { x: 28, y: y.at(at) + 4, "text-anchor": "end" }, brief(at)),
-  ];
-  const chart = svg(
-    "svg",
-    { id: "thickness-profile", viewBox: "0 0 360 110", role: "img", "aria-label": "Thickness" },
-    y.ticks.flatMap(rule),
-    truth && curve(truth, "var(--warn)"),
-    curve(values, "var(--accent)"),
-  );
+  const series = [...(truth ? [[truth, "var(--warn)"]] : []), [values, "var(--accent)"]];
+  const chart = lineChart("Thickness along the B-scan", series);
   const key = truth ? "Along the B-scan: prediction in blue, truth in amber" : "Along the B-scan";
   return html("figure", {}, chart, html("figcaption", {}, key));
 }

@@ -1,4 +1,4 @@
-// Bland–Altman plots. The statistics come with the report; this only draws them.
+// Line charts and Bland–Altman plots. The statistics come with the report; this only draws them.
 
 const PLOT = { width: 360, height: 240, left: 48, right: 314, top: 10, bottom: 202 };
 
@@ -12,6 +12,25 @@ function axis(values, from, to) {
   const ticks = [];
   for (let n = Math.ceil(low / step); n * step <= high; n++) ticks.push(n * step);
   return { ticks, at: (value) => from + ((value - low) / (high - low)) * (to - from) };
+}
+
+/** Each of `series` is [values, colour]. Values are evenly spaced, and NaN breaks the line. */
+function lineChart(title, series) {
+  const known = series.flatMap(([values]) => [...values]).filter(Number.isFinite);
+  const y = axis(known.length ? known : [0], 104, 4);
+  const curve = ([values, colour]) => {
+    const point = (n) => `${40 + (320 * (n + 0.5)) / values.length} ${y.at(values[n])}`;
+    const step = (value, n) =>
+      Number.isNaN(value) ? "" : (Number.isFinite(values[n - 1]) ? "L" : "M") + point(n);
+    const d = Array.from(values, step).join("");
+    return svg("path", { d, style: `fill: none; stroke: ${colour}` });
+  };
+  const rule = (at) => [
+    svg("line", { class: "rule", x1: 40, x2: 360, y1: y.at(at), y2: y.at(at) }),
+    svg("text", { x: 34, y: y.at(at) + 4, "text-anchor": "end" }, brief(at)),
+  ];
+  const attributes = { viewBox: "0 0 360 110", role: "img", "aria-label": title };
+  return svg("svg", attributes, y.ticks.flatMap(rule), series.map(curve));
 }
 
 function blandAltman({ title, label, unit, points, bias, limits, note }) {

@@ -43,7 +43,7 @@ function viewCase(item) {
   offer("boundaries", report.layers.length);
   offer("stretch", down && across && Math.abs(down / across - 1) > 0.2);
   // The last case must never stand under this one's name, even while this one loads.
-  for (const id of PANES) $(id).firstElementChild.width = 0;
+  for (const id of PANES) $(id).firstElementChild.width = 1;
   resetView();
   goTo(view.slice, 0);
 }
@@ -98,11 +98,15 @@ function layOut() {
   $("panes").classList.toggle("stacked", stacked);
   const { width, height } = $("prediction").getBoundingClientRect();
   const scale = fit(width, height) * zoom;
+  // Centre on the labels, as far as that leaves no part of the pane empty.
+  const start = (side, size, centre) =>
+    size > side ? clamp(side / 2 - centre, side - size, 0) : (side - size) / 2;
+  const tall = scale * aspect;
   return {
     across: scale,
-    down: scale * aspect,
-    left: width / 2 + pan[0] * zoom - ((left + right) / 2) * scale,
-    top: height / 2 + pan[1] * zoom - ((top + bottom) / 2) * scale * aspect,
+    down: tall,
+    left: start(width, stack.columns * scale, ((left + right) / 2) * scale) + pan[0] * zoom,
+    top: start(height, stack.rows * tall, ((top + bottom) / 2) * tall) + pan[1] * zoom,
   };
 }
 

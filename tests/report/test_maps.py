@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from tests.report.builders import BLUE, YELLOW, add_case, cells, pixels, report, where
+
+RETINA = """modality = "oct"
+spacing_mm = [0.1, 0.01, 0.2]
+layers = [1, 2]
+[labels]
+1 = "inner"
+2 = "outer"
+"""
+
+
+def volume(root, name, **columns):
+    """6 × 6 mm, 200 µm thick; 100 more on the fundus's right, and 40 more in its upper half."""
+    slices, rows, across = np.indices((30, 60, 60))
+    floor = 30 + 10 * (across >= 30) + 4 * (slices >= 15)
+    mask = np.select([rows < 10, rows < 20, rows < floor], [0, 1, 2]).astype(np.uint8)
+    (root / "masks").mkdir(exist_ok=True)
+    np.save(root / f"{name}.npy", mask * 20)
+    np.save(root / "masks" / f"{name}.npy", mask)
+    return {"case": name, "image": f"../{name}.npy", "label": f"{name}.npy", **columns}
+
+
+def sector(page, name):
+    """The sector's number, and where it is drawn."""
+    text = page.locator("#etdrs .value", has_text=name)
+    return text.text_content().removesuffix(name), text.bounding_box()
+
+
+def test_nasal_and_temporal_follow_the_eye(tmp_path, visit):
+    rows = [volume(tmp_path, "od", eye="right"), volume(tmp_path, "os", eye="left")]
+    page = visit(report(tmp_path, [*rows, volume(tmp_path, "unknown")], RETINA))
+    for eye, right, left in (
+        ("Right eye", "nasal", "temporal"),
+        ("Left eye", "temporal", "nasal"),
+        ("Eye unknown", "image right", "image left"),
+    ):
+        expect(page.locator("#maps")).to_contain_text(eye)
+        (thick, there), (thin, here) = (sector(page, f"outer {side}") for side in (right, left))
+        assert (thick, thin) == ("320", "220")
+        assert there["x"] > here["x"]
+        letters = page.locator("#etdrs text:not(.value)").all()
+        letters.sort(key=lambda letter: letter.bounding_box()["x"])
+        ends = [letter.text_content().lower() for letter in letters[::3]]
+        assert ends == ([] if "unknown" in eye else [left[0], right[0]])
+        page.keyboard.press("n")
+
+
+def test_the_map_lies_as_its_sectors_do_and_opens_b_scans(tmp_path, visit):
+    page = visit(report(tmp_path, [volume(tmp_path, "od", eye="right")], RETINA))
+    (thick, upper), (thin, lower) = (sector(page, f"outer {s}") for s in ("superior", "inferior"))
+    assert (thick, thin, upper["y"] < lower["y"]) == ("290", "250", True)
+    green = pixels(page, "maps")[..., 1]  # which rises along the colour scale
+    assert green[-5, 5] < green[5, 5] < green[-5, -5] < green[5, -5]
+    page.click("#thickness-map", position={"x": 5, "y": 1})
+    expect(page.locator("#slice-text")).to_have_text("30 / 30")
+    page.select_option("#maps select", "inner")
+    expect(page.locator("#etdrs .value").first).to_have_text("100central")
+
+
+def test_a_b_scan_has_boundaries_at_the_edges_of_its_layers(tmp_path, visit):
+    mask = np.repeat(np.uint8([0, 1, 2, 0]), [10, 10, 30, 10])[None].repeat(12, axis=0)
+    row = add_case(tmp_path, "line", mask * 20, mask, ending=".png")
+    page = visit(report(tmp_path, [row], RETINA))
+    column = pixels(page)[:, 400:401]
+    (top, *_), (between, *_, floor) = (where(column, colour)[:, 0] for colour in (BLUE, YELLOW))
+    assert (floor - between) / (between - top) == pytest.approx(3, abs=0.15)
+    assert np.ptp(where(column, BLUE)[:, 0]) < 3  # one line, where an outline has two
+    assert cells(page, "Mean thickness, µm") == [
+        ["inner", "100.0"],
+        ["outer", "300.0"],
+        ["all layers", "400.0"],
+    ]
