@@ -118,5 +118,5 @@ def _cell(
     value, span = mean[metric], intervals.get(metric)
     if value is None:
         return "–"
-    form = ".2f" if metric.startswith(("hd95", "mean_surface", "boundary")) else ".4f"
+    form = ".2f" if value >= 1 and metric.startswith(("hd95", "mean_s", "boundary")) else ".4f"
     return f"{value:{form}}" + (f" [{span[0]:{form}}, {span[1]:{form}}]" if span else "")

@@ -102,8 +102,6 @@ def _cycle(row: HeartFunction, frames: Sequence[Frame]) -> HeartFunction:
             values[f"{part}_stroke_volume_ml"] = full.volume_ml - empty.volume_ml
         if es.size(part) > ed.size(part):
             notes.append(f"The {part.upper()} is larger at end-systole than at end-diastole.")
-        if full.cut_off or empty.cut_off:
-            notes.append(f"The {part.upper()} touches the edge of the field of view.")
     if "myocardium" in parts and (muscle_ml := ed.parts["myocardium"].volume_ml):
         values["myocardial_mass_g"] = MYOCARDIUM_G_PER_ML * muscle_ml
     if ed.parts[lead].volume_ml is None:
@@ -114,6 +112,7 @@ def _cycle(row: HeartFunction, frames: Sequence[Frame]) -> HeartFunction:
         ed_frame=ed.number,
         es_case=es.case,
         es_frame=es.number,
+        cut_off=any(frame.parts[part].cut_off for frame in (ed, es) for part in parts),
         note=" ".join(notes),
         **values,  # type: ignore[arg-type]
     )

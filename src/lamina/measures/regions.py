@@ -54,11 +54,10 @@ def regions(
     labels = {*description.labels, *mask.names, *(value for *_, boxes in found for value in boxes)}
     labels -= {*description.background, description.ignore}
     note = ""
-    if volumes_ml is None:
-        what = "The spacing" if area_mm2 is None else "The distance between slices"
-        note = (
-            f"{what} is unknown, so {'sizes are' if area_mm2 is None else 'volume is'} in pixels."
-        )
+    if area_mm2 is None:
+        note = "The spacing is unknown, so sizes are in pixels."
+    elif volumes_ml is None:
+        note = "The distance between slices is unknown, so there are areas but no volumes."
 
     rows, channels = [], []
     for frame, voxels, boxes in found:

@@ -1,9 +1,7 @@
 """What measuring returns: tidy tables of frozen rows. None is a value that is not known."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
 
 from lamina.files import write_csv
 from lamina.scoring.results import Failure
@@ -63,6 +61,7 @@ class HeartFunction:
     rv_stroke_volume_ml: float | None = None
     rv_ejection_fraction_percent: float | None = None
     myocardial_mass_g: float | None = None
+    cut_off: bool | None = None  # a part touches the edge of the field of view
     note: str = ""
 
 
@@ -146,19 +145,29 @@ class Measurements:
 
     def write_csv(self, path: Path) -> list[Path]:
         """Write `rows` to `path`, and each other table that has rows to `NAME-TABLE.csv`."""
-        _write(path, Region, self.rows)
+        write_csv(path, _columns(Region), map(vars, self.rows))
         written = [path]
-        for name, rows in self._tables():
-            written.append(path.with_name(f"{path.stem}-{name}.csv"))
-            _write(written[-1], type(rows[0]), rows)
+        for name, kind in _TABLES.items():
+            beside, columns = path.with_name(f"{path.stem}-{name}.csv"), _columns(kind)
+            if rows := getattr(self, name):
+                write_csv(beside, columns, map(vars, rows))
+                written.append(beside)
+            elif beside.is_file() and beside.read_bytes().startswith(",".join(columns).encode()):
+                beside.unlink()  # an earlier run's table would pass for this run's
         return written
 
-    def _tables(self) -> Iterator[tuple[str, Sequence[Any]]]:
-        for field in fields(self):
-            if field.name not in ("rows", "notes") and getattr(self, field.name):
-                yield field.name, getattr(self, field.name)
+
+_TABLES = {
+    "curves": Region,
+    "channels": ChannelIntensity,
+    "heart": HeartFunction,
+    "thickness": Thickness,
+    "fluid": Fluid,
+    "etdrs": Sector,
+    "agreement": Agreement,
+    "failed": Failure,
+}
 
 
-def _write(path: Path, kind: type, rows: Sequence[Any]) -> None:
-    columns = [field.name for field in fields(kind) if field.name != "points"]
-    write_csv(path, columns, map(vars, rows))
+def _columns(kind: type) -> list[str]:
+    return [field.name for field in fields(kind) if field.name != "points"]

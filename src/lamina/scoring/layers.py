@@ -7,25 +7,34 @@ import numpy as np
 
 from lamina.geometry import AxisOrder
 
+_MORE_LAYERS = 1.5  # times as many as the columns cross, for another axis to count as depth
+_STEEPER = 3  # times as many steps from layer to layer, for the same
+
 
 def upright(slices: np.ndarray, layers: Sequence[int]) -> AxisOrder:
     """The order that turns [slice, row, column] so that `layers` run down its rows.
 
-    Depth is the axis whose lines cross the most layers. Rows win unless another axis is clearly
-    better, so a mask that is already upright is never turned.
+    Depth is the axis whose lines cross the most layers, always in one order. A steep retina is
+    crossed from the side too, so the rows win unless another axis is far better.
     """
-    firsts: list[list[np.ndarray]] = [[], [], []]
-    for value in layers:
-        here = slices == value
-        for axis in range(3):
-            firsts[axis].append(np.where(here.any(axis), here.argmax(axis), -1))
-    crossed = [np.sum(np.array(first) >= 0, axis=0) for first in firsts]
-    merit = [count.sum() / max(np.count_nonzero(count), 1) for count in crossed]
-    depth = int(np.argmax(merit)) if max(merit) > 1.05 * merit[1] else 1
-    found = [first for first in firsts[depth] if first.max() >= 0]
-    votes = sum(np.sign(b - a)[(a >= 0) & (b >= 0)].sum() for a, b in pairwise(found))
+    rank = _ranks(slices, layers)
+    merit, flow = np.zeros((2, 3))
+    for axis in range(3):
+        lines = np.moveaxis(rank, axis, 0)
+        upper, lower = lines[:-1], lines[1:]
+        touching = (upper > 0) & (lower > 0)
+        onward, back = (
+            np.count_nonzero(touching & step) for step in (lower > upper, lower < upper)
+        )
+        crossed = np.sum([(lines == n + 1).any(axis=0) for n in range(len(layers))], axis=0)
+        flow[axis] = onward - back
+        merit[axis] = crossed.sum() / max(np.count_nonzero(crossed), 1)
+        merit[axis] *= abs(flow[axis]) / max(onward + back, 1)
+    depth = int(merit.argmax())
+    if merit[depth] <= _MORE_LAYERS * merit[1] and abs(flow[depth]) <= _STEEPER * abs(flow[1]):
+        depth = 1
     slice_axis, across = (axis for axis in range(3) if axis != depth)
-    return AxisOrder((slice_axis, depth, across), (False, bool(votes < 0), False))
+    return AxisOrder((slice_axis, depth, across), (False, bool(flow[depth] < 0), False))
 
 
 def boundaries(
@@ -36,7 +45,7 @@ def boundaries(
     Boundary k is the top edge of layer k, counted in rows from the top edge of the picture; the
     last is the bottom edge of the last layer. Each is the cut that leaves the fewest pixels on
     its wrong side, so a stray pixel does not move it and boundaries never cross. Where another
-    label such as fluid hides one, it lies midway. A column with no layer has NaN.
+    label such as fluid hides one, it is bridged from both sides. A column with no layer has NaN.
     """
     count, height, width = slices.shape
     result = np.full((len(layers) + 1, count, width), np.nan, np.float32)
@@ -57,9 +66,19 @@ def boundaries(
             best = cost == cost.min(axis=0)
             cuts[boundary] = best.argmax(axis=0), height - best[::-1].argmax(axis=0)
         top, bottom = cuts[0, 1], np.maximum(cuts[-1, 0], cuts[0, 1])
-        found = np.clip(cuts, top, bottom).mean(axis=1)
-        result[:, index] = np.where(seen[-1] > 0, found, np.nan)
+        layered = seen[-1] > 0
+        found = [_bridged(high, low, layered) for high, low in np.clip(cuts, top, bottom)]
+        found[0], found[-1] = top, bottom
+        result[:, index] = np.where(layered, np.maximum.accumulate(found), np.nan)
     return result
+
+
+def _bridged(highest: np.ndarray, lowest: np.ndarray, layered: np.ndarray) -> np.ndarray:
+    """A line between two bounds, drawn straight between the columns where they meet."""
+    sure = np.flatnonzero(layered & (highest == lowest))
+    if not sure.size:
+        return (highest + lowest) / 2
+    return np.interp(np.arange(len(highest)), sure, highest[sure]).clip(highest, lowest)
 
 
 def columns_out_of_order(slices: np.ndarray, layers: Sequence[int]) -> int:
