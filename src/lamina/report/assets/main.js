@@ -60,10 +60,11 @@ function stepSideways(step) {
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || $("cases").hidden) return;
   const key = event.key.toLowerCase();
-  if (event.target.matches("#search, #note, select")) {
+  if (event.target.matches("#search, #note")) {
     if (key === "enter" || key === "escape") event.target.blur();
     return;
   }
+  if (event.target.matches("select") && key.startsWith("arrow")) return;
   if (event.target.matches("#width, #level") && /^arrow(left|right)$/.test(key)) return;
   const action = KEYS[key] ?? (view && VIEWER_KEYS[key]);
   if (!action) return;

@@ -45,13 +45,18 @@ function viewCase(item) {
   // The last case must never stand under this one's name, even while this one loads.
   for (const id of PANES) $(id).firstElementChild.width = 1;
   resetView();
+  if (stack.hounsfield) usePreset(); // a lung study stays in the lung window from case to case
   goTo(view.slice, 0);
 }
 
 function resetView() {
   Object.assign(view, { zoom: 1, pan: [0, 0], windows: structuredClone(view.stack.windows) });
-  $("preset").value = "";
   render();
+}
+
+function usePreset() {
+  if ($("preset").value) setWindow(...$("preset").value.split(" ").map(Number));
+  else resetView();
 }
 
 /** Frames share one window; each channel has its own. */
@@ -201,9 +206,11 @@ function wireViewer() {
   $("component").oninput = () => goTo(view.slice, $("component").valueAsNumber);
   $("width").oninput = () => setWindow($("width").valueAsNumber, currentWindow().level);
   $("level").oninput = () => setWindow(currentWindow().width, $("level").valueAsNumber);
-  $("preset").onchange = ({ target }) =>
-    target.value ? setWindow(...target.value.split(" ").map(Number)) : resetView();
-  $("reset").onclick = resetView;
+  $("preset").onchange = usePreset;
+  $("reset").onclick = () => {
+    $("preset").value = "";
+    resetView();
+  };
   for (const box of $("viewer").querySelectorAll("[type=checkbox]")) box.onchange = render;
   new ResizeObserver(render).observe($("panes"));
 }
