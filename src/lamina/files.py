@@ -18,7 +18,8 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path with `path`'s ending, which replaces `path` only once it is whole."""
-    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name}")
+    tail = path.name[-56:]  # so that a name of the greatest length still fits with the prefix
+    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{tail}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

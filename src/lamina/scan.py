@@ -73,7 +73,7 @@ class LabelMap(_Voxels):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.voxels.dtype.kind not in "iu":
-            raise LaminaError(f"{self.title} holds {self.voxels.dtype} values; labels are integers.")
+            raise LaminaError(f"{self.title} holds {self.voxels.dtype}; labels are integers.")
 
     def on_grid_of(self, other: "Scan | LabelMap") -> Self:
         """These labels on `other`'s grid, if the two differ only by axis order or rounding."""

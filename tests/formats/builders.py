@@ -188,7 +188,8 @@ def save_xml(path, slices, step_mm=0.25):
             "</Image>"
         )
     series = f"<Series><Laterality>L</Laterality>{images}</Series>"
-    text = f"<HEDX><BODY><Patient><LastName>Ü</LastName><Study>{series}</Study></Patient></BODY></HEDX>"
+    patient = f"<Patient><LastName>Ü</LastName><Study>{series}</Study></Patient>"
+    text = f"<HEDX><BODY>{patient}</BODY></HEDX>"
     path.write_bytes(text.encode("cp1252"))
     return path
 

@@ -113,14 +113,17 @@ def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
         check_shape(path, (len(parts), *parts[0].shape))
         check_shape(path, page.chunks)
         _check_whole(file, path)
+        axes = "I" + parts[0].axes
         if page.compression not in (1, 8, 32946) or page.photometric > 2 or page.predictor > 2:
             slices, colour = _read_picture(path)  # LZW, JPEG, palettes: tifffile needs an add-on
-            inverted = page.photometric == 0 and page.bitspersample in (1, 8)  # by Pillow
-            return (~slices if inverted else slices), colour
+            if page.photometric == 0 and page.bitspersample in (1, 8):
+                slices = ~slices  # back to the stored values, which Pillow inverts for display
+            if not colour and slices.size == parts[0].size:
+                slices = _as_slices(slices.reshape(1, *parts[0].shape), axes, path)
+            return slices, colour
         if page.tags.valueof(_EXIF_ORIENTATION, 1) != 1:
             _note_turn(path)
         arrays = [part.asarray() for part in parts]
-        axes = "I" + parts[0].axes
         colour = page.photometric == 2 or (page.samplesperpixel == 2 and any(page.extrasamples))
     return _as_slices(np.stack(arrays) if arrays[1:] else arrays[0][None], axes, path), colour
 

@@ -33,7 +33,9 @@ def refusing(path: Path) -> Iterator[None]:
             raise
         raise LaminaError(f"{path}: {error}") from error
     except MemoryError as error:
-        raise LaminaError(f"{path} does not fit in memory. Crop it, or free some.") from error
+        raise LaminaError(
+            f"{path} needs more memory than is free. If it is not damaged, crop it or free some."
+        ) from error
     except PermissionError as error:
         raise LaminaError(f"{path} may not be read. Check its permissions.") from error
     except Exception as error:

@@ -139,7 +139,10 @@ def _is_blurred(slices: np.ndarray, picture: bool, jpeg: bool) -> bool:
     ramp = np.zeros(centre.shape, bool)
     for before, after in ((up, down), (left, right)):
         ramp |= (np.minimum(before, after) < centre) & (centre < np.maximum(before, after))
-    ringing = picture and len(values) > _FEW_LABELS
+    # JPEG scatters values closely about each true one, the highest included.
+    ringing = picture and (
+        len(values) > _FEW_LABELS or (thin.sum() > 6 and np.ptp(values[-3:]) < 4)
+    )
     return bool(ringing or ramp[np.isin(centre, values[thin])].mean() > 0.8)
 
 

@@ -49,7 +49,7 @@ def read(seg: Dataset, path: Path) -> Stored:
             labels[:, :, k, time] = picture.T
         else:
             number = int(frame.get("SegmentIdentificationSequence", "ReferencedSegmentNumber"))
-            paint(labels[:, :, k, time], picture.T > half, values[number], names, path)
+            paint(labels[:, :, k, time], (picture > half).T, values[number], names, path)
     voxels = labels if shape[3] > 1 else labels[..., 0]
     return Stored(voxels, geometry, names=names, colours=colours, partial=True)
 

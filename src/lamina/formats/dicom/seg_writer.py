@@ -67,7 +67,9 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         for value, k, time in entries
     ]
     seg.NumberOfFrames = len(entries)
-    seg.add_new("PixelData", "OB", _pack(labels[:, :, k, t].T == value for value, k, t in entries))
+    seg.add_new(
+        "PixelData", "OB", _pack((labels[:, :, k, t] == value).T for value, k, t in entries)
+    )
     SegNote(
         shape=series.geometry.shape,
         affine=series.geometry.affine.tolist(),
