@@ -111,3 +111,9 @@ def test_refusals(settings, change, message):
     maps, target = case()
     with pytest.raises(LaminaError, match=message):
         MutationLoss(**{"ignore": IGNORE, **settings})(maps, change(target))
+
+
+def test_inside_a_compiled_step():
+    maps, target = case()
+    compiled = torch.compile(MutationLoss(ignore=IGNORE), backend="eager")
+    assert_same(compiled(maps, target), literal(maps, target), maps)

@@ -39,8 +39,8 @@ def gradients_(logits: Tensor, target: Tensor, members: Tensor, of: Sums) -> Non
         a_p = (of.overlap @ truth).mul_(_exp2_(at_truth)).div_(total)
         u = (p * twice_b).mul_(p)
         u.addcmul_(p, (c - a_p).sub_(u.sum(1))[:, None])
-        dense = _to_maps_(u, members)
-        torch.addcmul(dense, _to_maps_(a_p.sub_(c), members)[:, None], truth, out=chunk)
+        dense = torch.tensordot(members.T, u, dims=1)
+        torch.addcmul(dense, (members.T @ a_p.sub_(c))[:, None], truth, out=chunk)
 
 
 def _chunks(logits: Tensor, target: Tensor, members: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -58,7 +58,7 @@ def _softmax(chunk: Tensor, truth: Tensor, members: Tensor) -> tuple[Tensor, Ten
     bits = chunk * math.log2(math.e)
     # With the true class at 0 in every map, it is at 0 in every subset, and needs no look-up.
     bits -= (bits * truth).sum(1, keepdim=True)
-    p = _to_subsets(bits, members)
+    p = torch.tensordot(members, bits, dims=1)
     largest = p.amax(1, keepdim=True)
     total = _exp2_(p.sub_(largest)).sum(1, keepdim=True)
     return p.mul_(truth.sum(0) / total), largest.neg_()[:, 0], total[:, 0]
@@ -66,27 +66,3 @@ def _softmax(chunk: Tensor, truth: Tensor, members: Tensor) -> tuple[Tensor, Ten
 
 def _exp2_(bits: Tensor) -> Tensor:
     return bits.clamp_(_SMALLEST_BITS, 0).exp2_()
-
-
-def _to_subsets(maps: Tensor, members: Tensor) -> Tensor:
-    """members @ maps. Among all subsets, each is an earlier one plus a map: one addition."""
-    if len(members) < 2 ** len(maps) - 1:
-        return torch.tensordot(members, maps, dims=1)
-    subsets = maps.new_empty(len(members), *maps.shape[1:])
-    for index, logits in enumerate(maps):
-        alone = 2**index - 1
-        subsets[alone] = logits
-        torch.add(subsets[:alone], logits, out=subsets[alone + 1 : 2 * alone + 1])
-    return subsets
-
-
-def _to_maps_(subsets: Tensor, members: Tensor) -> Tensor:
-    """membersᵀ @ subsets, by the steps of `_to_subsets` in reverse."""
-    if len(members) < 2 ** members.shape[1] - 1:
-        return torch.tensordot(members.T, subsets, dims=1)
-    maps = subsets.new_empty(members.shape[1], *subsets.shape[1:])
-    for index in reversed(range(len(maps))):
-        alone = 2**index - 1
-        torch.sum(subsets[alone : 2 * alone + 1], 0, out=maps[index])
-        subsets[:alone].add_(subsets[alone + 1 : 2 * alone + 1])
-    return maps

@@ -24,10 +24,7 @@ ACCELERATOR_VALUES = 2**26
 
 
 class Engine(Protocol):
-    """`logits` is [map, class, pixel] and `target` [pixel]; `members` is [subset, map], 0 or 1.
-
-    If every non-empty subset is there, they are in binary order: {0}, {1}, {0, 1}, {2}, …
-    """
+    """`logits` is [map, class, pixel] and `target` [pixel]; `members` is [subset, map], 0 or 1."""
 
     def sums(self, logits: Tensor, target: Tensor, members: Tensor) -> Sums: ...
 
@@ -43,6 +40,9 @@ def fused_sums(
     engine: Engine | None = None,
 ) -> Sums:
     """The same as `plain_sums`."""
+    if torch.compiler.is_compiling():
+        # A compiler would unroll the loops over chunks, for minutes and to no gain.
+        return torch.compiler.disable(fused_sums)(maps, target, subsets, interpolation, engine)
     if engine is None:
         on_gpu = maps[0].is_cuda and maps[0].dtype == torch.float32
         engine = _cuda_engine(maps[0].device) if on_gpu else chunked
