@@ -24,3 +24,19 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def shared():
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    from lamina.phantoms import write_phantoms
+
+    return write_phantoms(tmp_path_factory.mktemp("phantoms"), patients=10, size=(48, 40, 4))
+
+
+@pytest.fixture(scope="session")
+def trained(phantoms, tmp_path_factory):
+    """A small U-Net that has learned the phantoms."""
+    import lamina
+    from tests.training.settings import SMALL
+
+    return lamina.train(phantoms, tmp_path_factory.mktemp("run"), epochs=20, config=SMALL)

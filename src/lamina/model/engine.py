@@ -84,7 +84,7 @@ def views(engine: Engine, images: Tensor, decoding: Decoding) -> list[Tensor]:
 
 
 def tiled(engine: Engine, images: Tensor, decoding: Decoding) -> Tensor:
-    """Logits over the whole field of view, blended from overlapping tiles where it needs several."""
+    """Logits over the whole field of view, blended from overlapping tiles if it needs several."""
     rows, columns = images.shape[2:]
     height, width = (
         tile if decoding.exact_tile else min(tile, ceil(side / PAD_TO) * PAD_TO)

@@ -47,7 +47,7 @@ def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Pro
     """Describe classes[slice, row, column] and the stack that they label."""
     stride = int(np.ceil(np.sqrt(classes.size / _SAMPLED_VOXELS)))
     sample = np.ascontiguousarray(classes[:, ::stride, ::stride])
-    areas = np.stack([np.bincount(p.ravel(), minlength=max(foreground) + 1)[foreground] for p in sample])  # fmt: skip
+    areas = np.stack([np.bincount(p.ravel(), minlength=256)[foreground] for p in sample])
     pixel = stack.size[0] * stack.size[1] / sample[0].size
     counts = {
         index: int((sizes >= _SMALLEST_PIECE * sizes.sum()).sum())

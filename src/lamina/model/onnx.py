@@ -120,7 +120,7 @@ def _tensors(message: object) -> Sequence[object]:
 
 
 def _examples(info: ModelInfo, input_size: int | None) -> tuple[Tensor, Tensor]:
-    """Images to trace with, and images of another batch, and size if that is free, to check with."""
+    """Images to trace with, and others to check with, of another batch and any other size."""
     channels, random = info.preprocessing.network_channels, torch.Generator().manual_seed(0)
     sizes = [(96, 128), (160, 64)]
     if input_size is not None:
