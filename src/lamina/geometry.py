@@ -39,7 +39,7 @@ class AxisOrder(NamedTuple):
         return self._flip(array).transpose(*np.argsort(self.axes), *range(3, array.ndim))
 
     def _flip(self, array: np.ndarray) -> np.ndarray:
-        return np.flip(array, [axis for axis in range(3) if self.flips[axis]])
+        return np.flip(array, tuple(axis for axis in range(3) if self.flips[axis]))
 
 
 @dataclass(frozen=True, eq=False)

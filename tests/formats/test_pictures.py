@@ -50,6 +50,17 @@ def test_pages_are_slices_and_a_lost_page_is_noticed(tmp_path, compression):
         read_scan(path)
 
 
+def test_pages_that_run_in_a_circle_are_refused(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", DEEP, photometric="minisblack", byteorder="<")
+    with tifffile.TiffFile(path) as file:
+        first, end = file.pages.first.offset, file.pages.next_page_offset
+    content = bytearray(path.read_bytes())
+    content[end : end + 4] = first.to_bytes(4, "little")
+    path.write_bytes(content)
+    with pytest.raises(LaminaError, match="pages are damaged"):
+        read_scan(path)
+
+
 def test_an_imagej_stack_with_channels(tmp_path):
     stack = np.stack([DEEP, DEEP // 2], axis=1)
     tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "ZCYX"})

@@ -1,5 +1,6 @@
 """PNG, JPEG, BMP, GIF and TIFF. Their dots per inch describe paper, so spacing stays unknown."""
 
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,10 @@ from lamina.formats.values import label_values
 
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "TIFF")  # not EPS, which Pillow hands to Ghostscript
 _EXIF_ORIENTATION = 274
+# Microscopes' dialects make tifffile open other files, or walk the pages before they are checked.
+_PLAIN_TIFF: dict[str, Any] = dict.fromkeys(
+    ("_multifile", "is_ndtiff", "is_mmstack", "is_lsm", "is_ndpi", "is_scanimage"), False
+)
 
 
 def read(path: Path, *, mask: bool) -> Stored:
@@ -105,8 +110,8 @@ def _read_deep(path: Path, decoder: str, shape: tuple[int, ...]) -> np.ndarray:
 def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
     import tifffile
 
-    # Without these, the header of a microscope's TIFF may name other files to read.
-    with tifffile.TiffFile(path, _multifile=False, is_ndtiff=False, is_mmstack=False) as file:
+    with tifffile.TiffFile(path, **_PLAIN_TIFF) as file:
+        _check_page_chain(file, path)
         parts, page = file.series, file.pages.first
         if len({(part.shape, part.dtype) for part in parts}) > 1:
             raise LaminaError(f"{path} has pages of different sizes or types. Save them apart.")
@@ -128,12 +133,24 @@ def _read_tiff(path: Path) -> tuple[np.ndarray, bool]:
     return _as_slices(np.stack(arrays) if arrays[1:] else arrays[0][None], axes, path), colour
 
 
+def _check_page_chain(file: Any, path: Path) -> None:
+    """tifffile follows pages in a circle for ever, and ends a stack in silence where it is cut."""
+    handle, layout = file.filehandle, file.tiff
+    offset, seen = file.pages.first.offset, set()
+    while offset:
+        if offset in seen or offset >= handle.size:
+            raise LaminaError(f"{path} is cut short, or its pages are damaged. Export it again.")
+        seen.add(offset)
+        handle.seek(offset)
+        (tags,) = struct.unpack(layout.tagnoformat, handle.read(layout.tagnosize))
+        handle.seek(offset + layout.tagnosize + tags * layout.tagsize)
+        (offset,) = struct.unpack(layout.offsetformat, handle.read(layout.offsetsize))
+
+
 def _check_whole(file: Any, path: Path) -> None:
-    """tifffile stops at a page that is missing or a header that is wrong, and returns the rest."""
-    file.filehandle.seek(file.pages.next_page_offset)
-    ended = file.filehandle.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
+    """Where a header promises more pages than there are, tifffile returns the rest, or zeros."""
     pictures = sum(part.size for part in file.series) // file.pages.first.size
-    if not ended or pictures < (file.imagej_metadata or {}).get("images", 1):
+    if pictures < (file.imagej_metadata or {}).get("images", 1):
         raise LaminaError(f"{path} is cut short, or lacks pages. Copy or export it again.")
     if any(page is None for part in file.series if part.kind == "ome" for page in part):
         raise LaminaError(f"{path} keeps pages in other files. Save the stack as one file.")
