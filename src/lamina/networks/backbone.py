@@ -57,6 +57,7 @@ class Backbone(nn.Module):
         self.widths = [found[place]["num_chs"] for place in self.places]
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        maps: Any
         if isinstance(self.body, MaxxVit):
             maps = self.body.forward_intermediates(images, norm=True, intermediates_only=True)
         else:
