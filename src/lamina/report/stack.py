@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from lamina.description import Description
 from lamina.report.encoding import Encoded, encode, encode_labels
@@ -115,22 +116,28 @@ class Stack:
             least, most = low, high = 0, 255
         else:
             # Set by what is under review: bright fat elsewhere would leave a heart dark.
-            index, (top, left, bottom, right) = self._focus
-            low, high = np.percentile(values[index, top:bottom, left:right], [0.5, 99.5]).tolist()
+            index = self._focus[0]
+            labelled = self._labelled(index).any(axis=2)
+            near = maximum_filter(labelled, 1 + max(labelled.shape) // 8) | ~labelled.any()
+            low, high = np.percentile(values[index][near], [0.5, 99.5]).tolist()
         if low == high:
             low, high = least, most
         return {"low": least, "high": most, "width": high - low or 1, "level": (low + high) / 2}
+
+    def _labelled(self, index: int) -> np.ndarray:
+        """Where a slice has foreground, as [row, column, each frame of each mask]."""
+        clear = [*self.description.background, self.description.ignore]
+        labels = np.dstack([mask.slices[index] for mask in self._masks.values()])
+        return ~np.isin(labels, [value for value in clear if value is not None])
 
     @cached_property
     def _focus(self) -> tuple[int, list[int]]:
         """The slice in the midst of the labels, and (top, left, bottom, right) around them all."""
         slices, *shape = self.scan.geometry.slices_shape
-        unlabelled = [*self.description.background, self.description.ignore]
-        unlabelled = [value for value in unlabelled if value is not None]
         areas, anywhere = np.zeros(slices), np.zeros(shape, bool)
-        for mask, index in product(self._masks.values(), range(slices)):
-            labelled = ~np.isin(mask.slices[index], unlabelled).reshape(*shape, -1)
-            areas[index] += np.count_nonzero(labelled)
+        for index in range(slices):
+            labelled = self._labelled(index)
+            areas[index] = np.count_nonzero(labelled)
             anywhere |= labelled.any(axis=2)
         if not anywhere.any():
             return slices // 2, [0, 0, *shape]

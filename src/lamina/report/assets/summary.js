@@ -9,7 +9,7 @@ function buildSummary() {
     "of agreement. Click a point to open its case.";
   fill($("summary"), {}, [
     html("div", { class: "tiles" }, tiles.map(tile)),
-    notes.map((note) => html("p", { class: "alert" }, note)),
+    notes.length > 0 && html("div", { class: "alert" }, notes.map((note) => html("p", {}, note))),
     tables.map(tableSection),
     plots.length > 0 && [
       html("h2", {}, "Agreement with the truth"),
