@@ -10,7 +10,13 @@ import numpy as np
 
 from benchmarks.harness import Bench
 from lamina.cli.terminal import say, table
-from lamina.datasets import check, open_dataset
+from lamina.datasets import assign_splits, check, open_dataset
+from lamina.model.hardware import Hardware
+from lamina.model.team import Team
+from lamina.training.cache import Cache
+from lamina.training.plan import Request
+from lamina.training.planning import make_plan
+from lamina.training.sampling import Sampler
 
 SHAPE = (216, 256, 10)  # a cardiac MRI
 GROWTH = 10
@@ -35,7 +41,18 @@ def checking(root: Path) -> None:
     check(open_dataset(root)).raise_if_fatal()
 
 
-STAGES: dict[str, Callable[[Path], None]] = {"check": checking}
+def preparing(root: Path) -> None:
+    """All that `train` does before its first step: check, plan, and cache the slices."""
+    dataset = assign_splits(open_dataset(root))
+    plan = make_plan(dataset, Request(network="unet"), Hardware.choose("cpu"), None)
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = Cache(Path(scratch), plan.info)
+        for case in dataset.cases:
+            cache.add(dataset, case)
+        Sampler(cache, cache.volumes(dataset.cases), plan, Team())
+
+
+STAGES: dict[str, Callable[[Path], None]] = {"check": checking, "preparation": preparing}
 
 
 def main() -> None:

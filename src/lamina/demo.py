@@ -16,7 +16,7 @@ from lamina.training import Trained, train
 from lamina.training.watcher import Watcher
 
 PATIENTS = 32
-SETTINGS = {"patch": (64, 64), "network_options": {"widths": (16, 32, 64, 64)}}
+SETTINGS = {"network": "unet", "patch": (64, 64), "network_options": {"widths": (16, 32, 64, 64)}}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from lamina.errors import LaminaError
 
 PARTIAL_PREFIX = ".partial-"
-_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
 
 @contextmanager
@@ -52,12 +52,12 @@ def write_json(path: Path, value: object) -> None:
 
 def as_cell(value: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
 
 
 def from_cell(cell: str) -> str:
     """Undo `as_cell`."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:

@@ -7,6 +7,7 @@ SMALL = {
     "network": "unet",
     "network_options": {"widths": [16, 16, 32]},
     "patch": [32, 32],
+    "batch": 8,
     "learning_rate": 0.01,
     "validations": 2,
 }

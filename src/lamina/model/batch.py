@@ -63,7 +63,7 @@ def predict(
     with join_team(loaded.hardware) as team:
         team.first(lambda: outputs.claim(dataset))
         share = team.share(dataset.cases)
-        rows = [row for case in share if _exists(case) and (row := outputs.finished(case))]
+        rows = [row for case in share if (row := outputs.finished(case))]
         done = {row["case"] for row in rows}
         progress(len(rows), len(share))
         waiting = [case for case in share if case.name not in done]
@@ -74,12 +74,8 @@ def predict(
         table = tuple(by_name[case.name] for case in dataset.cases)
         # The training data's spacing says nothing of these scans.
         description = loaded.info.description.model_copy(update={"spacing_mm": spacing})
-        team.first(lambda: outputs.close(table, description))
+        team.first(lambda: outputs.close(dataset.cases, table, description))
         return Predictions(Path(out), table, sum(team.gather(len(done))))
-
-
-def _exists(case: Case) -> bool:
-    return all(image.exists() for image in case.images)
 
 
 def _segment_all(

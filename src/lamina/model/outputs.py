@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lamina.datasets import Case, Dataset, write_description
+from lamina.datasets.dataset import is_present
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.files import write_csv, write_json
 from lamina.formats import mask_ending, write_scan
+from lamina.formats.finding import container_of
 from lamina.model.predictor import Prediction
 from lamina.scan import Scan
 
@@ -31,6 +33,8 @@ COLUMNS = (
     "message",
     "model",
 )
+# What a data set says of a case, which `measure` needs beside its mask.
+_PASSED_ON = ("phase", "eye", "laterality", "centre_column", "centre_slice")
 _ENDINGS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
 _RECORDS = ".lamina"
 
@@ -65,7 +69,7 @@ class Outputs:
 
     def finished(self, case: Case) -> Row | None:
         """The case's row, if this model has already segmented these very files."""
-        record = self._recall(self._record(case))
+        record = self._recall(self._record(case)) if all(map(is_present, case.images)) else None
         if not record or not record["row"] or record["key"] != self._key(case):
             return None
         return record["row"] if all((self.folder / f).exists() for f in record["files"]) else None
@@ -104,9 +108,14 @@ class Outputs:
     def failure(self, case: Case, message: str) -> Row:
         return self._row(case, "failed", message)
 
-    def close(self, rows: Sequence[Row], description: Description) -> None:
+    def close(self, cases: Sequence[Case], rows: Sequence[Row], description: Description) -> None:
         write_description(description, self.folder / "dataset.toml")
-        write_csv(self.folder / "cases.csv", COLUMNS, rows)
+        extra = [key for key in _PASSED_ON if any(case.extra.get(key) for case in cases)]
+        whole = (
+            {**case.extra, **dict.fromkeys(COLUMNS), **row}
+            for case, row in zip(cases, rows, strict=True)
+        )
+        write_csv(self.folder / "cases.csv", [*COLUMNS, *extra], whole)
 
     def _reserve(self, case: Case, names: Sequence[str]) -> None:
         """Replace only masks that are ours and as we left them: one may have been corrected."""
@@ -144,13 +153,20 @@ class Outputs:
 
     def _key(self, case: Case) -> str:
         files = []
-        for image in case.images:
+        for image in (container_of(image) or image for image in case.images):
             # One DICOM file stands for its series, which may have gained or lost slices.
             is_series = image.is_dir() or _is_dicom(image)
             folder = image if image.is_dir() else image.parent
             files += [image, *(sorted(filter(Path.is_file, folder.iterdir())) if is_series else ())]
         stamps = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
-        facts = (self.model, self.settings, self.format, case.patient, stamps)
+        facts = (
+            self.model,
+            self.settings,
+            self.format,
+            case.patient,
+            [i.name for i in case.images],
+            stamps,
+        )
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def _digest(self, name: str) -> str:

@@ -79,7 +79,7 @@ class Model:
             colours=info.colours,
         )
         doubt = Scan(self._on_grid(maps, scan), scan.geometry, scan.source) if maps else None
-        return Prediction(mask, max(reviews, default=None), doubt)
+        return Prediction(mask, max(reviews, key=lambda review: review.score, default=None), doubt)
 
     def cautions(self, scan: Scan) -> list[str]:
         """The ways in which the scan's header is far from the training data."""

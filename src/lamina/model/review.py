@@ -15,6 +15,7 @@ _TYPICAL_TERMS = (1.0, 0.03, 0.02, 0.02, 1.0)
 _PRIOR_CASES = 5
 _LEAST_SPREAD = {"appearance": 0.08, "sizes": 0.2, "pieces": 0.35}
 _ODD = 3.0  # spreads from the training mean
+_MARGIN = 1.2  # beyond the training scans' own distances, since new patients lie further out
 _USUALLY_PRESENT = 0.95
 _GENERAL = len(TEXTURE_SCALES) + len(QUANTILES)
 
@@ -24,6 +25,7 @@ class Review(NamedTuple):
 
     score: float
     reasons: tuple[str, ...]
+    evidence: Evidence
 
 
 class Norm(Settings):
@@ -67,29 +69,28 @@ class Reviewer(Settings):
         cls, training: Sequence[Profile], validation: Sequence[Evidence], errors: Sequence[float]
     ) -> Self:
         """`errors` are the validation cases' true losses of Dice."""
+        start = cls(
+            appearance=_norms([p.appearance for p in training], _LEAST_SPREAD["appearance"]),
+            sizes=_norms([p.sizes for p in training], _LEAST_SPREAD["sizes"]),
+            pieces=_norms([_log_pieces(p) for p in training], _LEAST_SPREAD["pieces"]),
+        )
+        limit = float(np.quantile([start._distance(profile) for profile in training], 0.98))
+        start = start.model_copy(update={"familiar_distance": max(_MARGIN * limit, _ODD)})
+        return start.calibrated(validation, errors) if validation else start
+
+    def calibrated(self, validation: Sequence[Evidence], errors: Sequence[float]) -> Self:
+        """With the weights and usual levels of these cases, in place of any earlier ones."""
         from scipy.optimize import nnls
 
-        def norms(rows: Sequence[Sequence[float | None]], least: float) -> tuple[Norm, ...]:
-            return tuple(Norm.of(column, least) for column in zip(*rows, strict=True))
-
-        start = cls(
-            appearance=norms([p.appearance for p in training], _LEAST_SPREAD["appearance"]),
-            sizes=norms([p.sizes for p in training], _LEAST_SPREAD["sizes"]),
-            pieces=norms([_log_pieces(p) for p in training], _LEAST_SPREAD["pieces"]),
-        )
-        known = [*training, *(evidence.profile for evidence in validation)]
-        limit = float(np.quantile([start._distance(profile) for profile in known], 0.98))
-        fitted: dict[str, object] = {"familiar_distance": max(limit, 2.0)}
-        if validation:
-            pull = np.sqrt(_PRIOR_CASES) * np.diag([0.0, *_TYPICAL_TERMS[1:]])
-            terms = np.vstack([[start._terms(evidence) for evidence in validation], pull])
-            weights, _ = nnls(terms, np.concatenate([errors, pull @ PRIOR_WEIGHTS]))
-            fitted |= {
-                "weights": tuple(weights.tolist()),
-                "usual_doubt": norms([evidence.doubt for evidence in validation], 0.005),
-                "usual_disagreement": Norm.of([e.disagreement for e in validation], 0.003),
-            }
-        return start.model_copy(update=fitted)
+        pull = np.sqrt(_PRIOR_CASES) * np.diag([0.0, *_TYPICAL_TERMS[1:]])
+        terms = np.vstack([[self._terms(evidence) for evidence in validation], pull])
+        weights, _ = nnls(terms, np.concatenate([errors, pull @ PRIOR_WEIGHTS]))
+        fitted = {
+            "weights": tuple(weights.tolist()),
+            "usual_doubt": _norms([evidence.doubt for evidence in validation], 0.005),
+            "usual_disagreement": Norm.of([e.disagreement for e in validation], 0.003),
+        }
+        return self.model_copy(update=fitted)
 
     def review(self, evidence: Evidence, names: Sequence[str]) -> Review:
         error = float(np.clip(np.dot(self.weights, self._terms(evidence)), 0, 1))
@@ -102,7 +103,7 @@ class Reviewer(Settings):
         if all(size is None for size in evidence.profile.sizes):
             reasons = ["Nothing was segmented", *reasons]
         score = 1 - (1 - error) * float(np.exp(-excess))
-        return Review(score, tuple(reasons) or ("Nothing unusual was found",))
+        return Review(score, tuple(reasons) or ("Nothing unusual was found",), evidence)
 
     def _terms(self, evidence: Evidence) -> list[float]:
         profile = evidence.profile
@@ -160,6 +161,10 @@ class Reviewer(Settings):
         if evidence.disorder > 0.02:
             reasons.append(f"{evidence.disorder:.0%} of the mask broke the order of the layers")
         return reasons
+
+
+def _norms(rows: Sequence[Sequence[float | None]], least_spread: float) -> tuple[Norm, ...]:
+    return tuple(Norm.of(column, least_spread) for column in zip(*rows, strict=True))
 
 
 def _zs(norms: Sequence[Norm], values: Sequence[float | None]) -> np.ndarray:

@@ -39,7 +39,7 @@ class Backbone(nn.Module):
         if not whole:
             settings["features_only"] = True
         if pretrained:
-            self.body = _pretrained(name, weights or _download(name, card.hf_hub_id), settings)
+            self.body = _pretrained(name, weights or download(name), settings)
         else:
             self.body = _create(name, settings)
         if whole:
@@ -65,6 +65,25 @@ class Backbone(nn.Module):
             if getattr(self.body, "output_fmt", None) == "NHWC":
                 maps = [features.permute(0, 3, 1, 2) for features in maps]
         return [maps[place] for place in self.places]
+
+
+def resnet_stages(
+    name: str, channels: int, stages: int, pretrained: bool, weights: Path | None
+) -> tuple[nn.Module, list[int]]:
+    """A ResNet cut after its first `stages` maps, from stride 2 on, and those maps' widths."""
+    settings = {"features_only": True, "out_indices": tuple(range(stages))}
+    body = (
+        _pretrained(name, weights or download(name), settings)
+        if pretrained
+        else _create(name, settings)
+    )
+    first = body.conv1.weight.data
+    if channels != 3:  # each channel starts as its share of a grey picture
+        body.conv1.weight = nn.Parameter(
+            first.sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels
+        )
+        body.conv1.in_channels = channels
+    return body, body.feature_info.channels()
 
 
 def _quicken_depthwise(body: nn.Module) -> None:
@@ -104,11 +123,11 @@ def _create(name: str, settings: Mapping[str, Any]) -> Any:
         ) from None
 
 
-def _download(name: str, repository: str | None) -> Path:
+def download(name: str) -> Path:
     """Fetched here and not by timm, which falls back on a pickle."""
     from huggingface_hub import hf_hub_download
 
-    if not repository:
+    if not (repository := _card(name).hf_hub_id):
         raise LaminaError(f"The Hugging Face hub has no weights for {name}. {_OTHERWISE}")
     try:
         return Path(hf_hub_download(repository, "model.safetensors"))

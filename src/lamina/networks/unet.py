@@ -1,9 +1,10 @@
 """U-Net, after Ronneberger, Fischer and Brox, MICCAI 2015.
 
 Residual stages descend by strided convolutions, and skips are added rather than concatenated,
-which halves the decoder's work.
+which halves the decoder's work. The first stages of a pretrained ResNet can be the encoder.
 """
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,12 +14,14 @@ from torch.nn import functional
 
 from lamina.networks.base import Network, crop_padding, pad_to_multiple
 
-Widths = Annotated[
-    tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(min_length=2, max_length=6)
-]
+Width = Annotated[int, Field(ge=1, le=4096)]
+Widths = Annotated[tuple[Width, ...], Field(min_length=2, max_length=6)]
+RESNET_TAG = "a1_in1k"
 
 
 class UNet(Network):
+    """`widths` are the channels at strides 1, 2, 4 and so on."""
+
     def __init__(
         self,
         classes: int,
@@ -33,33 +36,22 @@ class UNet(Network):
         super().__init__()
         self.multiple = 2 ** (len(widths) - 1)
         self.stem = _convolution(channels, widths[0])
-        skips = list(widths)
         self.backbone = None
         if backbone:
-            from lamina.networks import backbone as b
+            from lamina.networks.backbone import resnet_stages
 
-            name = f"{backbone}.a1_in1k"
-            settings = {
-                "features_only": True,
-                "out_indices": tuple(range(len(widths) - 1)),
-                "in_chans": channels,
-            }
-            self.backbone = (
-                b._pretrained(name, weights or b._download(name, b._card(name).hf_hub_id), settings)
-                if pretrained
-                else b._create(name, settings)
-            )
-            skips[1:] = self.backbone.feature_info.channels()
+            name = f"{backbone}.{RESNET_TAG}"
+            self.backbone, own = resnet_stages(name, channels, len(widths) - 1, pretrained, weights)
             self.encoder = nn.ModuleList(
-                _convolution(s, w, 1) if s != w else nn.Identity()
-                for s, w in zip(skips[1:], widths[1:])
+                nn.Identity() if given == width else _convolution(given, width, kernel=1)
+                for given, width in zip(own, widths[1:], strict=True)
             )
         else:
             self.encoder = nn.ModuleList(
                 nn.Sequential(
                     _convolution(fine, coarse, stride=2), Residual(coarse, 1 + (level > 0))
                 )
-                for level, (fine, coarse) in enumerate(zip(widths, widths[1:], strict=False))
+                for level, (fine, coarse) in enumerate(pairwise(widths))
             )
         rising = widths[::-1]
         self.narrowing = nn.ModuleList(map(_pointwise, rising, rising[1:]))
@@ -72,13 +64,9 @@ class UNet(Network):
     def forward(self, images: Tensor) -> list[Tensor]:
         padded = pad_to_multiple(images, self.multiple)  # batch, channel, row, column
         skips = [self.stem(padded)]
-        if self.backbone is None:
-            for stage in self.encoder:
-                skips.append(stage(skips[-1]))
-        else:
-            skips += [
-                fit(maps) for fit, maps in zip(self.encoder, self.backbone(padded), strict=True)
-            ]
+        given = None if self.backbone is None else self.backbone(padded)
+        for level, stage in enumerate(self.encoder):
+            skips.append(stage(skips[-1] if given is None else given[level]))
 
         features, maps = skips.pop(), []
         for narrow, stage in zip(self.narrowing, self.decoder, strict=True):

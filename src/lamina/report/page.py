@@ -68,7 +68,7 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
         report = {
             "title": dataset.root.resolve().name,
             "folder": None if one_file else bundle.folder.parts[-2:],
-            "formula": files._FORMULA.pattern,  # so that the page's CSV is written as ours are
+            "formula": files.FORMULA.pattern,  # so that the page's CSV is written as ours are
             "scored": evaluation is not None,
             "labels": _labels(reader),
             "layers": dataset.description.layers,

@@ -6,8 +6,6 @@ from math import inf
 from time import monotonic
 
 from lamina.errors import warn
-from lamina.model.engine import TorchEngine
-from lamina.networks import fold_for_inference
 from lamina.training import tuning
 from lamina.training.cache import Cache, Volume
 from lamina.training.learner import Learner
@@ -49,15 +47,10 @@ def allot(learner: Learner, cache: Cache, valid: Sequence[Volume], began: float)
     tuning_seconds = (views if flips else 1) * once + len(
         tuning.candidates(plan.info, recipe, flips)
     ) * decoding
-    selection = once * (2 if recipe.averaging else 1)
-    rounds = int(min(recipe.validations or 20, _SELECTION_SHARE * whole / max(selection, 1e-3)))
-    rounds = (
-        rounds if rounds > 1 or recipe.averaging else 0
-    )  # one round of one has no choice to make
+    rounds = int(min(recipe.validations or 20, _SELECTION_SHARE * whole / max(once, 1e-3)))
+    rounds = rounds if rounds > 1 else 0  # a single round has nothing to choose between
     saving = _SAVING_SECONDS_PER_PARAMETER * sum(p.numel() for p in learner.parameters)
-    closing = min(
-        _SAFETY * (tuning_seconds + selection * bool(rounds)), _MOST_CLOSING_SHARE * whole
-    )
+    closing = min(_SAFETY * (tuning_seconds + once * bool(rounds)), _MOST_CLOSING_SHARE * whole)
     stop = began + whole - closing - 2 * saving - _FIXED_SECONDS
     if stop < monotonic() and not learner.resumed:
         warn(f"Preparation used up the {plan.minutes:g} minutes, so the model is barely trained.")
@@ -70,7 +63,7 @@ def _costs(learner: Learner, cache: Cache, valid: Sequence[Volume]) -> tuple[flo
     share, hardware = learner.team.share(valid), learner.hardware
     if not share:
         return 0.0, 0.0
-    engine = TorchEngine(hardware.place(fold_for_inference(learner.network)), hardware)
+    engine = learner.engine()
     pixels = sum(volume.slices * volume.size[0] * volume.size[1] for volume in share)
     voxels = sum(volume.voxels for volume in share)
     logits = len(cache.info.values) if hardware.device.type == "cpu" else 1

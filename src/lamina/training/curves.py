@@ -8,7 +8,7 @@ from time import time
 from lamina.files import write_bytes, write_csv
 from lamina.training.folder import Point
 
-_SCALARS = ("loss", "learning_rate", "dice", "averaged_dice")
+_SCALARS = ("loss", "learning_rate", "dice")
 
 
 def write_curves(folder: Path, history: Sequence[Point], picture: bool) -> None:
@@ -41,15 +41,9 @@ def _picture(history: Sequence[Point]) -> bytes:
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     left, right = figure.subplots(1, 2, sharex=True)
-    for axes, name, style in (
-        (left, "loss", "-"),
-        (right, "dice", "o-"),
-        (right, "averaged_dice", "s-"),
-    ):
-        points = [(p.epoch, getattr(p, name)) for p in history if getattr(p, name) is not None]
-        if points:
-            axes.plot(*zip(*points, strict=True), style, label=name.replace("_", " "))
-            axes.legend()
+    for axes, name, style in ((left, "loss", "-"), (right, "dice", "o-")):
+        points = [point for point in history if getattr(point, name) is not None]
+        axes.plot([p.epoch for p in points], [getattr(p, name) for p in points], style)
     left.set(xlabel="epoch", title="Training loss", yscale="log")
     right.set(xlabel="epoch", title="Validation Dice, at the network's resolution")
     stream = io.BytesIO()

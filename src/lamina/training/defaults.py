@@ -5,24 +5,51 @@ from typing import Any
 
 import numpy as np
 
+from lamina.errors import LaminaError, warn
 from lamina.model.hardware import Hardware
+from lamina.networks.unet import RESNET_TAG
 from lamina.training.survey import Survey
 
 DEFAULT_MINUTES = 30.0
-_LONG_CPU_MINUTES = 120
+_BACKBONE = "resnet18"
+_LONG_CPU_MINUTES = 480
 _GPU_OVER_CPU = 100  # roughly, for choosing a size only
 
 
-def choose_network(survey: Survey) -> str:
-    return "lightreseg" if survey.description.modality == "oct" else "unet"
+def choose_network(survey: Survey, pretrained: bool) -> tuple[str, dict[str, Any]]:
+    """What `--network auto` stands for: a name, and any options."""
+    if survey.description.modality == "oct":
+        return "lightreseg", {}
+    if not pretrained:
+        return "unet", {}
+    from lamina.networks.backbone import download
+
+    try:
+        download(f"{_BACKBONE}.{RESNET_TAG}")
+    except LaminaError:
+        warn(
+            f"The pretrained {_BACKBONE} could not be downloaded, so --network auto picks the "
+            "U-Net that has no backbone, which learns more slowly. --no-pretrained skips this."
+        )
+        return "unet", {}
+    return "unet", {"backbone": _BACKBONE}
+
+
+def is_layered(survey: Survey) -> bool:
+    return bool(survey.description.layers) or survey.description.modality == "oct"
 
 
 def default_recipe(
-    survey: Survey, network: str, input_size: int | None, hardware: Hardware, minutes: float | None
+    survey: Survey,
+    network: str,
+    backbone: bool,
+    input_size: int | None,
+    hardware: Hardware,
+    minutes: float | None,
 ) -> dict[str, Any]:
     """`input_size` is the side that the network resizes to, if it does."""
     description = survey.description
-    layered = bool(description.layers) or description.modality == "oct"
+    layered = is_layered(survey)
     speed = {"cpu": 1, "mps": 10, "cuda": _GPU_OVER_CPU}[hardware.device.type]
     roomy = (minutes or DEFAULT_MINUTES) * speed >= _LONG_CPU_MINUTES
     if input_size:
@@ -31,29 +58,30 @@ def default_recipe(
         scale, patch = (_strips if layered else _squares)(survey, roomy)
     return {
         "network": network,
-        "network_options": _options(network, roomy),
+        "network_options": _options(network, backbone, roomy),
         "scale": scale,
         "patch": patch,
         "normalisation": "window" if description.modality == "ct" else "z-score",
         "foreground": 0.8,
         "balance": 0.5,
-        "batch": 16 if hardware.is_cuda else 2 if input_size else 4 if layered else 8,
-        "augmentation": _augmentation(survey, layered),
+        "batch": 16 if hardware.is_cuda else 2 if input_size else 4 if layered else 6,
+        "augmentation": _augmentation(survey, layered, roomy),
         "optimiser": "adamw" if input_size else "muon",
-        "learning_rate": 3e-4 if input_size else 3e-3,
+        "learning_rate": 3e-4 if input_size else 4e-3,
         "weight_decay": 0.05,
         "clip": 10.0,
-        "averaging": not input_size,
         "validations": 10 if roomy else 3,
         "tune": True,
     }
 
 
-def _options(network: str, roomy: bool) -> dict[str, Any]:
+def _options(network: str, backbone: bool, roomy: bool) -> dict[str, Any]:
+    if network == "unet" and backbone:
+        return {"widths": (32, 64, 64, 128, 256, 256) if roomy else (16, 32, 64, 128, 128)}
     if network == "unet":
         return {"widths": (32, 64, 128, 256, 320) if roomy else (16, 32, 64, 96, 160)}
     if network == "lightreseg":
-        return {"head": "plain", "dropout": 0.0, "position_embeddings": False}
+        return {"head": "plain", "dropout": 0.0, "position_embeddings": False, "maa_form": "mean"}
     return {}
 
 
@@ -85,16 +113,21 @@ def _side(pixels: float, most: int) -> int:
     return min(most, 32 * ceil(pixels / 32))
 
 
-def _augmentation(survey: Survey, layered: bool) -> dict[str, float]:
+def _augmentation(survey: Survey, layered: bool, roomy: bool) -> dict[str, float]:
     description = survey.description
     mirror = 0.0 if description.mirror_pairs else 0.5
-    common = {"flip_across": mirror, "zoom": 1.25, "gamma": 0.3, "contrast": 0.3, "noise": 0.15}
-    common |= {"resolution": 0.15, "rotation": 0.7}
+    common = {"rotation": 0.7, "zoom": 1.25, "gamma": 0.3, "contrast": 0.3}
+    common |= {"noise": 0.15, "resolution": 0.15}
     if layered:
-        return common | {"rotation_degrees": 12, "elastic_px": 3, "speckle": 0.2, "shadows": 0.2}
+        retinal = {"elastic_px": 3, "speckle": 0.2, "shadows": 0.2}
+        return common | retinal | {"flip_across": mirror, "rotation_degrees": 12}
+    # Mirrored anatomy is more to learn, which only a long run repays. Pictures of no stated
+    # modality may well be OCT, so only CT and MR are turned far or upside down.
+    free = description.modality in ("ct", "mr") and not description.mirror_pairs
     return common | {
-        "flip_down": mirror,
-        "rotation_degrees": 15 if description.mirror_pairs else 45,
+        "flip_across": mirror * roomy,
+        "flip_down": mirror * (roomy and free),
+        "rotation_degrees": (45 if roomy else 25) if free else 15,
         "elastic_px": 2,
         "bias_field": 0.2 if description.modality == "mr" else 0.0,
     }

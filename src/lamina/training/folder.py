@@ -31,7 +31,6 @@ class Point(Settings):
     learning_rate: float
     loss: float | None
     dice: float | None = None
-    averaged_dice: float | None = None
 
 
 class Position(Settings):

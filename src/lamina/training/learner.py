@@ -1,6 +1,5 @@
 """One step of training, and the state that a checkpoint must hold."""
 
-import copy
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -10,8 +9,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from lamina.errors import LaminaError, warn
 from lamina.losses import MutationLoss
+from lamina.model.engine import Engine, TorchEngine
 from lamina.model.hardware import Hardware
 from lamina.model.team import Team
+from lamina.networks import fold_for_inference
 from lamina.networks.base import Network
 from lamina.training.acceleration import accelerated
 from lamina.training.optimisers import build_optimisers
@@ -20,7 +21,7 @@ from lamina.training.shading import shade
 from lamina.training.warping import warp
 
 MAX_BAD_STEPS = 25
-_AVERAGED_SHARE = 0.1  # of the steps so far
+PROBED_DEVICES = ("cuda", "mps")  # a CPU that runs out of memory is killed, not told
 
 
 class Objective(nn.Module):
@@ -47,9 +48,6 @@ class Learner:
         self.plan, self.hardware, self.team = plan, hardware, team
         self.objective = hardware.place(Objective(network, plan)).train()
         self.network = network
-        self.average = (
-            copy.deepcopy(network).requires_grad_(False) if plan.recipe.averaging else None
-        )
         self.parameters = list(self.objective.parameters())
         self.optimisers = build_optimisers(self.parameters, plan.recipe, hardware.dtype)
         self.scaler = torch.amp.GradScaler(
@@ -64,7 +62,7 @@ class Learner:
     def get_ready(self, batch: int, compiled: bool) -> None:
         """Find how many pieces a batch must go in, then wrap the network for speed and sharing."""
         before = {name: buffer.clone() for name, buffer in self.objective.named_buffers()}
-        while self.hardware.device.type != "cpu" and not self._fits(batch // self.pieces):
+        while self.hardware.device.type in PROBED_DEVICES and not self._fits(batch // self.pieces):
             smaller = [n for n in range(self.pieces + 1, batch + 1) if batch % n == 0]
             if not smaller:
                 raise LaminaError(
@@ -74,9 +72,7 @@ class Learner:
             self.pieces = smaller[0]
         self.pieces = max(self.team.gather(self.pieces))
         if self.pieces > 1:
-            warn(
-                f"A batch of {batch} does not fit in memory, so it is summed over {self.pieces} parts."
-            )
+            warn(f"A batch of {batch} does not fit in memory, so it goes in {self.pieces} parts.")
         example = self._example(batch // self.pieces)
         graphs = self.team.size == 1 and self.pieces == 1
         self.forward = accelerated(self.objective, example, self.hardware, compiled, graphs)
@@ -107,7 +103,6 @@ class Learner:
                 for group in optimiser.param_groups:
                     group["lr"] = rate
                 optimiser.step()
-            self._update_average(number)
         elif before:
             torch._foreach_copy_(self.statistics, before)
         self.scaler.update()
@@ -121,17 +116,18 @@ class Learner:
             )
         return value if good else None
 
+    def engine(self) -> Engine:
+        """The network as it now stands, made ready for prediction."""
+        return TorchEngine(self.hardware.place(fold_for_inference(self.network)), self.hardware)
+
     def agree(self) -> None:
         """Give every member the leader's batch-norm statistics, which each gathers on its own."""
         if self.team.size > 1:
-            for network in filter(None, (self.network, self.average)):
-                for buffer in network.buffers():
-                    distributed.broadcast(buffer, 0)
+            for buffer in self.statistics:
+                distributed.broadcast(buffer, 0)
 
     def state(self) -> dict[str, Tensor]:
         state = {f"objective/{name}": t for name, t in self.objective.state_dict().items()}
-        if self.average is not None:
-            state |= {f"average/{name}": t for name, t in self.average.state_dict().items()}
         for n, optimiser in enumerate(self.optimisers):
             for index, values in optimiser.state_dict()["state"].items():
                 state |= {f"optimiser{n}/{index}/{key}": t for key, t in values.items()}
@@ -143,8 +139,6 @@ class Learner:
 
         self.resumed = True
         self.objective.load_state_dict(under("objective/"))
-        if self.average is not None:
-            self.average.load_state_dict(under("average/"))
         for n, optimiser in enumerate(self.optimisers):
             saved = optimiser.state_dict()
             for index, weight in enumerate(optimiser.param_groups[0]["params"]):
@@ -168,18 +162,6 @@ class Learner:
                 self.scaler.scale(loss).backward()
             total += loss.detach()
         return total
-
-    def _update_average(self, number: int) -> None:
-        if self.average is not None:
-            old, new = (
-                [
-                    t.data
-                    for t in (*network.parameters(), *network.buffers())
-                    if t.is_floating_point()
-                ]
-                for network in (self.average, self.network)
-            )
-            torch._foreach_lerp_(old, new, 1 / (1 + _AVERAGED_SHARE * number))
 
     def _example(self, batch: int) -> tuple[Tensor, Tensor]:
         channels, device = self.plan.info.preprocessing.network_channels, self.hardware.device

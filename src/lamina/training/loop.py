@@ -7,10 +7,10 @@ from math import floor
 from statistics import fmean
 from time import monotonic
 
-from lamina.model.engine import TorchEngine
+from torch import Tensor
+
 from lamina.model.file import write_model
 from lamina.model.info import Validation
-from lamina.networks import fold_for_inference
 from lamina.training.cache import Cache, Volume
 from lamina.training.curves import write_curves
 from lamina.training.folder import Point, Position, RunFolder
@@ -62,7 +62,7 @@ class Loop:
             while self.position.progress < 1:
                 step, before = self.position.step, self.position.progress
                 batch, coming = coming.result(), loader.submit(self.sampler, step + 1)
-                self._step(batch)
+                self._step(*batch)
                 progress, save = self.team.first(self._read_clock)
                 self._update(progress=progress)
                 validate = _crosses(before, progress, self.timetable.validations)
@@ -73,11 +73,11 @@ class Loop:
                 watcher.advance("Training", progress, self._status())
         return self.position
 
-    def _step(self, batch: tuple) -> None:
+    def _step(self, images: Tensor, classes: Tensor) -> None:
         position = self.position
         epoch = position.step // self.sampler.epoch_steps
         self.rate = learning_rate(self.plan.recipe, position.progress, epoch)
-        loss = self.learner.step(batch[0], batch[1], position.step, self.rate)
+        loss = self.learner.step(images, classes, position.step, self.rate)
         self.losses += [] if loss is None else [loss]
         self._update(step=position.step + 1, skipped_steps=position.skipped_steps + (loss is None))
 
@@ -94,48 +94,45 @@ class Loop:
 
     def _add_point(self, validate: bool, watcher: Watcher) -> None:
         step = self.position.step
-        scores = self._validate(watcher) if validate and self.valid else {}
+        dice = self._validate(watcher) if validate and self.valid else None
         point = Point(
             step=step,
             epoch=step / self.sampler.epoch_steps,
             seconds=monotonic() - self.timetable.began,
             learning_rate=self.rate,
             loss=fmean(self.losses) if self.losses else None,
-            **scores,
+            dice=dice,
         )
         self.losses = []
         self._update(history=(*self.position.history, point))
 
-    def _validate(self, watcher: Watcher) -> dict[str, float]:
-        learner, hardware, scores = self.learner, self.learner.hardware, {}
+    def _validate(self, watcher: Watcher) -> float | None:
+        learner = self.learner
         watcher.advance("Training", self.position.progress, "validating")
         learner.agree()
-        for name, network in (("dice", learner.network), ("averaged_dice", learner.average)):
-            if network is None:
-                continue
-            engine = TorchEngine(hardware.place(fold_for_inference(network)), hardware)
-            own = score_cached(engine, self.cache, self.team.share(self.valid), hardware.device)
-            volumes = [volume for part in self.team.gather(own) for volume in part]
-            if (dice := mean_dice(volumes)) is None:
-                continue
-            scores[name] = dice
-            if self.position.best_dice is None or dice >= self.position.best_dice:
-                self._update(best_dice=dice)
-                self._write_model(network, Validation(dice=dice, cases=len(volumes)))
-        return scores
+        share = self.team.share(self.valid)
+        own = score_cached(learner.engine(), self.cache, share, learner.hardware.device)
+        volumes = [volume for part in self.team.gather(own) for volume in part]
+        dice = mean_dice(volumes)
+        if dice is not None and dice >= (self.position.best_dice or 0):
+            self._update(best_dice=dice)
+            self._write_model(Validation(dice=dice, cases=len(volumes)))
+        return dice
 
-    def _write_model(self, network: object, validation: Validation | None) -> None:
+    def _write_model(self, validation: Validation | None) -> None:
         provenance = self.plan.info.provenance | {"step": self.position.step}
         info = self.plan.info.model_copy(
             update={"validation": validation, "provenance": provenance}
         )
-        self.team.first(lambda: write_model(self.folder.model, info, network.state_dict()))  # type: ignore[attr-defined]
+        self.team.first(
+            lambda: write_model(self.folder.model, info, self.learner.network.state_dict())
+        )
 
     def _save(self, picture: bool) -> None:
         start = monotonic()
         self._update(seconds=start - self.timetable.began)
         if self.position.best_dice is None and self.position.progress == 1:
-            self._write_model(self.learner.network, None)
+            self._write_model(None)
 
         def write() -> None:
             self.folder.write_checkpoint(self.position, self.learner.state())

@@ -60,7 +60,6 @@ class Recipe(Settings):
     weight_decay: float = Field(0, ge=0)
     clip: Positive | None = None
     schedule: Literal["cosine", "constant", "halving"] = "cosine"
-    averaging: bool = False
     epochs: int | None = Field(None, ge=1)
 
     validations: int | None = Field(None, ge=1)

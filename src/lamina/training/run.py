@@ -11,12 +11,10 @@ import torch
 
 from lamina.datasets import Case, Dataset, assign_splits, open_dataset
 from lamina.errors import LaminaError, warn
-from lamina.model.engine import TorchEngine
 from lamina.model.file import build_network, locate, read_info, read_weights, write_model
 from lamina.model.hardware import Hardware
 from lamina.model.info import ModelInfo
 from lamina.model.team import Team, join_team
-from lamina.networks import fold_for_inference
 from lamina.networks.base import Network
 from lamina.training import tuning
 from lamina.training.acceleration import should_compile
@@ -25,7 +23,8 @@ from lamina.training.cache import Cache
 from lamina.training.folder import Position, RunFolder
 from lamina.training.learner import Learner
 from lamina.training.loop import Loop
-from lamina.training.plan import Plan, Request, make_plan
+from lamina.training.plan import Plan, Request
+from lamina.training.planning import make_plan
 from lamina.training.recipe import BENCHMARKS
 from lamina.training.sampling import Sampler
 from lamina.training.transfer import transferred
@@ -141,7 +140,7 @@ def _carry_out(
     watcher.advance("Validating", 0)
     weights = read_weights(folder.model)
     network.load_state_dict(weights)
-    engine = TorchEngine(hardware.place(fold_for_inference(network)), hardware)
+    engine = learner.engine()
     options = tuning.candidates(read_info(folder.model), plan.recipe, budget.flips)
     own = []
     for record in tuning.try_candidates(

@@ -1,4 +1,4 @@
-"""Running a study: train each variant over seeds and folds, and compare them on validation cases."""
+"""Running a study: train each variant over seeds and folds, and compare validation scores."""
 
 import hashlib
 import json
@@ -41,7 +41,7 @@ class Outcome(Settings):
 
 @dataclass(frozen=True)
 class Comparison:
-    """`spread` is the standard deviation over runs. The paired test is against the first variant."""
+    """`spread` is the standard deviation over runs. The test is against the first variant."""
 
     variant: str
     runs: int

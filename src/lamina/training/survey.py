@@ -1,6 +1,7 @@
 """The few facts about a training set that its plan rests on."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from lamina.datasets import CaseSummary
 from lamina.description import Description
+from lamina.errors import LaminaError
 from lamina.model.preprocessing import Depth, Window
 from lamina.scan import LabelMap
+from lamina.scoring.layers import upright
 
 
 @dataclass(frozen=True)
@@ -54,20 +57,19 @@ class Survey:
         )
 
 
-def depth_of(mask: LabelMap, layers: Sequence[int]) -> Depth | None:
-    """The direction in which `layers` follow each other, by a vote of neighbouring pixels."""
-    slices = mask.slices[:: max(1, len(mask.slices) // 8)]
-    order = np.zeros(slices.shape, np.int16)
-    for place, value in enumerate(layers, start=1):
-        order[slices == value] = place
-    votes = []
-    for lines in (order.swapaxes(0, 1), order.swapaxes(0, 2)):
-        both = (lines[1:] > 0) & (lines[:-1] > 0)
-        votes.append(int(np.sign(lines[1:] - lines[:-1])[both].sum()))
-    down, right = votes
-    if abs(right) > abs(down):
-        return "right" if right > 0 else "left"
-    return "down" if down > 0 else "up" if down else None
+def depth_of(masks: Iterable[LabelMap], layers: Sequence[int]) -> Depth:
+    """The direction in which `layers` follow each other in most of the masks."""
+    votes: Counter[tuple[int, bool]] = Counter()
+    for mask in masks:
+        order = upright(mask.slices if mask.slices.ndim == 3 else mask.slices[..., 0], layers)
+        votes[order.axes[1], order.flips[1]] += 1
+    (axis, reverse), _ = votes.most_common(1)[0]
+    if axis == 0:
+        raise LaminaError(
+            f"The layers of {mask.title} lie one in each slice, not across the slices' rows or "
+            "columns. Save the scans as stacks of cross-sections, or leave `layers` out."
+        )
+    return ("up" if reverse else "down") if axis == 1 else ("left" if reverse else "right")
 
 
 def _pair(values: np.ndarray) -> tuple[float, float]:

@@ -124,7 +124,7 @@ def choose(
 
 
 def _cleaning_helps(outcomes: Sequence[dict[str, Any]], n: int) -> bool:
-    """Only if it gains on the whole and costs no case much: a true second piece must not be lost."""
+    """Only if it gains on the whole and costs no case much: a true second piece must stay."""
     gains = [
         o["cleaned"][n] - o["whole"][n]
         for o in outcomes

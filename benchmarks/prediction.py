@@ -1,0 +1,99 @@
+"""A scan to a mask: the published way, or MONAI's sliding window for the U-Net, against Lamina."""
+
+import os
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.harness import Bench, count_flops
+from benchmarks.models import as_scan, blobs, write_untrained
+from benchmarks.published import published_network, published_predict
+from lamina import load_model
+from lamina.model.allocator import keep_freed_memory
+from lamina.model.engine import Engine
+from lamina.model.file import read_model
+from lamina.model.onnx import export
+from lamina.model.predictor import Member
+from lamina.networks.base import Network
+
+# The volume's slices, rows and columns; the side that slices are resized to; network options.
+WORK = {
+    "merit-cascaded": ((148, 512, 512), 256, {}),
+    "lightreseg": ((16, 496, 512), None, {}),
+    "unet": ((16, 512, 512), None, {"widths": (16, 32, 64, 96, 160)}),
+}
+
+
+def sliding_window(network: Network, volume: np.ndarray) -> np.ndarray:
+    from monai.inferers import sliding_window_inference
+
+    device = next(network.parameters()).device
+    with torch.no_grad():
+        masks = [
+            sliding_window_inference(
+                torch.from_numpy(image)[None, None].to(device),
+                (256, 256),
+                4,
+                lambda tiles: network(tiles)[-1],
+                mode="gaussian",
+            ).argmax(1)
+            for image in volume
+        ]
+    return torch.cat(masks).cpu().numpy()
+
+
+def openvino_engine(path: Path) -> Engine:
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    sys.modules["openvino_telemetry"] = None
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    compiled = openvino.Core().compile_model(path, "CPU", settings)
+    return lambda images: torch.from_numpy(compiled(images.contiguous().numpy())[0])
+
+
+def main() -> None:
+    parser = Bench.parser(__doc__)
+    parser.add_argument("network", choices=WORK)
+    parser.add_argument("--slices", type=int)
+    parser.add_argument("--onnx", action="store_true", help="also time an ONNX export")
+    parser.add_argument("--openvino", action="store_true", help="also run that export in OpenVINO")
+    arguments = parser.parse_args()
+    bench = Bench.from_arguments(arguments)
+    keep_freed_memory()
+    (slices, rows, columns), size, options = WORK[arguments.network]
+    volume = blobs(arguments.slices or slices, rows, columns)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        file = write_untrained(Path(scratch, "model"), arguments.network, 9, size, **options)
+        plain = published_network(read_model(file)[1]).to(bench.device)
+        models = {"lamina": load_model(file, arguments.device)}
+        if arguments.onnx or arguments.openvino:
+            graph = Path(scratch, "model.onnx")
+            export(file, graph)
+            models["lamina, onnxruntime"] = model = load_model(graph, arguments.device)
+        if arguments.openvino:
+            member = Member(model.info, openvino_engine(graph))
+            models["lamina, OpenVINO"] = replace(model, members=(member,))
+
+    masks = {}
+    if arguments.network == "unet":
+        rivals = {"MONAI": lambda: masks.update(baseline=sliding_window(plain, volume))}
+    else:
+        rivals = {
+            "published": lambda: masks.update(baseline=published_predict(plain, volume, size))
+        }
+    for name, model in reversed(models.items()):
+        rivals[name] = lambda n=name, m=model: masks.update({n: m.predict(as_scan(volume)).slices})
+    flops = len(volume) * count_flops(lambda: published_predict(plain, volume[:1], size))
+    bench.compare(f"{arguments.network}, {columns} × {rows} × {len(volume)}", rivals, flops)
+    for name in models:
+        print(f"{name} agrees on {np.mean(masks[name] == masks['baseline']):.3%} of voxels.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+from lamina.training.optimisers import learning_rate, orthogonal
+from lamina.training.recipe import PUBLISHED, Recipe
+
+
+@pytest.mark.parametrize("shape", [(16, 144), (24, 24), (90, 20)])
+def test_orthogonal_keeps_the_singular_vectors_and_evens_the_values(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) + 2 * torch.eye(*shape)
+    u, _, vh = torch.linalg.svd(matrix, full_matrices=False)
+    middle = u.T @ orthogonal(matrix) @ vh.T
+    torch.testing.assert_close(middle, middle.diag().diag(), atol=1e-3, rtol=0)
+    assert middle.diag().min() > 0.6 and middle.diag().max() < 1.25
+
+
+def test_the_schedules():
+    lightreseg, merit = Recipe(**PUBLISHED["lightreseg"]), Recipe(**PUBLISHED["merit-acdc"])
+    assert [learning_rate(lightreseg, 0.5, e) for e in (39, 40, 80)] == [1e-3, 5e-4, 2.5e-4]
+    assert learning_rate(merit, 0, 0) == learning_rate(merit, 1, 399) == 1e-4
+    cosine = merit.model_copy(update={"schedule": "cosine"})
+    rates = [learning_rate(cosine, progress, 0) for progress in (0, 0.5, 1)]
+    assert rates == pytest.approx([5e-6, 5e-5, 0])

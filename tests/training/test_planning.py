@@ -1,0 +1,94 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from lamina import LaminaError, LaminaWarning
+from lamina.datasets import assign_splits, open_dataset
+from lamina.model.hardware import Hardware
+from lamina.training.plan import Request
+from lamina.training.planning import make_plan
+from tests.training.settings import write_layers
+
+
+def plan_for(data, **request):
+    dataset = assign_splits(open_dataset(data))
+    return make_plan(dataset, Request(pretrained=False, **request), Hardware.choose("cpu"), None)
+
+
+@pytest.fixture
+def copy(phantoms, tmp_path):
+    return shutil.copytree(phantoms, tmp_path / "copy")
+
+
+def test_test_cases_are_never_read(copy):
+    (copy / "images" / "phantom10_frame01.nii.gz").write_bytes(b"reserved")
+    assert not any("phantom10" in name for name in plan_for(copy).cases)
+
+
+def test_a_copy_of_a_validation_scan_does_not_train(copy):
+    for kind in ("images", "labels"):
+        shutil.copy(
+            copy / kind / "phantom09_frame01.nii.gz", copy / kind / "phantom01_frame01.nii.gz"
+        )
+    with pytest.warns(LaminaWarning, match="Left out of training.*phantom01_frame01"):
+        assert "phantom01_frame01" not in plan_for(copy).cases
+
+
+@pytest.mark.parametrize(
+    ("name", "batch", "epochs"), [("merit-synapse", 24, 300), ("merit-acdc", 12, 400)]
+)
+def test_the_merit_recipes_are_as_published(copy, name, batch, epochs):
+    (copy / "dataset.toml").write_text('modality = "ct"')
+    plan = plan_for(copy, recipe=name)
+    recipe = plan.recipe
+    assert (recipe.batch, plan.epochs, plan.patch, recipe.dice_weight) == (
+        batch,
+        epochs,
+        (256, 256),
+        0.7,
+    )
+    assert (recipe.optimiser, recipe.learning_rate, recipe.weight_decay) == ("adamw", 1e-4, 1e-4)
+    windows = [tuple(dict(window).values()) for window in plan.info.preprocessing.windows]
+    assert windows == ([(-125, 275, -125, 400)] if name == "merit-synapse" else [])
+
+
+def test_the_lightreseg_recipe_trains_the_published_network_on_whole_pictures(tmp_path):
+    plan = plan_for(write_layers(tmp_path), recipe="lightreseg")
+    assert (plan.info.network.name, plan.info.network.options) == ("lightreseg", {})
+    assert (plan.patch, plan.recipe.dice_weight, plan.recipe.optimiser) == ((48, 56), 0, "adam")
+
+
+@pytest.mark.parametrize("description", ['modality = "oct"', ""])
+def test_pictures_that_may_be_oct_are_never_turned_upside_down(tmp_path, description):
+    (write_layers(tmp_path) / "dataset.toml").write_text(description)
+    changes = plan_for(tmp_path).recipe.augmentation
+    assert changes.flip_down == changes.turn_and_flip == 0 and changes.rotation_degrees <= 20
+
+
+def test_paired_organs_are_never_mirrored(copy):
+    (copy / "dataset.toml").write_text('[labels]\n1 = "left kidney"\n2 = "right kidney"\n3 = "x"')
+    changes = plan_for(copy).recipe.augmentation
+    assert changes.flip_across == changes.flip_down == changes.turn_and_flip == 0
+
+
+@pytest.mark.parametrize(("turn", "depth"), list(enumerate(["down", "right", "up", "left"])))
+def test_the_direction_of_the_layers_is_found(tmp_path, turn, depth):
+    data = write_layers(tmp_path, turn=lambda picture: np.rot90(picture, turn))
+    assert plan_for(data).info.preprocessing.depth == depth
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"bach": 4}, "bach is not a setting"),
+        ({"augmentation": {"gamma": 7}}, "augmentation.gamma is 7"),
+        ({"network": "vnet"}, "no network 'vnet'"),
+        ({"network_options": {"depth": 3}}, "no option 'depth'"),
+        ({"network_options": 3}, "must be a table"),
+        ({"window": [5, 1]}, "window"),
+    ],
+)
+def test_a_bad_setting_is_named(phantoms, config, cause):
+    with pytest.raises(LaminaError, match=cause):
+        plan_for(phantoms, config=config)
