@@ -47,6 +47,14 @@ def test_two_inputs_never_share_an_output(trained, scans, tmp_path):
     assert len({row["label"] for row in result.rows}) == len(list(result.folder.glob("*.gz"))) == 4
 
 
+def test_a_later_command_s_namesake_replaces_no_mask(trained, scans, tmp_path):
+    shutil.copytree(scans, tmp_path / "more")
+    lamina.predict(trained.model, scans / "a.nii.gz", tmp_path / "out")
+    later = lamina.predict(trained.model, tmp_path / "more", tmp_path / "out")
+    assert [row["status"] for row in later.rows] == ["failed", "ok"]
+    assert "same name" in later.failures[0]["message"]
+
+
 def test_a_rerun_does_only_what_changed(trained, scans, tmp_path):
     def skipped(**options):
         return lamina.predict(trained.model, scans, tmp_path / "out", **options).skipped

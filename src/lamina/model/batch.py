@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
+import torch
+
 from lamina.datasets import Case, Dataset
 from lamina.description import Description
 from lamina.errors import LaminaError
@@ -17,7 +19,7 @@ from lamina.model.predictor import Model, load_model, model_files
 from lamina.model.team import join_team
 from lamina.scan import Scan
 
-_CASE_FAULTS = (LaminaError, OSError, MemoryError)
+_CASE_FAULTS = (LaminaError, OSError, MemoryError, torch.OutOfMemoryError)
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,6 @@ def _segment_all(
 
 
 def _explain(case: Case, error: Exception) -> str:
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return f"{case.file} does not fit in memory. Crop it, or use a larger machine."
     return str(error) if isinstance(error, LaminaError) else f"{case.file}: {error}"

@@ -10,8 +10,9 @@ from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats import find_scans
 from lamina.model.info import ModelInfo
+from lamina.model.outputs import RECORDS
 
-_DESCRIPTIONS = ("cases.csv", "dataset.json")
+_DESCRIPTIONS = {"cases.csv", "dataset.json"}
 
 
 def open_inputs(inputs: Sequence[Path], split: str | None, info: ModelInfo, out: Path) -> Dataset:
@@ -40,13 +41,15 @@ def open_inputs(inputs: Sequence[Path], split: str | None, info: ModelInfo, out:
 
 
 def _is_dataset(path: Path) -> bool:
-    return path.suffix.lower() == ".csv" or any((path / name).is_file() for name in _DESCRIPTIONS)
+    names = {child.name.casefold() for child in path.iterdir()} if path.is_dir() else set()
+    paired = "images" in names and bool(names & {"labels", "masks"})
+    return path.suffix.lower() == ".csv" or paired or bool(names & _DESCRIPTIONS)
 
 
 def _is_earlier_output(scan: Path, given: Path, out: Path) -> bool:
     """Whether `scan` is only there because an output folder lies inside the input folder."""
     inside = scan.resolve().is_relative_to(out.resolve())
-    return inside and not given.resolve().is_relative_to(out.resolve()) and _is_dataset(out)
+    return inside and not given.resolve().is_relative_to(out.resolve()) and (out / RECORDS).is_dir()
 
 
 def _from_dataset(path: Path, split: str | None, info: ModelInfo) -> Dataset:

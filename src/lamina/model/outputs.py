@@ -36,7 +36,7 @@ COLUMNS = (
 # What a data set says of a case, which `measure` needs beside its mask.
 _PASSED_ON = ("phase", "eye", "laterality", "centre_column", "centre_slice")
 _ENDINGS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
-_RECORDS = ".lamina"
+RECORDS = ".lamina"
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ class Outputs:
                         f"{self.folder} holds the input {file.name}, which a mask could replace. "
                         "Give --out another folder."
                     )
-        if not (folder / _RECORDS).is_dir():
+        if not (folder / RECORDS).is_dir():
             for name in ("cases.csv", "dataset.toml"):
                 if (folder / name).exists():
                     raise LaminaError(
                         f"{self.folder / name} was not written by `lamina predict`, and would be "
                         "replaced. Give --out another folder."
                     )
-        (folder / _RECORDS).mkdir(parents=True, exist_ok=True)
+        (folder / RECORDS).mkdir(parents=True, exist_ok=True)
 
     def finished(self, case: Case) -> Row | None:
         """The case's row, if this model has already segmented these very files."""
@@ -119,7 +119,23 @@ class Outputs:
 
     def _reserve(self, case: Case, names: Sequence[str]) -> None:
         """Replace only masks that are ours and as we left them: one may have been corrected."""
-        ours = (self._recall(self._record(case)) or {"files": {}})["files"]
+        record = self._recall(self._record(case)) or {"files": {}, "row": None}
+        ours = record["files"]
+        if record["row"] and record["row"]["image"] != self._row(case, "", "")["image"]:
+            earlier = self.folder / record["row"]["image"].split("|")[0]
+            # A DICOM series that has gained slices may be known by another of its files.
+            sibling = earlier.resolve().parent == case.file.resolve().parent and _is_series(
+                case.file
+            )
+            if (
+                is_present(earlier)
+                and not sibling
+                and any((self.folder / f).exists() for f in ours)
+            ):
+                raise LaminaError(
+                    f"{case.file} would replace the mask of {earlier}, which has the same name. "
+                    "Give both in one command, or give --out another folder."
+                )
         for name in names:
             if not (self.folder / name).exists():
                 continue
@@ -143,7 +159,7 @@ class Outputs:
         }
 
     def _record(self, case: Case) -> Path:
-        return self.folder / _RECORDS / f"{case.name}.json"
+        return self.folder / RECORDS / f"{case.name}.json"
 
     def _recall(self, record: Path) -> Mapping[str, Any] | None:
         try:
@@ -155,9 +171,11 @@ class Outputs:
         files = []
         for image in (container_of(image) or image for image in case.images):
             # One DICOM file stands for its series, which may have gained or lost slices.
-            is_series = image.is_dir() or _is_dicom(image)
             folder = image if image.is_dir() else image.parent
-            files += [image, *(sorted(filter(Path.is_file, folder.iterdir())) if is_series else ())]
+            files += [
+                image,
+                *(sorted(filter(Path.is_file, folder.iterdir())) if _is_series(image) else ()),
+            ]
         stamps = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
         facts = (
             self.model,
@@ -181,7 +199,9 @@ def digest(files: Sequence[Path]) -> str:
     return total.hexdigest()[:16]
 
 
-def _is_dicom(file: Path) -> bool:
+def _is_series(file: Path) -> bool:
+    if not file.is_file():
+        return True
     with file.open("rb") as stream:
         return stream.read(132)[128:] == b"DICM"
 

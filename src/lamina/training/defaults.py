@@ -86,10 +86,10 @@ def _options(network: str, backbone: bool, roomy: bool) -> dict[str, Any]:
 
 
 def _whole_view(survey: Survey, side: int) -> tuple[float, float]:
-    """One tile spans the usual slice."""
+    """One tile spans nearly every slice."""
     if survey.description.modality == "oct":
-        return side / survey.shape[0], side / survey.shape[1]
-    scale = side / max(survey.shape)
+        return side / survey.wide_shape[0], side / survey.wide_shape[1]
+    scale = side / max(survey.wide_shape)
     return scale, scale
 
 

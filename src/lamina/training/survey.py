@@ -25,17 +25,15 @@ class Survey:
     rgb: bool
     slices: int
     spacing_mm: tuple[float, float] | None
-    between_mm: float | None
-    least_slices: int
     shape: tuple[float, float]
+    wide_shape: tuple[float, float]
     extent: tuple[float, float]
     windows: tuple[Window, ...]
 
     @classmethod
     def of(cls, cases: Sequence[CaseSummary], description: Description, depth: Depth) -> Self:
         turn = slice(None, None, -1 if depth in ("right", "left") else 1)
-        spacings = np.array([case.spacing_mm for case in cases], dtype=float)
-        between, spacings = spacings[:, 0], spacings[:, 1:][:, turn]
+        spacings = np.array([case.spacing_mm[1:] for case in cases], dtype=float)[:, turn]
         known = np.isfinite(spacings).all(axis=1)
         median = np.median(spacings[known], axis=0) if known.any() else None
         zoom = 1.0 if median is None else np.where(known[:, None], spacings / median, 1.0)
@@ -49,9 +47,8 @@ class Survey:
             rgb=cases[0].rgb,
             slices=sum(case.shape[0] * case.frames for case in cases),
             spacing_mm=None if median is None else _pair(median),
-            between_mm=float(np.median(between)) if np.isfinite(between).all() else None,
-            least_slices=min(case.shape[0] for case in cases),
             shape=_pair(np.median(shapes, axis=0)),
+            wide_shape=_pair(np.quantile(shapes, 0.9, axis=0)),
             extent=_pair(np.quantile(extents, 0.75, axis=0)),
             windows=tuple(_window(cases, channel) for channel in range(cases[0].channels)),
         )

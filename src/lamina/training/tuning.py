@@ -111,7 +111,7 @@ def choose(
         if (dice := mean_dice([own])) is not None
     ]
     reviewer = Reviewer.fit(training, [e for e, _ in scored], [error for _, error in scored])
-    validation = None
+    validation = info.validation  # from the cached slices, if no case was scored here
     if (dice := mean_dice(scores)) is not None:
         labels = {v: mean_dice([own[n]] for own in scores) for n, v in enumerate(values)}
         validation = Validation(
