@@ -29,7 +29,7 @@ def altered(trained, path, change):
         (lambda v, w: v["decoding"].update(largest_only=[77]), "not among the values"),
         (lambda v, w: v["provenance"].update(note="x" * 2**24), "the limit is"),
         (lambda v, w: w.popitem(), "do not fit"),
-        (lambda v, w: w["heads.0.bias"].fill_(torch.nan), "not finite"),
+        (lambda v, w: w["head.bias"].fill_(torch.nan), "not finite"),
     ],
 )
 def test_a_damaged_model_is_refused_by_name(trained, tmp_path, change, cause):

@@ -29,7 +29,7 @@ def test_the_export_is_one_file_that_predicts_the_same(trained, exported, phanto
 def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
     def wrongly_folded(network):
         folded = lamina.networks.fold_for_inference(network)
-        folded.heads[0].bias.add_(1)
+        folded.head.bias.add_(1)
         return folded
 
     monkeypatch.setattr(exporting, "fold_for_inference", wrongly_folded)

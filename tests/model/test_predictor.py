@@ -82,7 +82,7 @@ def test_an_ensemble_averages_its_members(trained, scan, tmp_path):
     info, network = read_model(trained.model)
     for name, shift in (("more", 3.0), ("less", -3.0)):
         weights = {key: tensor.clone() for key, tensor in network.state_dict().items()}
-        weights["heads.0.bias"][0] += shift
+        weights["head.bias"][0] += shift
         write_model(tmp_path / name, info, weights)
 
     def mask(models):

@@ -8,13 +8,14 @@ from lamina import create_network
 RESNET = {"backbone": "test_resnet", "sizes": [96, 64]}
 VARIANTS = {
     "unet": ("unet", {}),
+    "unet-resnet": ("unet", {"backbone": "resnet18", "widths": [8, 16, 64, 32]}),
     "lightreseg": ("lightreseg", {}),
     "lightreseg-plain": (
         "lightreseg",
-        {"head": "plain", "position_embeddings": False, "maa_form": "mean", "auxiliary_heads": 2},
+        {"head": "plain", "position_embeddings": False, "maa_form": "mean"},
     ),
     "lightreseg-paper": ("lightreseg", {"maa_form": "paper", "transformer": False}),
-    "lightreseg-bare": ("lightreseg", {"maa": False, "dropout": 0, "auxiliary_heads": 3}),
+    "lightreseg-bare": ("lightreseg", {"maa": False, "dropout": 0}),
     "maxvit": ("merit-cascaded", {"backbone": "maxvit_rmlp_pico_rw_256", "sizes": [64, 32]}),
     "maxxvit": ("maxvit", {"backbone": "maxxvit_rmlp_nano_rw_256", "sizes": [64]}),
     "parallel": ("merit-parallel", {**RESNET, "interpolation": "bicubic"}),

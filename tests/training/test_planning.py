@@ -78,6 +78,20 @@ def test_the_direction_of_the_layers_is_found(tmp_path, turn, depth):
     assert plan_for(data).info.preprocessing.depth == depth
 
 
+@pytest.mark.parametrize("reachable", [True, False])
+def test_auto_takes_the_pretrained_encoder_or_says_why_not(phantoms, monkeypatch, recwarn, reachable):
+    def download(repository, name):
+        if not reachable:
+            raise ConnectionError
+        return name
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    dataset = assign_splits(open_dataset(phantoms))
+    plan = make_plan(dataset, Request(), Hardware.choose("cpu"), None)
+    assert ("backbone" in plan.info.network.options) == reachable
+    assert any("could not be downloaded" in str(w.message) for w in recwarn) != reachable
+
+
 @pytest.mark.parametrize(
     ("config", "cause"),
     [

@@ -107,8 +107,8 @@ def test_other_labels_keep_the_heads_of_the_structures_that_stay(trained):
     info = trained.info.model_copy(update={"values": (0, 4, 7), "description": description})
     old, new = read_model(trained.model)[1], transferred(trained.model, info)
     assert torch.equal(new.stem[0].weight, old.stem[0].weight)
-    assert torch.equal(new.heads[0].weight[[0, 2]], old.heads[0].weight[[0, 3]])
-    assert not any(torch.equal(new.heads[0].weight[1], row) for row in old.heads[0].weight)
+    assert torch.equal(new.head.weight[[0, 2]], old.head.weight[[0, 3]])
+    assert not any(torch.equal(new.head.weight[1], row) for row in old.head.weight)
 
 
 def test_missing_pretrained_weights_stop_the_run_and_leave_nothing(phantoms, tmp_path):

@@ -58,7 +58,7 @@ def test_every_shipped_variant_makes_a_plan_of_its_own(file, tmp_path):
     study, dataset = Study.read(file), assign_splits(open_dataset(write_layers(tmp_path, 5)))
     recipes = set()
     for variant in study.expanded():
-        request = Request(recipe=study.recipe, config=variant.settings)
+        request = Request(recipe=study.recipe, config=variant.settings, pretrained=False)
         plan = make_plan(dataset, request, Hardware.choose("cpu"), None)
         recipes.add(plan.recipe.model_dump_json())
     assert len(recipes) == len(list(study.expanded())) > 1 and min(size_of(plan)) > 10**5

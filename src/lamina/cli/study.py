@@ -80,6 +80,6 @@ def study(
         ],
     )
     say(
-        f"Validation Dice; p is from a paired permutation test over patients. See {out / 'results.csv'}"
+        f"Validation Dice; p from a paired test over patients. See {out / 'results.csv'}"
     )
     return 0

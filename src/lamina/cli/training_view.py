@@ -21,9 +21,8 @@ def show_result(trained: Trained) -> None:
             f"{info.description.labels.get(value, label_text(value))} {dice:.3f}"
             for value, dice in info.validation.labels.items()
         )
-        say(
-            f"Validation Dice {info.validation.dice:.4f} over {info.validation.cases} scans ({labels})"
-        )
+        validation = info.validation
+        say(f"Validation Dice {validation.dice:.4f} over {validation.cases} scans ({labels})")
     say(f"Model: {trained.model} ({trained.steps} steps, {trained.seconds / 60:.1f} minutes)")
 
 

@@ -21,7 +21,7 @@ class Network(nn.Module):
     multiple: int = 1
     """Images whose sides are multiples of this need no padding."""
     head_weights: tuple[float, ...] = (1.0,)
-    """Each map's share of the prediction. A map of weight 0 only serves training."""
+    """Each map's share of the prediction. A map of weight 0 serves only the loss."""
     interpolation: Interpolation = "bilinear"
 
     def combine(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
@@ -51,7 +51,7 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     return F.pad(images, (0, right, 0, below), mode="replicate")
 
 
-def crop_padding(maps: Tensor, size: Sequence[int], stride: int = 1) -> Tensor:
-    """Undo `pad_to_multiple` on maps at `stride`, for images whose own size was `size`."""
-    rows, columns = ((side + stride - 1) // stride for side in size)
+def crop_padding(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Undo `pad_to_multiple`, for images whose own size was `size`."""
+    rows, columns = size
     return maps.narrow(-2, 0, rows).narrow(-1, 0, columns)

@@ -31,7 +31,6 @@ class LightReSeg(Network):
         maa: bool = True,
         transformer: bool = True,
         maa_form: MaaForm = "release",
-        auxiliary_heads: Annotated[int, Field(ge=0, le=3)] = 0,
     ) -> None:
         super().__init__()
         self.encoder = nn.ModuleList(map(_stage, (channels, *WIDTHS[:-1]), WIDTHS))
@@ -48,14 +47,10 @@ class LightReSeg(Network):
             for width in rising
         )
         self.maa = nn.ModuleList(Maa(width, maa_form) for width in rising) if maa else None
-        self.heads = nn.ModuleList(
-            nn.Conv2d(width, classes, 1) for width in rising[3 - auxiliary_heads : 3]
-        )
         last = nn.Conv2d(WIDTHS[0], classes, 1)
-        self.heads.append(
+        self.head = (
             last if head == "plain" else nn.Sequential(last, nn.ReLU(), nn.BatchNorm2d(classes))
         )
-        self.head_weights = (0.0,) * auxiliary_heads + (1.0,)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         features = pad_to_multiple(images, self.multiple)  # batch, channel, row, column
@@ -65,16 +60,12 @@ class LightReSeg(Network):
             features = downsample(skips[-1])
         features = self.bottom(self.reasoning(features))
 
-        maps = []
         for index, upsample in enumerate(self.upsampling):
             skip = skips.pop()
             features = upsample(features).add_(skip)
             if self.maa is not None:
                 features = features.add_(self.maa[index](skip), alpha=MAA_SHARE)
-            if len(skips) < len(self.heads):
-                logits = self.heads[-1 - len(skips)](features)
-                maps.append(crop_padding(logits, images.shape[-2:], stride=2 ** len(skips)))
-        return maps
+        return [crop_padding(self.head(features), images.shape[-2:])]
 
 
 class GlobalReasoning(nn.Module):

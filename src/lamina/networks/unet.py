@@ -28,7 +28,6 @@ class UNet(Network):
         channels: int = 1,
         *,
         widths: Widths = (32, 64, 128, 256, 320),
-        auxiliary_heads: Annotated[int, Field(ge=0, le=4)] = 0,
         backbone: Literal["resnet18", "resnet34", "resnet50"] | None = None,
         pretrained: bool = True,
         weights: Path | None = None,
@@ -56,10 +55,7 @@ class UNet(Network):
         rising = widths[::-1]
         self.narrowing = nn.ModuleList(map(_pointwise, rising, rising[1:]))
         self.decoder = nn.ModuleList(_convolution(width, width) for width in rising[1:])
-        self.heads = nn.ModuleList(
-            nn.Conv2d(width, classes, 1) for width in rising[1:][-1 - auxiliary_heads :]
-        )
-        self.head_weights = (0.0,) * (len(self.heads) - 1) + (1.0,)
+        self.head = nn.Conv2d(widths[0], classes, 1)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         padded = pad_to_multiple(images, self.multiple)  # batch, channel, row, column
@@ -68,14 +64,11 @@ class UNet(Network):
         for level, stage in enumerate(self.encoder):
             skips.append(stage(skips[-1] if given is None else given[level]))
 
-        features, maps = skips.pop(), []
+        features = skips.pop()
         for narrow, stage in zip(self.narrowing, self.decoder, strict=True):
             features = functional.interpolate(narrow(features), scale_factor=2.0)
             features = stage(features.add_(skips.pop()))
-            if len(skips) < len(self.heads):
-                logits = self.heads[-1 - len(skips)](features)
-                maps.append(crop_padding(logits, images.shape[-2:], stride=2 ** len(skips)))
-        return maps
+        return [crop_padding(self.head(features), images.shape[-2:])]
 
 
 class Residual(nn.Module):

@@ -18,9 +18,7 @@ _GPU_OVER_CPU = 100  # roughly, for choosing a size only
 
 def choose_network(survey: Survey, pretrained: bool) -> tuple[str, dict[str, Any]]:
     """What `--network auto` stands for: a name, and any options."""
-    if survey.description.modality == "oct":
-        return "lightreseg", {}
-    if not pretrained:
+    if is_layered(survey) or not pretrained:
         return "unet", {}
     from lamina.networks.backbone import download
 

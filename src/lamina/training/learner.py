@@ -21,6 +21,7 @@ from lamina.training.shading import shade
 from lamina.training.warping import warp
 
 MAX_BAD_STEPS = 25
+_STEADY_MOMENTUM = 0.02
 PROBED_DEVICES = ("cuda", "mps")  # a CPU that runs out of memory is killed, not told
 
 
@@ -115,6 +116,12 @@ class Learner:
                 'Lower learning_rate, or set precision = "float32", in --config.'
             )
         return value if good else None
+
+    def steady_statistics(self) -> None:
+        """Average batch norms over more batches. For when the weights barely move any more."""
+        for module in self.network.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = _STEADY_MOMENTUM
 
     def engine(self) -> Engine:
         """The network as it now stands, made ready for prediction."""

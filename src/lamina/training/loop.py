@@ -21,6 +21,7 @@ from lamina.training.validation import mean_dice, score_cached
 from lamina.training.watcher import Watcher
 
 CURVE_POINTS = 100
+_SETTLED_SHARE, _SETTLED_STEPS = 0.8, 200
 _CHECKPOINT_SHARE = 0.02  # of the time, at most
 _FIRST_CHECKPOINT_SECONDS = 10
 
@@ -77,6 +78,9 @@ class Loop:
         position = self.position
         epoch = position.step // self.sampler.epoch_steps
         self.rate = learning_rate(self.plan.recipe, position.progress, epoch)
+        settled = position.progress > _SETTLED_SHARE and position.step > _SETTLED_STEPS
+        if settled and self.plan.recipe.schedule == "cosine":
+            self.learner.steady_statistics()
         loss = self.learner.step(images, classes, position.step, self.rate)
         self.losses += [] if loss is None else [loss]
         self._update(step=position.step + 1, skipped_steps=position.skipped_steps + (loss is None))

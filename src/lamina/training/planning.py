@@ -135,6 +135,8 @@ def _recipe(request: Request, survey: Survey, hardware: Hardware, init: ModelInf
         base |= {"normalisation": "window", "window": SYNAPSE_WINDOW_HU}
     if init:
         base["network_options"] = {}
+    if init and request.recipe == "default":
+        base["learning_rate"] /= 2
     return Recipe.parse(merged(base | {"network": network}, config), "--config")
 
 
