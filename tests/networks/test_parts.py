@@ -21,6 +21,21 @@ def test_depthwise_gradients_are_torch_s(kernel, size):
     assert_same_maps(ours, theirs)
 
 
+@pytest.mark.parametrize("kernel", [(5, 5), (1, 11)])
+def test_depthwise_gradients_hold_in_bfloat16(kernel):
+    layer = Depthwise(16, *kernel).to(memory_format=torch.channels_last)
+    maps = torch.randn(2, 16, 9, 14).requires_grad_()
+    with torch.autocast("cpu"):
+        half = layer(maps)
+    ours, theirs = (
+        torch.autograd.grad(result.float().square().sum(), [maps, *layer.parameters()])
+        for result in (half, nn.Conv2d.forward(layer, maps))
+    )
+    assert half.dtype == torch.bfloat16
+    for own, exact in zip(ours, theirs, strict=True):
+        assert (own - exact).norm() < 0.02 * exact.norm()
+
+
 @torch.no_grad()
 def test_maa_sums_over_pixels_in_float32_under_half_precision():
     maa = Maa(8)

@@ -24,10 +24,12 @@ class Depthwise(nn.Conv2d):
             self.kernel_size[1] > _WIDEST
             and maps.is_cpu
             and torch.is_grad_enabled()
-            and not torch.is_autocast_enabled("cpu")
             and not torch.compiler.is_compiling()
         ):
-            return _WideDepthwise.apply(maps, self.weight, self.bias)
+            half = torch.is_autocast_enabled("cpu")  # whose casts do not reach a backward pass
+            dtype = torch.get_autocast_dtype("cpu") if half else maps.dtype
+            assert self.bias is not None
+            return _WideDepthwise.apply(maps.to(dtype), self.weight.to(dtype), self.bias.to(dtype))
         return super().forward(maps)
 
 

@@ -86,9 +86,9 @@ def build_optimisers(
         torch.optim.AdamW(rest, rate, weight_decay=0, fused=True)
     ]
     if matrices := list(filter(is_matrix, parameters)):
-        optimisers.append(
-            Muon(matrices, rate, decay, dtype if dtype == torch.bfloat16 else torch.float32)
-        )
+        # On a CPU, float32's shorter route through `orthogonal` wins even against bfloat16.
+        half = dtype == torch.bfloat16 and not matrices[0].is_cpu
+        optimisers.append(Muon(matrices, rate, decay, dtype if half else torch.float32))
     return optimisers
 
 

@@ -22,8 +22,10 @@ def dice_scores(predicted: np.ndarray, true: np.ndarray, info: ModelInfo) -> Sco
 
 
 def mean_dice(volumes: Iterable[Scores]) -> float | None:
-    scores = [score for scores in volumes for score in scores if score is not None]
-    return float(np.mean(scores)) if scores else None
+    """Each label's mean over volumes, averaged over labels, as `evaluate` has it."""
+    labels = [[s for s in scores if s is not None] for scores in zip(*volumes, strict=True)]
+    means = [np.mean(scores) for scores in labels if scores]
+    return float(np.mean(means)) if means else None
 
 
 def score_cached(
