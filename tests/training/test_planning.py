@@ -79,7 +79,9 @@ def test_the_direction_of_the_layers_is_found(tmp_path, turn, depth):
 
 
 @pytest.mark.parametrize("reachable", [True, False])
-def test_auto_takes_the_pretrained_encoder_or_says_why_not(phantoms, monkeypatch, recwarn, reachable):
+def test_auto_takes_the_pretrained_encoder_or_says_why_not(
+    phantoms, monkeypatch, recwarn, reachable
+):
     def download(repository, name):
         if not reachable:
             raise ConnectionError

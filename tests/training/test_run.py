@@ -190,9 +190,7 @@ def test_minutes_bound_the_run_and_the_schedule_fits_them(phantoms, tmp_path, mo
 
     for module in ("run", "loop", "budget", "tuning", "validation"):
         monkeypatch.setattr(f"lamina.training.{module}.monotonic", lambda: now[0])
-    run = lamina.train(
-        phantoms, tmp_path / "run", minutes=2, config=SMALL, watcher=Ticker()
-    )
+    run = lamina.train(phantoms, tmp_path / "run", minutes=2, config=SMALL, watcher=Ticker())
     history = json.loads((tmp_path / "run" / "summary.json").read_text())["history"]
     assert 110 < run.seconds <= 122 and history[-1]["learning_rate"] < 1e-4
 

@@ -79,7 +79,5 @@ def study(
             for row in rows
         ],
     )
-    say(
-        f"Validation Dice; p from a paired test over patients. See {out / 'results.csv'}"
-    )
+    say(f"Validation Dice; p from a paired test over patients. See {out / 'results.csv'}")
     return 0

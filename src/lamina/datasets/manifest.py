@@ -31,8 +31,8 @@ class Entry(_Foreign):
 
 
 class Manifest(_Foreign):
-    labels: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
-    channel_names: dict[int, str] = {}  # noqa: RUF012
+    labels: dict[str, Any] = {}
+    channel_names: dict[int, str] = {}
     modality: dict[int, str] | str = ""
     file_ending: str = ""
     training: tuple[Entry, ...] = ()

@@ -93,7 +93,7 @@ def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
     pixdim = np.where(given, pixdim, 1.0)
     to_mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
     qform = _qform(header, pixdim)
-    affine = header.get_sform() if header["sform_code"] > 0 else qform
+    affine: Any = header.get_sform() if header["sform_code"] > 0 else qform
     if affine is not qform and qform is not None and not abs(np.linalg.det(affine)) > 0:
         warn(f"{path} has an sform that gives its voxels no volume. The qform is used.")
         affine = qform

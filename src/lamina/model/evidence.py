@@ -58,8 +58,8 @@ def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Pro
     chosen = np.unique(occupied[places.astype(int)])
     centre = stack.neighbours * len(stack.windows)
     images = torch.cat([stack.images(slice(n, n + 1))[:, centre : centre + 1] for n in chosen])
-    labels = torch.from_numpy(classes[chosen].astype(np.float32))[:, None]
-    labels = functional.interpolate(labels, stack.size, mode="nearest-exact").numpy()
+    native = torch.from_numpy(classes[chosen].astype(np.float32))[:, None]
+    labels = functional.interpolate(native, stack.size, mode="nearest-exact").numpy()
     pixels = images.numpy()
     under = [pixels[labels == index] for index in foreground]
     return Profile(

@@ -63,7 +63,7 @@ def _device(name: str) -> torch.device:
         )
     if kind != "cuda":
         return torch.device(kind)
-    device = torch.device(kind, int(index or os.environ.get("LOCAL_RANK", 0)) % counts[kind])
+    device = torch.device(kind, int(index or os.environ.get("LOCAL_RANK", "0")) % counts[kind])
     torch.cuda.set_device(device)
     return device
 

@@ -29,7 +29,7 @@ class Decoding(Settings):
 
     tile: tuple[Side, Side] = (1024, 1024)
     exact_tile: bool = False
-    flips: tuple[Literal["across", "down"], ...] = Field((), max_length=2)
+    flips: tuple[Literal["across", "down"], ...] = Field(default=(), max_length=2)
     layers: Literal["free", "solid", "gaps"] = "free"
     largest_only: tuple[int, ...] = ()
 

@@ -1,6 +1,7 @@
 """The review score: which masks a person should look at first, and why."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -39,7 +40,7 @@ class Norm(Settings):
     def of(cls, values: Sequence[float | None], least_spread: float) -> Self:
         found = [value for value in values if value is not None]
         spread = np.hypot(np.std(found), least_spread) if found else 1e3
-        return cls(mean=np.mean(found or 0.0), spread=spread, present=len(found) / len(values))
+        return cls(mean=fmean(found or [0]), spread=spread, present=len(found) / len(values))
 
     def z(self, value: float | None) -> float:
         return 0.0 if value is None else (value - self.mean) / self.spread
@@ -153,8 +154,8 @@ class Reviewer(Settings):
     def _uncertainty(self, evidence: Evidence, names: Sequence[str]) -> list[str]:
         reasons = []
         if self.usual_doubt:
-            unsure = np.flatnonzero(_zs(self.usual_doubt, evidence.doubt) > 1.5)
-            if len(unsure):
+            unsure = np.flatnonzero(_zs(self.usual_doubt, evidence.doubt) > 1.5).tolist()
+            if unsure:
                 reasons.append(f"Uncertain boundaries: {', '.join(names[n] for n in unsure)}")
         if self.usual_disagreement and self.usual_disagreement.z(evidence.disagreement) > 1.5:
             reasons.append("The mask changes between mirrored views or ensemble members")

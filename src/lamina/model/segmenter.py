@@ -23,7 +23,7 @@ class Segmenter:
         self, info: ModelInfo, stack: Stack, review: bool = True, uncertainty: bool = False
     ) -> None:
         self.info, self.stack = info, stack
-        self.classes = np.empty(stack.volume.shape[:3], np.uint8)
+        self.classes: np.ndarray = np.empty(stack.volume.shape[:3], np.uint8)
         self.uncertainty = np.empty_like(self.classes) if uncertainty else None
         self.doubt = Doubt(len(info.values)) if review else None
         self.reordered = self.labelled = 0

@@ -20,9 +20,9 @@ class Augmentation(Settings):
     flip_down: Chance = 0
     turn_and_flip: Chance = 0
     rotation: Chance = 0
-    rotation_degrees: float = Field(20, ge=0, le=180)
-    zoom: float = Field(1, ge=1, le=3)
-    elastic_px: float = Field(0, ge=0, le=32)
+    rotation_degrees: float = Field(default=20, ge=0, le=180)
+    zoom: float = Field(default=1, ge=1, le=3)
+    elastic_px: float = Field(default=0, ge=0, le=32)
     gamma: Chance = 0
     contrast: Chance = 0
     noise: Chance = 0
@@ -43,7 +43,7 @@ class Recipe(Settings):
     scale: tuple[Positive, Positive] = (1.0, 1.0)
     normalisation: Literal["z-score", "window", "range"] = "z-score"
     window: tuple[float, float] | None = None
-    neighbours: int = Field(0, ge=0, le=8)
+    neighbours: int = Field(default=0, ge=0, le=8)
 
     patch: tuple[Side, Side] | None = None
     foreground: Chance = 0
@@ -57,12 +57,12 @@ class Recipe(Settings):
 
     optimiser: Literal["muon", "adamw", "adam"]
     learning_rate: Positive
-    weight_decay: float = Field(0, ge=0)
+    weight_decay: float = Field(default=0, ge=0)
     clip: Positive | None = None
     schedule: Literal["cosine", "constant", "halving"] = "cosine"
-    epochs: int | None = Field(None, ge=1)
+    epochs: int | None = Field(default=None, ge=1)
 
-    validations: int | None = Field(None, ge=1)
+    validations: int | None = Field(default=None, ge=1)
     tune: bool = False
     precision: Precision = "auto"
     compile: bool | None = None

@@ -64,7 +64,12 @@ def train(
 ) -> Trained:
     """Train a model, as `lamina train` does. `minutes` count from `started`, a monotonic time."""
     started = monotonic() if started is None else started
-    values = {"network": network, "recipe": recipe, "minutes": minutes, "epochs": epochs}
+    values: dict[str, Any] = {
+        "network": network,
+        "recipe": recipe,
+        "minutes": minutes,
+        "epochs": epochs,
+    }
     values |= {"config": read_config(config), "fold": fold, "seed": seed, "pretrained": pretrained}
     request = Request.parse(values | {"init": init and str(locate(init))}, "lamina train")
     folder = RunFolder(Path(out))

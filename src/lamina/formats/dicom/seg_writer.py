@@ -202,7 +202,8 @@ def _pack(pictures: Iterable[np.ndarray]) -> bytes:
 def _items(**attributes: Any) -> list[Dataset]:
     """A sequence of one item."""
     item = Dataset()
-    item.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(item, keyword, value)
     return [item]
 
 
