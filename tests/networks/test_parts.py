@@ -36,6 +36,20 @@ def test_depthwise_gradients_hold_in_bfloat16(kernel):
         assert (own - exact).norm() < 0.02 * exact.norm()
 
 
+def test_maa_in_bfloat16_follows_float32():
+    maa = Maa(8, "mean")
+    nn.init.constant_(maa.alpha, 0.5)
+    maps = torch.randn(2, 8, 64, 64, requires_grad=True)
+    with torch.autocast("cpu"):
+        half = maa(maps)
+    ours, theirs = (
+        [result, *torch.autograd.grad(result.square().sum(), [maps, maa.alpha])]
+        for result in (half, maa(maps))
+    )
+    for own, exact in zip(ours, theirs, strict=True):
+        assert (own - exact).norm() < 0.03 * exact.norm()
+
+
 @torch.no_grad()
 def test_maa_sums_over_pixels_in_float32_under_half_precision():
     maa = Maa(8)

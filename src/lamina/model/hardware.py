@@ -35,6 +35,13 @@ class Hardware:
                 layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
         return module
 
+    def place_frozen(self, module: Module) -> Module:
+        """`place`, for prediction: the weights that autocast would cast on each call, cast once."""
+        for layer in self.place(module).modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d | torch.nn.Linear):
+                layer.to(self.dtype)
+        return module
+
     def autocast(self) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:
             return nullcontext()

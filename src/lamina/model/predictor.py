@@ -105,7 +105,10 @@ class Model:
     @torch.no_grad()
     def _feed(self, segmenter: Segmenter, stacks: Sequence[Stack]) -> None:
         device = self.hardware.device
-        for chunk in stacks[0].chunks(BATCH_PIXELS[device.type]):
+        # MERIT's weights outgrow a CPU's cache anyway, and more slices repay reading them.
+        heavy = self.info.network.name.startswith(("merit", "maxvit"))
+        factor = 4 if heavy and device.type == "cpu" else 1
+        for chunk in stacks[0].chunks(factor * BATCH_PIXELS[device.type]):
             logits = [
                 resize(view, stacks[0].size)
                 for member, stack in zip(self.members, stacks, strict=True)
@@ -157,7 +160,8 @@ def _load_member(file: Path, hardware: Hardware, flips: bool) -> Member:
         info, engine = read_onnx(file, hardware)
     else:
         info, network = read_model(file)
-        engine = TorchEngine(hardware.place(fold_for_inference(network)), hardware, graphs=True)
+        folded = hardware.place_frozen(fold_for_inference(network))
+        engine = TorchEngine(folded, hardware, graphs=True)
     return Member(info if flips else info.decoded(flips=()), engine)
 
 

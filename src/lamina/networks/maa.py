@@ -12,6 +12,7 @@ MaaForm = Literal["release", "paper", "mean"]
 # An attention weight below exp(-20) of its row's largest changes no float32 sum, but it breeds
 # denormal numbers, which slow every product that they enter.
 _SMALLEST_LOGIT = -20.0
+_RUNS = 64
 
 
 class Maa(nn.Module):
@@ -50,31 +51,41 @@ class Maa(nn.Module):
     def matrices(self, branches: list[Tensor]) -> list[Tensor]:
         """Each branch's W (I + αA), transposed: [batch, channel in, channel out]."""
         _, pixels, channels = branches[0].shape
-        # The sum over pixels overflows half precision.
         with torch.autocast(branches[0].device.type, enabled=False):
-            energy = torch.stack([_Gram.apply(branch.to(self.alpha.dtype)) for branch in branches])
+            energy = torch.stack([_Gram.apply(branch) for branch in branches])
             if self.form != "paper":
                 energy = -energy
             if self.form == "mean":
                 energy = energy / pixels
             negligible = energy < energy.amax(-1, keepdim=True) + _SMALLEST_LOGIT
             attention = energy.masked_fill(negligible, -torch.inf).softmax(-1)
-            weights = self.mix.weight.reshape(channels, -1, 1, channels).permute(1, 2, 3, 0)
+            weights = self.mix.weight.to(energy.dtype)
+            weights = weights.reshape(channels, -1, 1, channels).permute(1, 2, 3, 0)
             return list((weights + self.alpha.view(4, 1, 1, 1) * attention.mT @ weights).unbind())
 
 
 class _Gram(torch.autograd.Function):
-    """XᵀX. Its backward pass is one product, where autograd would take two and add them."""
+    """XᵀX, in float32 at least. Its backward pass is one product, where autograd would take two.
+
+    The sum over pixels overflows float16. bfloat16 has the range but few digits, so it sums runs
+    of pixels, and their rounding errors cancel as float32 adds them up.
+    """
 
     @staticmethod
     def forward(context: Any, pixels: Tensor) -> Tensor:
         context.save_for_backward(pixels)
+        _, count, channels = pixels.shape
+        if pixels.dtype == torch.bfloat16 and count % _RUNS == 0 and count > _RUNS * channels:
+            runs = pixels.unflatten(1, (_RUNS, -1))
+            return (runs.mT @ runs).sum(dim=1, dtype=torch.float32)
+        pixels = pixels.to(torch.promote_types(pixels.dtype, torch.float32))
         return pixels.mT @ pixels
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
         (pixels,) = context.saved_tensors
-        return pixels @ (gradient + gradient.mT)
+        dtype = gradient.dtype if pixels.dtype == torch.float16 else pixels.dtype
+        return pixels.to(dtype) @ (gradient + gradient.mT).to(dtype)
 
 
 def _pixels(maps: Tensor) -> Tensor:

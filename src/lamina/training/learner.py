@@ -125,7 +125,8 @@ class Learner:
 
     def engine(self) -> Engine:
         """The network as it now stands, made ready for prediction."""
-        return TorchEngine(self.hardware.place(fold_for_inference(self.network)), self.hardware)
+        folded = self.hardware.place_frozen(fold_for_inference(self.network))
+        return TorchEngine(folded, self.hardware)
 
     def agree(self) -> None:
         """Give every member the leader's batch-norm statistics, which each gathers on its own."""
