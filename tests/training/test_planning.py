@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from lamina import LaminaError, LaminaWarning
 from lamina.datasets import assign_splits, open_dataset
@@ -64,6 +65,19 @@ def test_pictures_that_may_be_oct_are_never_turned_upside_down(tmp_path, descrip
     (write_layers(tmp_path) / "dataset.toml").write_text(description)
     changes = plan_for(tmp_path).recipe.augmentation
     assert changes.flip_down == changes.turn_and_flip == 0 and changes.rotation_degrees <= 20
+
+
+@pytest.mark.parametrize(("slope", "scale"), [(0, (1, 0.48)), (1, (1, 1))])
+def test_steep_layers_keep_their_resolution(tmp_path, slope, scale):
+    rows, columns = np.indices((700, 600))
+    depth = rows - slope * columns - 20
+    mask = np.where((depth >= 0) & (depth < 60), depth // 30 + 1, 0).astype(np.uint8)
+    for n in range(5):
+        for folder, picture in ("images", 50 * mask + n), ("labels", np.roll(mask, n, axis=0)):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            Image.fromarray(picture).save(tmp_path / folder / f"{n}.png")
+    (tmp_path / "dataset.toml").write_text("layers = [1, 2]")
+    assert plan_for(tmp_path).recipe.scale == pytest.approx(scale)
 
 
 def test_paired_organs_are_never_mirrored(copy):

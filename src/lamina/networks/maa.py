@@ -51,7 +51,8 @@ class Maa(nn.Module):
     def matrices(self, branches: list[Tensor]) -> list[Tensor]:
         """Each branch's W (I + αA), transposed: [batch, channel in, channel out]."""
         _, pixels, channels = branches[0].shape
-        with torch.autocast(branches[0].device.type, enabled=False):
+        device = "cpu" if branches[0].is_meta else branches[0].device.type  # meta has no autocast
+        with torch.autocast(device, enabled=False):
             energy = torch.stack([_Gram.apply(branch) for branch in branches])
             if self.form != "paper":
                 energy = -energy

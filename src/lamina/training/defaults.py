@@ -13,6 +13,7 @@ from lamina.training.survey import Survey
 DEFAULT_MINUTES = 30.0
 _BACKBONE = "resnet18"
 _LONG_CPU_MINUTES = 480
+_STEEP = 3  # layers that wander over this many times their own thickness
 _GPU_OVER_CPU = 100  # roughly, for choosing a size only
 
 
@@ -101,10 +102,20 @@ def _squares(survey: Survey, roomy: bool) -> tuple[tuple[float, float], tuple[in
 
 def _strips(survey: Survey, roomy: bool) -> tuple[tuple[float, float], tuple[int, int]]:
     """A strip spans all the layers. They are thin and smooth, so width is given up first."""
+    if survey.extent[0] > _STEEP * survey.thickness:
+        return _steep_patches(survey, roomy)
     height, width, across = (384, 192, 768) if roomy else (192, 64, 288)
     scale = min(1.0, 1.25 * height / survey.extent[0]), min(1.0, across / survey.shape[1])
     rows = min(1.3 * survey.extent[0], survey.shape[0]) * scale[0]
     return scale, (_side(rows, height), _side(survey.shape[1] * scale[1], width))
+
+
+def _steep_patches(survey: Survey, roomy: bool) -> tuple[tuple[float, float], tuple[int, int]]:
+    """Steep layers are thin across as well, so both axes keep what a patch can hold of them."""
+    height, width = (320, 256) if roomy else (160, 128)
+    scale = min(1.0, max(height / 2 / survey.thickness, height / survey.extent[0]))
+    rows, columns = np.multiply(survey.shape, scale)
+    return (scale, scale), (_side(rows, height), _side(columns, width))
 
 
 def _side(pixels: float, most: int) -> int:

@@ -28,6 +28,7 @@ class Survey:
     shape: tuple[float, float]
     wide_shape: tuple[float, float]
     extent: tuple[float, float]
+    thickness: float  # of the foreground in a column
     windows: tuple[Window, ...]
 
     @classmethod
@@ -39,6 +40,9 @@ class Survey:
         zoom = 1.0 if median is None else np.where(known[:, None], spacings / median, 1.0)
         shapes = np.array([case.shape[1:] for case in cases])[:, turn] * zoom
         extents = np.array([case.extent for case in cases])[:, turn] * zoom
+        filled = [_filled_share(case, description) for case in cases]
+        thicknesses = extents[:, 0] * filled
+        thickness = np.median(thicknesses[thicknesses > 0]) if thicknesses.any() else 1.0
         extents = extents[extents.all(axis=1)] if extents.any() else shapes
         return cls(
             description=description,
@@ -50,6 +54,7 @@ class Survey:
             shape=_pair(np.median(shapes, axis=0)),
             wide_shape=_pair(np.quantile(shapes, 0.9, axis=0)),
             extent=_pair(np.quantile(extents, 0.75, axis=0)),
+            thickness=float(thickness),
             windows=tuple(_window(cases, channel) for channel in range(cases[0].channels)),
         )
 
@@ -67,6 +72,12 @@ def depth_of(masks: Iterable[LabelMap], layers: Sequence[int]) -> Depth:
             "columns. Save the scans as stacks of cross-sections, or leave `layers` out."
         )
     return ("up" if reverse else "down") if axis == 1 else ("left" if reverse else "right")
+
+
+def _filled_share(case: CaseSummary, description: Description) -> float:
+    """How much of its bounding box the foreground fills, over all slices."""
+    box = case.shape[0] * case.frames * case.extent[0] * case.extent[1]
+    return sum(case.label_voxels.get(value, 0) for value in description.foreground) / max(box, 1)
 
 
 def _pair(values: np.ndarray) -> tuple[float, float]:
