@@ -51,6 +51,8 @@ def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"lamina.{module}"), name)
+    if name in (*_HOMES, "datasets", "report"):
+        return import_module(f"lamina.{name}")
     raise AttributeError(f"module 'lamina' has no attribute {name!r}")
 
 

@@ -5,7 +5,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from lamina import LabelMap, LaminaError, read_scan
-from lamina.datasets import check, open_dataset
+from lamina.datasets import check, open_dataset, open_masks
 from lamina.datasets.labels import count_labels, mirror_pairs
 from tests.datasets.builders import (
     AFFINE,
@@ -220,3 +220,13 @@ def test_the_colour_mask_sample_passes_as_it_is(shared):
     findings = check(open_dataset(shared / "samples/oct-colour-masks"))
     assert (findings.problems, len(findings.summaries)) == ((), 6)
     assert len(findings.description.foreground) == 8  # NR206 has eight layers
+
+
+def test_a_scan_given_as_a_mask(tmp_path):
+    scan = np.random.default_rng(0).integers(0, 200, (12, 10, 3), np.uint8)
+    save(tmp_path / "images/a.nii", blocks())
+    save(tmp_path / "labels/a.nii", scan)
+    assert "looks like a scan" in messages(check(open_dataset(tmp_path)), fatal=True)
+    masks = open_masks(tmp_path / "labels")
+    with pytest.raises(LaminaError, match="looks like a scan"):
+        masks.read_mask(masks.cases[0])

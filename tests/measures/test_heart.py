@@ -83,3 +83,12 @@ def test_expert_masks_give_the_reference_ejection_fractions(shared):
     first = nib.load(shared / "acdc/patient001/patient001_frame01_gt.nii.gz")
     volume_ml = (first.get_fdata() == 3).sum() * np.prod(first.header["pixdim"][1:4]) / 1000
     assert result.heart[0].lv_edv_ml == pytest.approx(volume_ml)
+
+
+def test_acdc_s_names_replace_placeholders_but_not_names(tmp_path):
+    save_nifti(tmp_path / "patient007_frame01.nii", heart(5, 4), SPACING)
+    save_nifti(tmp_path / "patient007_frame12.nii", heart(2, 3), SPACING)
+    for word, cycles in (("label", 1), ("lesion", 0)):
+        names = "".join(f'{n} = "{word} {n}"\n' for n in (1, 2, 3))
+        (tmp_path / "dataset.toml").write_text(f"[labels]\n{names}")
+        assert len(measure(tmp_path).heart) == cycles

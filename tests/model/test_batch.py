@@ -106,3 +106,41 @@ def test_a_split_is_scored_against_its_data_set(trained, phantoms, tmp_path):
     scores = lamina.evaluate(out.folder, phantoms)
     assert len(scores.cases) == 2
     assert scores.mean["dice"] == pytest.approx(trained.info.validation.dice, abs=0.005)
+
+
+def test_scans_that_come_one_by_one_share_a_table(trained, scans, tmp_path):
+    for name in "ab":
+        result = lamina.predict(trained.model, scans / f"{name}.nii.gz", tmp_path / "out")
+    assert [row["case"] for row in result.rows] == ["b"]
+    assert [row["case"] for row in rows_of(result.folder) if row["review_score"]] == ["b", "a"]
+    with pytest.raises(LaminaError, match="other labels or spacing"):
+        lamina.predict(trained.model, scans / "a.nii.gz", result.folder, spacing_mm=(2, 2))
+
+
+def test_renamed_labels_outlive_a_rerun(trained, scans, tmp_path):
+    file = lamina.predict(trained.model, scans, tmp_path / "out").folder / "dataset.toml"
+    file.write_text(edited := '[labels]\n1 = "a"\n2 = "b"\n3 = "c"\n')
+    lamina.predict(trained.model, scans, file.parent, uncertainty=True)
+    with pytest.raises(LaminaError, match="was edited"):
+        lamina.predict(trained.model, scans, file.parent, spacing_mm=(2, 2))
+    assert file.read_text() == edited
+
+
+def test_reviewed_masks_stay_as_they_were_reviewed(trained, scans, tmp_path):
+    out = lamina.predict(trained.model, scans / "a.nii.gz", tmp_path / "out").folder
+    (out / "review.csv").write_text("image,label,decision\n../scans/a.nii.gz,a.nii.gz,accepted\n")
+    assert lamina.predict(trained.model, scans, out).skipped == 1
+    with pytest.raises(LaminaError, match="holds a review"):
+        lamina.predict(trained.model, scans, out, precision="float32")
+    (out / "corrected").mkdir()
+    assert any("review.csv" in note for note in lamina.measure(out).notes)
+
+
+def test_a_file_s_name_is_no_output_folder(trained, scans, tmp_path):
+    with pytest.raises(LaminaError, match="named as a file"):
+        lamina.predict(trained.model, scans, tmp_path / "mask.nii.gz")
+
+
+def test_a_run_folder_is_not_taken_for_masks(trained):
+    with pytest.raises(LaminaError, match="is a training run"):
+        lamina.measure(trained.model.parent)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from lamina import __version__
 from lamina.cli.terminal import say
@@ -54,6 +54,10 @@ def run(arguments: Sequence[str]) -> int:
         try:
             command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
             return command(*bound.args, **bound.kwargs) or 0
+        except MissingArgumentError as error:
+            name = error.argument.name if error.argument else "an argument"
+            say(f"lamina {arguments[0]} needs a value for {name}. See --help.", error=True)
+            return REFUSED
         except (LaminaError, CycloptsError, OSError) as error:
             say(str(error), error=True)
             return REFUSED

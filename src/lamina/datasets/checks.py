@@ -83,10 +83,11 @@ class _Survey:
         description = self.dataset.description
         files = [*case.images, *filter(None, [case.label])]
         if missing := [file for file in files if not is_present(file)]:
-            self.problems += [
-                Problem(file, f"{file} does not exist. Correct the path, or remove its case.")
-                for file in missing
-            ]
+            for file in missing:
+                awaited = case.extra.get("decision") is not None and file.parent.name == "corrected"
+                fix = "Save the corrected mask there" if awaited else "Correct the path"
+                message = f"{file} does not exist. {fix}, or remove its case."
+                self.problems.append(Problem(file, message))
             return
         try:
             scan = self.dataset.read_scan(case)

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from lamina import formats
-from lamina.datasets.labels import as_described
+from lamina.datasets.labels import as_described, count_labels
+from lamina.datasets.mask_checks import refuse_scan
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.finding import container_of
@@ -116,6 +117,8 @@ class Dataset:
             raise LaminaError(f"{path} is part of the data set. Give another name.")
 
     def _described(self, mask: LabelMap) -> LabelMap:
+        if self.layout == "masks":  # a bare folder, which no check has seen
+            refuse_scan(mask, count_labels(mask.voxels))
         geometry = mask.geometry.with_spacing(self.description.spacing_mm)
         return as_described(replace(mask, geometry=geometry), self.description, self.dropped)
 

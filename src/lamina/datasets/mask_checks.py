@@ -10,6 +10,8 @@ from lamina.errors import LaminaError
 from lamina.scan import LabelMap
 
 BLURRED_VALUES = 4  # fewer thin labels than this may well be vessels or membranes
+SCAN_VALUES = 64
+SCAN_SHARE = 0.9  # of the voxels outside the commonest value
 THIN_SHARE = 0.25  # of a value's voxels that lie in a solid 2 × 2 block
 
 
@@ -17,6 +19,7 @@ def check_values(mask: LabelMap, counts: Mapping[int, int], description: Descrip
     """Refuse a mask that was blurred, or that holds a value which the description lacks."""
     known = {*description.labels, *description.background, description.ignore}
     unnamed = [value for value in counts if value not in known]
+    refuse_scan(mask, counts)
     if len(unnamed) >= BLURRED_VALUES:
         thin = _thin_values(mask, counts).intersection(unnamed)
         if len(thin) >= max(BLURRED_VALUES, len(unnamed) / 2):
@@ -31,6 +34,18 @@ def check_values(mask: LabelMap, counts: Mapping[int, int], description: Descrip
         raise LaminaError(
             f"{mask.title} holds the {values} {some(map(as_toml, unnamed))}, which the data set "
             f"does not name. Add {them} under [labels] in dataset.toml, or correct the mask."
+        )
+
+
+def refuse_scan(mask: LabelMap, counts: Mapping[int, int]) -> None:
+    """A scan has many values, and few of its voxels lie among their like. A blurred mask's do."""
+    if len(counts) < SCAN_VALUES or mask.names:
+        return
+    thin = sum(counts[value] for value in _thin_values(mask, counts))
+    if thin > (sum(counts.values()) - max(counts.values())) * SCAN_SHARE:
+        raise LaminaError(
+            f"{mask.title} looks like a scan and not a mask: its {len(counts)} values lie in "
+            "specks. Give masks here; `lamina predict` makes them from scans."
         )
 
 

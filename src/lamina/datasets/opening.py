@@ -61,6 +61,8 @@ def open_masks(path: str | Path) -> Dataset:
     """Open a data set, a folder of predictions, a bare folder of masks or one mask."""
     path = Path(path)
     dataset = _recognise(path)
+    if dataset is None and (path / "plan.json").is_file() and any(path.glob("*.safetensors")):
+        raise LaminaError(f"{path} is a training run. Make masks from it with `lamina predict`.")
     if dataset is None:
         files = mask_files(path) if path.is_dir() else [path]
         files = [file for file in files if file.parent != path / "uncertainty"]

@@ -90,8 +90,8 @@ def _less_exported(files: list[Path]) -> list[Path]:
     kinds = {ending(Path(name)) for name in named}
     if strays := [path for path in files if ending(path) in kinds and path.name not in named]:
         warn(
-            f"{len(strays)} pictures beside an XML export, such as {strays[0]}, are not part of "
-            "it, and are left out. Move them to another folder if they are scans."
+            f"Left out, as no part of the XML export beside them: {len(strays)} picture(s), such "
+            f"as {strays[0]}. Move them to another folder if they are scans."
         )
     return [path for path in files if ending(path) not in kinds]
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from lamina.datasets import Case, Dataset, read_description
 from lamina.datasets.acdc import ACDC
 from lamina.datasets.description_file import DESCRIPTION_FILE
+from lamina.datasets.labels import meaningful
 from lamina.datasets.names import named
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.measures.sectors import Eye
-from lamina.scoring.pairing import Index, Masks, as_dataset, combined, patient_of
+from lamina.scoring.pairing import Index, Masks, as_dataset, combined, is_predicted, patient_of
 
 _ACDC_NAME = re.compile(r"patient\d{3}_(frame\d\d|4d)(_gt)?")
 _EYES: dict[str, Eye] = {
@@ -49,11 +50,17 @@ def gather(
     notes = set()
     for source in map(as_dataset, masks):
         description = combined(stated, source.description)
-        if not description.labels and all(_ACDC_NAME.fullmatch(c.name) for c in source.cases):
-            description = combined(description, ACDC)
+        unnamed = not meaningful(description.labels) and description.labels.keys() <= {1, 2, 3}
+        if unnamed and all(_ACDC_NAME.fullmatch(c.name) for c in source.cases):
+            description = combined(description.model_copy(update={"labels": {}}), ACDC)
             notes.add(
                 "The files have ACDC's names, so labels 1, 2 and 3 were taken as its right "
                 "ventricle, myocardium and left ventricle. A dataset.toml can name them otherwise."
+            )
+        if is_predicted(source) and (source.root / "corrected").is_dir():
+            notes.add(
+                f"The corrections in {source.root / 'corrected'} were not measured. For the "
+                f"reviewed cases as corrected, give {source.root / 'review.csv'}."
             )
         source = replace(source, description=description)
         for case in source.cases:

@@ -12,10 +12,12 @@ import torch
 from lamina.datasets import Case, Dataset
 from lamina.description import Description
 from lamina.errors import LaminaError
+from lamina.model.claiming import claim
 from lamina.model.hardware import Precision
 from lamina.model.inputs import open_inputs
 from lamina.model.outputs import Format, Outputs, Row, digest
 from lamina.model.predictor import Model, load_model, model_files
+from lamina.model.splitting import open_split
 from lamina.model.team import join_team
 from lamina.scan import Scan
 
@@ -24,7 +26,7 @@ _CASE_FAULTS = (LaminaError, OSError, MemoryError, torch.OutOfMemoryError)
 
 @dataclass(frozen=True)
 class Predictions:
-    """The rows of `cases.csv`. `skipped` of them were finished by an earlier run."""
+    """The inputs' rows of `cases.csv`. `skipped` of them were finished by an earlier run."""
 
     folder: Path
     rows: tuple[Row, ...]
@@ -54,16 +56,24 @@ def predict(
         raise LaminaError(f"There is no format {format!r}. Use {', '.join(get_args(Format))}.")
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
     loaded = load_model(model, device, precision, flips)
-    dataset = open_inputs(paths, split, loaded.info, Path(out))
+    files = model_files(model)
+    if split is None:
+        dataset = open_inputs(paths, Path(out))
+    elif len(paths) == 1:
+        dataset = open_split(paths[0], split, [member.info for member in loaded.members], files[0])
+    else:
+        raise LaminaError(f"--split takes one data set, not {len(paths)} inputs.")
     if spacing_mm:
         values = dataset.description.model_dump() | {"spacing_mm": spacing_mm}
         dataset = replace(dataset, description=Description.parse(values, "--spacing-mm"))
     spacing = dataset.description.spacing_mm
     settings = repr((spacing, uncertainty, flips, precision))
-    outputs = Outputs(Path(out), format, digest(model_files(model)), settings)
+    outputs = Outputs(Path(out), format, digest(files), settings)
+    # The training data's spacing says nothing of these scans.
+    description = loaded.info.description.model_copy(update={"spacing_mm": spacing})
 
     with join_team(loaded.hardware) as team:
-        team.first(lambda: outputs.claim(dataset))
+        team.first(lambda: claim(outputs, dataset, description))
         share = team.share(dataset.cases)
         rows = [row for case in share if (row := outputs.finished(case))]
         done = {row["case"] for row in rows}
@@ -74,8 +84,6 @@ def predict(
             progress(len(rows), len(share))
         by_name = {row["case"]: row for part in team.gather(rows) for row in part}
         table = tuple(by_name[case.name] for case in dataset.cases)
-        # The training data's spacing says nothing of these scans.
-        description = loaded.info.description.model_copy(update={"spacing_mm": spacing})
         team.first(lambda: outputs.close(dataset.cases, table, description))
         return Predictions(Path(out), table, sum(team.gather(len(done))))
 

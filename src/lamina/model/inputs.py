@@ -1,31 +1,27 @@
 """What `predict` is asked to segment: the cases, each with an output name of its own."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from lamina.datasets import Case, Dataset, assign_splits, open_dataset, parse_split
+from lamina.datasets import Case, Dataset, open_dataset
 from lamina.datasets.names import named
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats import find_scans
-from lamina.model.info import ModelInfo
 from lamina.model.outputs import RECORDS
 
 _DESCRIPTIONS = {"cases.csv", "dataset.json"}
 
 
-def open_inputs(inputs: Sequence[Path], split: str | None, info: ModelInfo, out: Path) -> Dataset:
-    """Scans and folders of scans; or one data set, whole or by `split`."""
+def open_inputs(inputs: Sequence[Path], out: Path) -> Dataset:
+    """Scans and folders of scans, or one data set."""
     if not inputs:
         raise LaminaError("There is nothing to segment. Give a scan or a folder of scans.")
     for path in inputs:
         if not path.exists():
             raise LaminaError(f"{path} does not exist. Give a scan or a folder of scans.")
-    if split is not None and len(inputs) > 1:
-        raise LaminaError(f"--split takes one data set, not {len(inputs)} inputs.")
-    if split is not None or (len(inputs) == 1 and _is_dataset(inputs[0])):
-        return _from_dataset(inputs[0], split, info)
+    if len(inputs) == 1 and _is_dataset(inputs[0]):
+        return open_dataset(inputs[0])
     found = {
         scan.path.resolve(): Case(scan.name, (scan.path,), None)
         for path in inputs
@@ -50,19 +46,3 @@ def _is_earlier_output(scan: Path, given: Path, out: Path) -> bool:
     """Whether `scan` is only there because an output folder lies inside the input folder."""
     inside = scan.resolve().is_relative_to(out.resolve())
     return inside and not given.resolve().is_relative_to(out.resolve()) and (out / RECORDS).is_dir()
-
-
-def _from_dataset(path: Path, split: str | None, info: ModelInfo) -> Dataset:
-    origin = info.provenance
-    dataset = open_dataset(path, origin.get("benchmark") if split else None)
-    if split is None:
-        return dataset
-    wanted = parse_split(split)
-    if wanted != "test":  # divide the patients as the model's training did
-        dataset = assign_splits(dataset, 0, origin.get("fold"))
-    cases = tuple(case for case in dataset.cases if case.split == wanted)
-    if not cases:
-        raise LaminaError(
-            f"{path} has no {wanted} cases. Name another split, or leave --split out."
-        )
-    return replace(dataset, cases=cases)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from lamina.datasets import Case, Dataset, write_description
+from lamina.datasets import Case, write_description
 from lamina.datasets.dataset import is_present
 from lamina.description import Description
 from lamina.errors import LaminaError
@@ -33,8 +33,8 @@ COLUMNS = (
     "message",
     "model",
 )
-# What a data set says of a case, which `measure` needs beside its mask.
-_PASSED_ON = ("phase", "eye", "laterality", "centre_column", "centre_slice")
+# What a data set says of a case, which `measure` and `evaluate` need beside its mask.
+_PASSED_ON = ("phase", "eye", "laterality", "centre_column", "centre_slice", "from_split")
 _ENDINGS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
 RECORDS = ".lamina"
 
@@ -48,24 +48,15 @@ class Outputs:
     model: str
     settings: str
 
-    def claim(self, dataset: Dataset) -> None:
-        """Refuse a folder in which a mask or the table could replace one of the user's files."""
-        folder = self.folder.resolve()
-        for case in dataset.cases:
-            for file in filter(None, (*case.images, case.label)):
-                if folder in (file.resolve().parent, file.parent.resolve(), file.resolve()):
-                    raise LaminaError(
-                        f"{self.folder} holds the input {file.name}, which a mask could replace. "
-                        "Give --out another folder."
-                    )
-        if not (folder / RECORDS).is_dir():
-            for name in ("cases.csv", "dataset.toml"):
-                if (folder / name).exists():
-                    raise LaminaError(
-                        f"{self.folder / name} was not written by `lamina predict`, and would be "
-                        "replaced. Give --out another folder."
-                    )
-        (folder / RECORDS).mkdir(parents=True, exist_ok=True)
+    def earlier_rows(self) -> dict[str, Row]:
+        """The rows of all finished cases whose masks are still here, by name."""
+        records = map(self._recall, sorted((self.folder / RECORDS).glob("*.json")))
+        rows = (record["row"] for record in records if record and record["row"])
+        return {row["case"]: row for row in rows if (self.folder / row["label"]).exists()}
+
+    def description_is_edited(self) -> bool:
+        shown, written = self.folder / "dataset.toml", self.folder / RECORDS / "dataset.toml"
+        return shown.exists() and written.exists() and shown.read_bytes() != written.read_bytes()
 
     def finished(self, case: Case) -> Row | None:
         """The case's row, if this model has already segmented these very files."""
@@ -109,13 +100,15 @@ class Outputs:
         return self._row(case, "failed", message)
 
     def close(self, cases: Sequence[Case], rows: Sequence[Row], description: Description) -> None:
-        write_description(description, self.folder / "dataset.toml")
-        extra = [key for key in _PASSED_ON if any(case.extra.get(key) for case in cases)]
-        whole = (
-            {**case.extra, **dict.fromkeys(COLUMNS), **row}
-            for case, row in zip(cases, rows, strict=True)
-        )
-        write_csv(self.folder / "cases.csv", [*COLUMNS, *extra], whole)
+        """List these cases, and after them those that earlier commands left."""
+        if not self.description_is_edited():
+            (self.folder / "dataset.toml").unlink(missing_ok=True)
+            for folder in self.folder / RECORDS, self.folder:
+                write_description(description, folder / "dataset.toml")
+        table = {c.name: row | _passed_on(c) for c, row in zip(cases, rows, strict=True)}
+        table |= {name: row for name, row in self.earlier_rows().items() if name not in table}
+        extra = [key for key in _PASSED_ON if any(row.get(key) for row in table.values())]
+        write_csv(self.folder / "cases.csv", [*COLUMNS, *extra], table.values())
 
     def _reserve(self, case: Case, names: Sequence[str]) -> None:
         """Replace only masks that are ours and as we left them: one may have been corrected."""
@@ -156,6 +149,7 @@ class Outputs:
             "patient": case.patient,
             "message": message,
             "model": self.model,
+            **_passed_on(case),
         }
 
     def _record(self, case: Case) -> Path:
@@ -197,6 +191,10 @@ def digest(files: Sequence[Path]) -> str:
         with file.open("rb") as stream:
             total.update(hashlib.file_digest(stream, "sha256").digest())
     return total.hexdigest()[:16]
+
+
+def _passed_on(case: Case) -> Row:
+    return {key: case.extra.get(key) for key in _PASSED_ON}
 
 
 def _is_series(file: Path) -> bool:

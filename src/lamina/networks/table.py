@@ -62,7 +62,7 @@ NETWORKS: Mapping[str, Entry] = MappingProxyType(
             3_306_955,
             "LightReSeg: a light U shape with a transformer, for retinal layers; any size",
         ),
-        "unet": Entry("unet.UNet", 5_394_313, "A plain U-Net, the baseline; any size"),
+        "unet": Entry("unet.UNet", 5_394_313, "A residual U-Net, the default; any size"),
     }
 )
 

@@ -164,7 +164,8 @@ class Stack:
 
     def _without_sides(self) -> str:
         if self.scan.laterality:
-            part = "eye" if self.scan.modality == "oct" else "side"
+            is_eye = self.description.layers or self.scan.modality == "oct"
+            part = "eye" if is_eye or self.description.modality == "oct" else "side"
             return f"{self.scan.laterality.capitalize()} {part}, shown as stored"
         return "No side markers: the file records no true orientation"
 

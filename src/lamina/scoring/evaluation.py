@@ -18,6 +18,7 @@ from lamina.scoring.pairing import (
     Pairing,
     as_dataset,
     combined,
+    is_predicted,
     pair,
     patient_of,
     renumbered,
@@ -49,6 +50,8 @@ def evaluate(
             f"{predictions.root} and {truth.root} give different values to {some(names)}. "
             "Labels were compared by value; renumber one of them if that is wrong."
         )
+    if is_predicted(truth) and not is_predicted(predictions):
+        notes.append(f"The truth, {truth.root}, holds predictions. Are the two arguments swapped?")
     description = combined(truth.description, predictions.description)
     truth = replace(truth, description=description)
     pairing = pair(predictions, truth)

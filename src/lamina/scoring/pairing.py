@@ -26,6 +26,10 @@ def as_dataset(masks: Masks) -> Dataset:
     return masks if isinstance(masks, Dataset) else open_masks(masks)
 
 
+def is_predicted(dataset: Dataset) -> bool:
+    return all({"status", "review_score"} <= case.extra.keys() for case in dataset.cases)
+
+
 def combined(first: Description, second: Description) -> Description:
     """What `first` states, with what it leaves open taken from `second`."""
     stated = second.model_dump(exclude_defaults=True) | first.model_dump(exclude_defaults=True)
@@ -125,6 +129,8 @@ def pair(predictions: Dataset, truth: Dataset) -> Pairing:
         for other in found:
             claimed.setdefault(other.name, case)
     splits = {case.split for case in labelled if case.name in claimed}
+    if all(case.extra.get("from_split") for case in predictions.cases):
+        splits.discard(None)  # `predict` drew the split, and lists every case of it
     missing = [case.name for case in labelled if case.split in splits and case.name not in claimed]
     return Pairing(tuple(pairs), tuple(failed), tuple(missing), tuple(unpaired))
 

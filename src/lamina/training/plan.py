@@ -80,5 +80,6 @@ class Plan(Settings):
         yield "Network", recipe.network + (f" ({options})" if options else "")
         rate = f"{recipe.optimiser} at {recipe.learning_rate:g}, {recipe.schedule}"
         yield "Recipe", f"{self.request.recipe}: {rate}"
-        yield "Budget", f"{self.minutes:g} minutes" if self.minutes else f"{self.epochs} epochs"
+        amount, unit = (self.minutes, "minute") if self.minutes else (self.epochs, "epoch")
+        yield "Budget", f"{amount:g} {unit}{'s' * (amount != 1)}"
         yield "Device", self.hardware

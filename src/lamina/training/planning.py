@@ -12,6 +12,7 @@ from lamina.errors import LaminaError, warn
 from lamina.model.hardware import Hardware
 from lamina.model.info import Architecture, Decoding, ModelInfo
 from lamina.model.preprocessing import Preprocessing, Window
+from lamina.model.splitting import validation_digest
 from lamina.networks import create_network
 from lamina.training.defaults import DEFAULT_MINUTES, choose_network, default_recipe
 from lamina.training.plan import Plan, Request
@@ -70,6 +71,7 @@ def make_plan(
             "benchmark": BENCHMARKS.get(request.recipe),
             "seed": request.seed,
             "fold": request.fold,
+            "split": validation_digest(dataset),
             "hardware": str(hardware),
             "fine_tuned": init is not None,
             "training_cases": sum(case.split == "train" for case in dataset.cases),
