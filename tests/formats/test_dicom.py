@@ -7,7 +7,9 @@ import pytest
 import SimpleITK as sitk
 from PIL import Image
 from pydicom import uid
+from pydicom.data import get_testdata_file
 from pydicom.encaps import encapsulate
+from pydicom.pixels import apply_modality_lut
 
 from lamina import LaminaError, LaminaWarning, read_scan
 from lamina.formats import find_scans, mask_ending
@@ -118,6 +120,27 @@ def test_compressed_pixels(tmp_path, syntax):
     scan = read_scan(tmp_path / "a")
     assert scan.voxels.dtype == np.int16
     assert np.array_equal(scan.voxels, intensities((40, 36, 3)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "J2K_pixelrep_mismatch",  # signed CT values, compressed as if unsigned
+        "JPEGLSNearLossless_16",
+        "JPGExtended",
+        "SC_rgb_jpeg_dcmtk",
+        "MR_small_bigendian",
+    ],
+)
+def test_files_from_other_encoders(tmp_path, name):
+    file = shutil.copy(get_testdata_file(f"{name}.dcm", download=False), tmp_path)
+    if name == "JPGExtended":  # 12 bits, which pydicom cannot decode without a copyleft plug-in
+        expected = sitk.GetArrayFromImage(sitk.ReadImage(file))[0]
+    else:
+        dataset = pydicom.dcmread(file)
+        expected = apply_modality_lut(dataset.pixel_array, dataset)
+    assert np.array_equal(read_scan(file).voxels[:, :, 0], expected.swapaxes(0, 1))
 
 
 def test_repeated_positions_are_frames_in_order_of_time(tmp_path):

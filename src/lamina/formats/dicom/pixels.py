@@ -96,7 +96,12 @@ def _decode(paths: list[Path], store: Store) -> Iterator[tuple[Path, Iterator[np
         if dataset.file_meta.TransferSyntaxUID in _NEEDS_ITK:
             yield from _decode_with_itk(paths[number:], store)
             return
-        yield path, iter_pixels(dataset)
+        yield path, _pictures(dataset)
+
+
+def _pictures(dataset: Dataset) -> Iterator[np.ndarray]:
+    """Without `indices`, pydicom 3.0 fails to correct the sign of JPEG 2000 values."""
+    yield from iter_pixels(dataset, indices=range(int(dataset.get("NumberOfFrames") or 1)))
 
 
 def _with_pixels(path: Path, store: Store) -> Dataset:
