@@ -20,17 +20,10 @@ class Sampler:
     def __init__(self, cache: Cache, volumes: Sequence[Volume], plan: Plan, team: Team) -> None:
         self.cache, self.volumes, self.plan, self.team = cache, volumes, plan, team
         self.starts = np.cumsum([0, *(volume.slices for volume in volumes)])
-        holding = {
-            index: np.concatenate(
-                [
-                    start + np.array(v.holding[index], int)
-                    for start, v in zip(self.starts, volumes, strict=False)
-                ]
-            )
-            for index in plan.info.foreground
-        }
+        foreground = plan.info.foreground
+        holding = {index: self._slices_near([index]) for index in foreground}
         self.holding = {index: slices for index, slices in holding.items() if len(slices)}
-        self.occupied = np.unique(np.concatenate(list(holding.values())))
+        self.occupied = self._slices_near(foreground)
         # Batch norm needs two samples, so a large team takes more than the recipe's batch.
         self.batch = max(ceil(plan.recipe.batch / team.size), min(2, plan.recipe.batch))
         self.epoch_steps = ceil(plan.slices / (self.batch * team.size))
@@ -47,6 +40,20 @@ class Sampler:
             self._fill(first + n, images[n], classes[n])
         return torch.from_numpy(images), torch.from_numpy(classes)
 
+    def _slices_near(self, wanted: Sequence[int]) -> np.ndarray:
+        """Pairs of a slice to show, and the nearest that holds a wanted class, to aim by.
+
+        The slices just past a structure's ends look most like it. A network that seldom sees them
+        draws the structure there too.
+        """
+        reach, pairs = self.plan.recipe.margin_slices, []
+        for start, volume in zip(self.starts, self.volumes, strict=False):
+            held = {number for index in wanted for number in volume.holding[index]}
+            steps = sorted(range(-reach, reach + 1), key=abs, reverse=True)
+            nearest = {number + step: number for step in steps for number in held}
+            pairs += [(start + n, start + nearest[n]) for n in range(volume.slices) if n in nearest]
+        return np.array(pairs, int)
+
     def _fill(self, sample: int, image: np.ndarray, classes: np.ndarray) -> None:
         recipe, patch = self.plan.recipe, np.array(self.plan.patch)
         random = np.random.default_rng([self.plan.request.seed, 1, sample])
@@ -54,15 +61,17 @@ class Sampler:
         if self.holding and random.random() < recipe.foreground:
             balanced = random.random() < recipe.balance
             wanted = [random.choice(list(self.holding))] if balanced else list(self.holding)
-            number = random.choice(self.holding[wanted[0]] if balanced else self.occupied)
+            number, guide = random.choice(self.holding[wanted[0]] if balanced else self.occupied)
         else:
-            number = self._in_turn(sample)
+            number = guide = self._in_turn(sample)
         place = int(np.searchsorted(self.starts, number, side="right")) - 1
         volume, index = self.volumes[place], int(number - self.starts[place])
         labels = self.cache.classes(volume, slice(index, index + 1))[0]
         size = np.array(labels.shape)
         if wanted:
-            pixel = random.choice(np.flatnonzero(np.isin(labels, wanted, kind="table")))
+            guide -= self.starts[place]
+            aim = labels if guide == index else self.cache.classes(volume, slice(guide, guide + 1))
+            pixel = random.choice(np.flatnonzero(np.isin(aim, wanted, kind="table")))
             centre = np.unravel_index(pixel, labels.shape) + patch * random.uniform(
                 -_JITTER, _JITTER, 2
             )
