@@ -17,7 +17,8 @@ def test_foreground_patches_reach_just_past_a_structure_s_ends(tmp_path, margin,
     image, mask = np.zeros((2, 8, 128, 128), np.uint8)
     image[:, 100:108, 20:28] = np.arange(1, 9)[:, None, None]  # a spot that tells its slice
     mask[:2, 100:108, 20:28] = 1
-    for name in "ab":
+    for name in range(2):
+        image[0, 0, name] = 1  # or one would be left out as the other's copy
         save(tmp_path / f"data/images/{name}.npy", image)
         save(tmp_path / f"data/labels/{name}.npy", mask)
     config = {"margin_slices": margin, "foreground": 1, "patch": (32, 32), "window": (0, 8)}
