@@ -54,6 +54,14 @@ def test_the_merit_recipes_are_as_published(copy, name, batch, epochs):
     assert windows == ([(-125, 275, -125, 400)] if name == "merit-synapse" else [])
 
 
+@pytest.mark.parametrize(
+    ("recipe", "options"), [("default", {"per_scale_statistics": True}), ("merit-acdc", {})]
+)
+def test_only_the_default_recipe_gives_merit_statistics_for_each_scale(phantoms, recipe, options):
+    plan = plan_for(phantoms, recipe=recipe, network="merit-parallel-tiny")
+    assert plan.info.network.options == options
+
+
 def test_the_lightreseg_recipe_trains_the_published_network_on_whole_pictures(tmp_path):
     plan = plan_for(write_layers(tmp_path), recipe="lightreseg")
     assert (plan.info.network.name, plan.info.network.options) == ("lightreseg", {})

@@ -82,6 +82,8 @@ def _options(network: str, backbone: bool, roomy: bool) -> dict[str, Any]:
         return {"widths": (32, 64, 128, 256, 320) if roomy else (16, 32, 64, 96, 160)}
     if network == "lightreseg":
         return {"head": "plain", "dropout": 0.0, "position_embeddings": False, "maa_form": "mean"}
+    if network.startswith("merit"):
+        return {"per_scale_statistics": True}
     return {}
 
 
