@@ -1,6 +1,7 @@
 """The `lamina` command. Each command's module imports its work only when it runs."""
 
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -67,6 +68,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # Read when torch loads. By default its idle threads spin for so long that, if another program
+    # holds one core, each step takes ten times as long or more.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     sys.exit(run(sys.argv[1:]))
