@@ -41,13 +41,6 @@ def test_z_score_ignores_gain_and_offset_and_survives_a_blank_scan():
     assert not images_of(Preprocessing(), scan_of(np.full((1, 8, 8), 3))).any()
 
 
-def test_neighbours_repeat_at_the_ends_whatever_the_chunk():
-    slices = np.arange(4.0)[:, None, None] * np.ones((4, 2, 2))
-    (stack,) = Preprocessing(normalisation="range", neighbours=1).prepare(scan_of(slices))
-    images = torch.cat([stack.images(chunk) for chunk in stack.chunks(pixels=12)])
-    assert (3 * images[:, :, 0, 0]).round().tolist() == [[0, 0, 1], [0, 1, 2], [1, 2, 3], [2, 3, 3]]
-
-
 @pytest.mark.parametrize(
     ("depth", "turn"),
     [("down", 0), ("right", 1), ("up", 2), ("left", 3)],

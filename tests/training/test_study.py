@@ -41,14 +41,14 @@ def test_a_comparison_by_hand():
 
 def test_a_study_runs_over_folds_and_resumes(phantoms, tmp_path, monkeypatch):
     file = tmp_path / "study.toml"
-    grid = '[variants."=1+1"]\n[grid]\nneighbours = [0, 1]'
+    grid = '[variants."=1+1"]\n[grid]\npatch = [[32, 32], [32, 64]]'
     file.write_text(f"epochs = 1\nfolds = [0, 1]\n[settings]\n{SMALL_TOML}\n{grid}")
     plain, wider = table = run_study(file, phantoms, tmp_path / "out")
     assert plain.runs == 2 and plain.p_value is None and wider.p_value is not None
-    assert wider.parameters - plain.parameters == 2 * 16 * 9
-    assert wider.multiply_adds - plain.multiply_adds == 2 * 16 * 9 * 32 * 32
+    assert wider.parameters == plain.parameters > 0
+    assert wider.multiply_adds == 2 * plain.multiply_adds > 0
     with (tmp_path / "out" / "results.csv").open() as results:
-        assert next(csv.DictReader(results))["variant"] == "'=1+1, neighbours=0"
+        assert next(csv.DictReader(results))["variant"].startswith("'=1+1, patch=")
     monkeypatch.setattr(studies, "train", None)
     assert run_study(file, phantoms, tmp_path / "out") == table
 

@@ -56,8 +56,7 @@ def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Pro
     occupied = np.flatnonzero(areas.any(axis=1)) if areas.any() else np.arange(len(sample))
     places = (np.arange(_SAMPLED_SLICES) + 0.5) / _SAMPLED_SLICES * len(occupied)
     chosen = np.unique(occupied[places.astype(int)])
-    centre = stack.neighbours * len(stack.windows)
-    images = torch.cat([stack.images(slice(n, n + 1))[:, centre : centre + 1] for n in chosen])
+    images = torch.cat([stack.images(slice(n, n + 1))[:, :1] for n in chosen])
     native = torch.from_numpy(classes[chosen].astype(np.float32))[:, None]
     labels = functional.interpolate(native, stack.size, mode="nearest-exact").numpy()
     pixels = images.numpy()

@@ -86,7 +86,7 @@ def build_network(info: ModelInfo, pretrained: bool = False, **options: object) 
     return create_network(
         info.network.name,
         classes=len(info.values),
-        channels=info.preprocessing.network_channels,
+        channels=info.preprocessing.channels,
         pretrained=pretrained,
         **info.network.options,
         **options,

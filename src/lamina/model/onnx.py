@@ -121,7 +121,7 @@ def _tensors(message: object) -> Sequence[object]:
 
 def _examples(info: ModelInfo, input_size: int | None) -> tuple[Tensor, Tensor]:
     """Images to trace with, and others to check with, of another batch and any other size."""
-    channels, random = info.preprocessing.network_channels, torch.Generator().manual_seed(0)
+    channels, random = info.preprocessing.channels, torch.Generator().manual_seed(0)
     sizes = [(96, 128), (160, 64)]
     if input_size is not None:
         side = -(-(info.preprocessing.size or 0) // PAD_TO) * PAD_TO

@@ -47,17 +47,12 @@ class Preprocessing(Settings):
     scale: tuple[Positive, Positive] = (1.0, 1.0)
     normalisation: Literal["z-score", "window", "range"] = "z-score"
     windows: tuple[Window, ...] = ()
-    neighbours: int = Field(0, ge=0, le=8)
 
     @model_validator(mode="after")
     def _window_per_channel(self) -> Self:
         if self.normalisation == "window" and len(self.windows) != self.channels:
             raise ValueError("window normalisation needs one window for each channel")
         return self
-
-    @property
-    def network_channels(self) -> int:
-        return self.channels * (2 * self.neighbours + 1)
 
     def upright(self, slices: np.ndarray) -> np.ndarray:
         """A view of [slice, row, column, ...] in which depth runs down the rows."""
@@ -98,7 +93,7 @@ class Preprocessing(Settings):
         for frame in range(frames):
             volume = slices[..., frame : frame + 1] if frames > 1 else slices
             volume = np.broadcast_to(volume, (*volume.shape[:3], self.channels))
-            yield Stack(volume, size, self._windows_for(volume), self.neighbours)
+            yield Stack(volume, size, self._windows_for(volume))
 
     def _working_size(self, scan: Scan, rows: int, columns: int) -> tuple[int, int]:
         if self.size:
@@ -140,7 +135,6 @@ class Stack:
     volume: np.ndarray
     size: tuple[int, int]
     windows: tuple[Window, ...]
-    neighbours: int
 
     def __len__(self) -> int:
         return len(self.volume)
@@ -151,16 +145,13 @@ class Stack:
         return (slice(n, min(n + step, len(self))) for n in range(0, len(self), step))
 
     def images(self, chunk: slice, device: torch.device | None = None) -> Tensor:
-        """Network input [slice, channel, row, column], with any neighbours as further channels."""
-        reach, count = self.neighbours, chunk.stop - chunk.start
-        indices = np.arange(chunk.start - reach, chunk.stop + reach).clip(0, len(self) - 1)
-        raw = np.ascontiguousarray(np.moveaxis(self.volume[indices], 3, 1), dtype=np.float32)
+        """Network input [slice, channel, row, column]."""
+        raw = np.moveaxis(self.volume[chunk], 3, 1).astype(np.float32, order="C")
         low, high, centre, width = torch.tensor(
             [[w.low, w.high, w.centre, w.width] for w in self.windows], device=device
         ).T[..., None, None]
         images = (torch.from_numpy(raw).to(device).clamp(low, high) - centre) / width
-        images = resize(images, self.size)
-        return torch.cat([images[n : n + count] for n in range(2 * reach + 1)], dim=1)
+        return resize(images, self.size)
 
 
 def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:

@@ -52,10 +52,7 @@ class Cache:
     def images(self, volume: Volume, slices: slice, box: tuple[slice, ...] = ()) -> np.ndarray:
         """Network input [slice, channel, row, column], as `Stack.images` gives it."""
         stored = np.load(self.folder / f"{volume.stem}.images.npy", mmap_mode="r")
-        stored, reach = stored[:, :, *box], self.info.preprocessing.neighbours
-        indices = np.arange(slices.start, slices.stop)[:, None] + np.arange(-reach, reach + 1)
-        images = stored[indices.clip(0, len(stored) - 1)]
-        return images.reshape(len(images), images.shape[1] * images.shape[2], *images.shape[3:])
+        return np.array(stored[slices, :, *box])
 
     def classes(self, volume: Volume, slices: slice) -> np.ndarray:
         return np.array(np.load(self.folder / f"{volume.stem}.classes.npy", mmap_mode="r")[slices])
@@ -64,11 +61,9 @@ class Cache:
         return self.folder / f"{case.name}.json"
 
     def _write(self, stem: str, stack: Stack, classes: np.ndarray) -> Volume:
-        channels = len(stack.windows)
-        own = slice(stack.neighbours * channels, (stack.neighbours + 1) * channels)
-        images = np.empty((len(stack), channels, *stack.size), np.float16)
+        images = np.empty((len(stack), len(stack.windows), *stack.size), np.float16)
         for chunk in stack.chunks(_CHUNK_PIXELS):
-            images[chunk] = stack.images(chunk)[:, own].half().numpy()
+            images[chunk] = stack.images(chunk).half().numpy()
         rows, columns = (
             ((np.arange(new) + 0.5) * old / new).astype(int)
             for old, new in zip(classes.shape[1:], stack.size, strict=True)

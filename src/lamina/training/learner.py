@@ -172,7 +172,7 @@ class Learner:
         return total
 
     def _example(self, batch: int) -> tuple[Tensor, Tensor]:
-        channels, device = self.plan.info.preprocessing.network_channels, self.hardware.device
+        channels, device = self.plan.info.preprocessing.channels, self.hardware.device
         images = torch.randn(batch, channels, *self.plan.patch, device=device)
         classes = torch.zeros(batch, *self.plan.patch, dtype=torch.long, device=device)
         return images.to(memory_format=torch.channels_last), classes

@@ -171,7 +171,6 @@ def _preprocessing(recipe: Recipe, survey: Survey) -> Preprocessing:
         "scale": recipe.scale,
         "normalisation": "window" if recipe.window else recipe.normalisation,
         "windows": windows if recipe.window or recipe.normalisation == "window" else (),
-        "neighbours": recipe.neighbours,
     }
     return Preprocessing.parse(values, "The scans")
 
@@ -186,7 +185,7 @@ def _continued(
             f"{request.init} takes {old.channels} channel(s), and these scans have {own.channels}. "
             "Start from a model with as many, or leave --init out."
         )
-    kept: dict[str, object] = {"neighbours": old.neighbours}
+    kept: dict[str, object] = {}
     if survey.description.modality in (None, init.description.modality):
         kept |= {"normalisation": old.normalisation, "windows": old.windows}
     if old.spacing_mm and own.spacing_mm and survey.spacing_mm:

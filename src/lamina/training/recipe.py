@@ -43,7 +43,6 @@ class Recipe(Settings):
     scale: tuple[Positive, Positive] = (1.0, 1.0)
     normalisation: Literal["z-score", "window", "range"] = "z-score"
     window: tuple[float, float] | None = None
-    neighbours: int = Field(default=0, ge=0, le=8)
 
     patch: tuple[Side, Side] | None = None
     foreground: Chance = 0

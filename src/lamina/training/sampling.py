@@ -33,7 +33,7 @@ class Sampler:
     def __call__(self, step: int) -> tuple[Tensor, Tensor]:
         """Images [batch, channel, row, column] and their classes [batch, row, column]."""
         info = self.plan.info
-        images = np.zeros((self.batch, info.preprocessing.network_channels, *self.crop), np.float16)
+        images = np.zeros((self.batch, info.preprocessing.channels, *self.crop), np.float16)
         classes = np.full((self.batch, *self.crop), info.unlabelled, np.int16)
         first = (step * self.team.size + self.team.rank) * self.batch
         for n in range(self.batch):
