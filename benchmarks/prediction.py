@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -80,19 +81,21 @@ def main() -> None:
             member = Member(model.info, openvino_engine(graph))
             models["lamina, OpenVINO"] = replace(model, members=(member,))
 
-    masks = {}
     if arguments.network == "unet":
-        rivals = {"MONAI": lambda: masks.update(baseline=sliding_window(plain, volume))}
+        ways = {"MONAI": partial(sliding_window, plain)}
     else:
-        rivals = {
-            "published": lambda: masks.update(baseline=published_predict(plain, volume, size))
-        }
+        ways = {"published": partial(published_predict, plain, size=size)}
+    (baseline,) = ways.values()
     for name, model in reversed(models.items()):
-        rivals[name] = lambda n=name, m=model: masks.update({n: m.predict(as_scan(volume)).slices})
+        ways[name] = lambda slices, model=model: model.predict(as_scan(slices)).slices
     flops = len(volume) * count_flops(lambda: published_predict(plain, volume[:1], size))
+    rivals = {name: partial(way, volume) for name, way in ways.items()}
     bench.compare(f"{arguments.network}, {columns} × {rows} × {len(volume)}", rivals, flops)
+    # An untrained network's classes nearly tie, so compare where no way resizes, pads or tiles.
+    square = blobs(1, 256, 256)
     for name in models:
-        print(f"{name} agrees on {np.mean(masks[name] == masks['baseline']):.3%} of voxels.")
+        same = np.mean(ways[name](square) == baseline(square))
+        print(f"{name} agrees on {same:.3%} of the pixels of a 256 × 256 slice.")
 
 
 if __name__ == "__main__":
