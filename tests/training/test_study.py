@@ -41,14 +41,16 @@ def test_a_comparison_by_hand():
 
 def test_a_study_runs_over_folds_and_resumes(phantoms, tmp_path, monkeypatch):
     file = tmp_path / "study.toml"
-    grid = '[variants."=1+1"]\n[grid]\npatch = [[32, 32], [32, 64]]'
+    grid = '[variants."=1+1"]\n[grid]\nnetwork_options.widths = [[8, 16], [8, 32]]'
     file.write_text(f"epochs = 1\nfolds = [0, 1]\n[settings]\n{SMALL_TOML}\n{grid}")
     plain, wider = table = run_study(file, phantoms, tmp_path / "out")
     assert plain.runs == 2 and plain.p_value is None and wider.p_value is not None
-    assert wider.parameters == plain.parameters > 0
-    assert wider.multiply_adds == 2 * plain.multiply_adds > 0
+    # The coarse level, at 16 × 16 pixels, has a 3×3 filter in, one within and a 1×1 filter out.
+    weights = 9 * 8 * (32 - 16) + 9 * (32**2 - 16**2) + 8 * (32 - 16)
+    assert wider.parameters - plain.parameters == weights + 2 * 2 * (32 - 16)  # two batch norms
+    assert wider.multiply_adds - plain.multiply_adds == weights * 16 * 16
     with (tmp_path / "out" / "results.csv").open() as results:
-        assert next(csv.DictReader(results))["variant"].startswith("'=1+1, patch=")
+        assert next(csv.DictReader(results))["variant"] == "'=1+1, widths=[8, 16]"
     monkeypatch.setattr(studies, "train", None)
     assert run_study(file, phantoms, tmp_path / "out") == table
 

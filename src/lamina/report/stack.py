@@ -164,8 +164,8 @@ class Stack:
 
     def _without_sides(self) -> str:
         if self.scan.laterality:
-            is_eye = self.description.layers or self.scan.modality == "oct"
-            part = "eye" if is_eye or self.description.modality == "oct" else "side"
+            is_oct = "oct" in (self.scan.modality, self.description.modality)
+            part = "eye" if is_oct or self.description.layers else "side"
             return f"{self.scan.laterality.capitalize()} {part}, shown as stored"
         return "No side markers: the file records no true orientation"
 
