@@ -12,8 +12,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.ndimage import zoom
+from timm.layers import SEModule
 from torch import Tensor, nn
 
+from lamina.networks.backbone import Excitation
 from lamina.networks.base import Network
 from lamina.networks.cascade import DoublingConv
 from lamina.networks.depthwise import Depthwise
@@ -113,6 +115,7 @@ class _PlainDoubling(DoublingConv):
 
 _PLAIN = {
     Depthwise: nn.Conv2d,
+    Excitation: SEModule,
     Maa: _PlainMaa,
     SelfAttention: _PlainAttention,
     ScaledPointwise: _PlainPointwise,

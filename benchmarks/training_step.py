@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from benchmarks.harness import Bench, count_flops, relative_error
 from benchmarks.published import published_loss, published_network
 from lamina import MutationLoss, create_network
+from lamina.model.allocator import keep_freed_memory
 from lamina.model.hardware import Hardware
 from lamina.networks import NETWORKS
 from lamina.networks.base import Network
@@ -30,6 +31,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="as a long run on a GPU does")
     arguments = parser.parse_args()
     bench, hardware = Bench.from_arguments(arguments), Hardware.choose(arguments.device)
+    keep_freed_memory()
     batch = arguments.batch or (24 if hardware.is_cuda else 4)
 
     torch.manual_seed(0)

@@ -15,4 +15,4 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 128 * 2**20)
-        libc.mallopt(_TRIM_THRESHOLD, 1024 * 2**20)
+        libc.mallopt(_TRIM_THRESHOLD, -1)  # never: each training step frees gigabytes

@@ -7,6 +7,7 @@ from typing import Any
 import timm
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from timm.layers import SEModule
 from timm.models.maxxvit import ConvNeXtBlock, MaxxVit
 from torch import Tensor, nn
 
@@ -45,6 +46,7 @@ class Backbone(nn.Module):
         if whole:
             self.body.head = nn.Identity()
             _quicken_depthwise(self.body)
+            _quicken_excitation(self.body)
 
         found = self.body.feature_info if whole else self.body.feature_info.get_dicts()
         places = {entry["reduction"]: place for place, entry in enumerate(found)}
@@ -97,6 +99,23 @@ def _quicken_depthwise(body: nn.Module) -> None:
         ):
             block.conv_dw = Depthwise(conv.in_channels, *conv.kernel_size)
             block.conv_dw.weight, block.conv_dw.bias = conv.weight, conv.bias
+
+
+class Excitation(SEModule):
+    """timm's squeeze-and-excitation, with a gradient that stays channels-last.
+
+    That of `x.mean((2, 3))` has its channels first, and adding maps of two memory orders is slow.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        squeezed = self.fc1(x.permute(0, 2, 3, 1).mean((1, 2))[:, :, None, None])
+        return x * self.gate(self.fc2(self.act(self.bn(squeezed))))
+
+
+def _quicken_excitation(body: nn.Module) -> None:
+    for module in body.modules():
+        if type(module) is SEModule and not module.add_maxpool:
+            module.__class__ = Excitation
 
 
 def _card(name: str) -> Any:
