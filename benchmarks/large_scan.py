@@ -1,16 +1,13 @@
 """Peak memory and time of `lamina predict` on 512 × 512 slices with 25 classes."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 
+from benchmarks.command import run_lamina
 from benchmarks.models import blobs, write_untrained
 from lamina.cli.terminal import table
 from lamina.model.evidence import Profile
@@ -38,12 +35,8 @@ def main() -> None:
             voxels = (2000 * blobs(count, 512, 512)).astype(np.int16).T
             nib.save(nib.Nifti1Image(voxels, np.diag([-0.8, -0.8, 1.5, 1])), scan)
             del voxels
-            start = time.perf_counter()
-            command = ["-m", "lamina", "predict", model, scan, "--out", Path(scratch, str(count))]
-            _, status, usage = os.wait4(subprocess.Popen([sys.executable, *command]).pid, 0)
-            if status:
-                sys.exit("The prediction failed.")
-            rows.append((count, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9))
+            seconds, peak = run_lamina("predict", model, scan, "--out", Path(scratch, str(count)))
+            rows.append((count, seconds, peak / 1e9))
     table(
         ["Slices", "Seconds", "Time", "Peak GB"],
         [(n, f"{t:.1f}", f"{t / rows[0][1]:.1f}×", f"{gb:.2f}") for n, t, gb in rows],
