@@ -31,6 +31,22 @@ def test_a_layer_may_vanish_and_backgrounds_keep_their_own_values():
     assert ordered_classes(logits, LAYERS, [0, 4]).flatten().tolist() == column.tolist()
 
 
+@pytest.mark.parametrize("gaps", [False, True])
+def test_each_side_of_the_layers_has_one_background_in_each_slice(gaps):
+    def decoded(*slices):
+        logits = torch.nn.functional.one_hot(torch.tensor(slices), 5).permute(0, 3, 2, 1).float()
+        return ordered_classes(logits, LAYERS, [0, 4], gaps).mT.tolist()
+
+    no_layers = [0, 4, 0, 4, 0, 4, 0, 0]
+    assert decoded(
+        [[0, 4, 0, 3, 1, 4, 4, 4], [0, 0, 0, 3, 1, 4, 0, 2], no_layers],
+        [[0, 0, 0, 3, 1, 0, 0, 0], [0, 0, 0, 3, 1, 0, 4, 0], no_layers],
+    ) == [
+        [[0, 0, 0, 3, 1, 4, 4, 4], [0, 0, 0, 3, 1, 4, 4, 2], no_layers],
+        [[0, 0, 0, 3, 1, 0, 0, 0], [0, 0, 0, 3, 1, 0, 0, 0], no_layers],
+    ]
+
+
 def test_only_the_largest_piece_of_the_wanted_classes_stays():
     classes = np.array([[[1, 1, 0, 1, 0, 2, 0, 2, 2]]], np.uint8)
     keep_largest(classes, [1, 3], background=0)

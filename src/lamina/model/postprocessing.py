@@ -54,7 +54,25 @@ def ordered_classes(
     classes = torch.where(classes < 0, outside, classes)
     if free_score is not None and free_class is not None:
         classes = torch.where(free_score > logits.gather(0, classes[None])[0], free_class, classes)
+    if len(background) > 1:
+        passed = torch.isin(classes, torch.tensor(layers, device=logits.device)).cumsum(dim=-1)
+        depth = passed[..., -1:]
+        for side in (passed == 0, passed == depth):
+            classes = _one_background(classes, logits, background, side & (depth > 0))
     return classes.transpose(1, 2)
+
+
+def _one_background(
+    classes: Tensor, logits: Tensor, background: Sequence[int], region: Tensor
+) -> Tensor:
+    """Give a region's background, in each slice, the one class with the largest summed logit.
+
+    Far from the retina the vitreous and the sclera look alike, so single pixels would flicker.
+    """
+    choices = torch.tensor(background, device=logits.device)
+    region = region & torch.isin(classes, choices)
+    best = (logits[choices] * region).sum(dim=(2, 3)).argmax(dim=0)
+    return torch.where(region, choices[best][:, None, None], classes)
 
 
 def pieces(
