@@ -10,25 +10,42 @@ from lamina.training.planning import make_plan
 from lamina.training.sampling import Sampler
 from tests.datasets.builders import save
 
+pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
-@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+
+def first_batch(folder, image, mask, **config):
+    for name in range(2):
+        image[0, 0, name] += 1  # or one would be left out as the other's copy
+        save(folder / f"data/images/{name}.npy", image)
+        save(folder / f"data/labels/{name}.npy", mask)
+    config |= {"foreground": 1, "patch": (32, 32), "window": (0, 8), "batch": 100}
+    dataset = assign_splits(open_dataset(folder / "data"))
+    plan = make_plan(dataset, Request(network="unet", config=config), Hardware.choose("cpu"), None)
+    cache = Cache(folder, plan.info)
+    for case in dataset.cases:
+        cache.add(dataset, case)
+    return Sampler(cache, cache.volumes(dataset.cases), plan, Team())(0)
+
+
 @pytest.mark.parametrize(("margin", "expected"), [(0, {1, 2}), (1, {1, 2, 3}), (2, {1, 2, 3, 4})])
 def test_foreground_patches_reach_just_past_a_structure_s_ends(tmp_path, margin, expected):
     image, mask = np.zeros((2, 8, 128, 128), np.uint8)
     image[:, 100:108, 20:28] = np.arange(1, 9)[:, None, None]  # a spot that tells its slice
     mask[:2, 100:108, 20:28] = 1
-    for name in range(2):
-        image[0, 0, name] = 1  # or one would be left out as the other's copy
-        save(tmp_path / f"data/images/{name}.npy", image)
-        save(tmp_path / f"data/labels/{name}.npy", mask)
-    config = {"margin_slices": margin, "foreground": 1, "patch": (32, 32), "window": (0, 8)}
-    dataset = assign_splits(open_dataset(tmp_path / "data"))
-    request = Request(network="unet", config=config | {"batch": 100})
-    plan = make_plan(dataset, request, Hardware.choose("cpu"), None)
-    cache = Cache(tmp_path, plan.info)
-    for case in dataset.cases:
-        cache.add(dataset, case)
-    images, classes = Sampler(cache, cache.volumes(dataset.cases), plan, Team())(0)
+    images, classes = first_batch(tmp_path, image, mask, margin_slices=margin, blank=0)
     spots = (8 * images.amax(dim=(1, 2, 3))).round()
     assert set(spots.tolist()) == expected
     assert (classes == 1).any(dim=(1, 2)).tolist() == (spots <= 2).tolist()
+
+
+def test_a_blank_patch_is_as_dark_as_the_background_gets_and_holds_no_label(tmp_path):
+    image, mask = np.full((2, 128, 128), 6, np.uint8), np.zeros((2, 128, 128), np.uint8)
+    image[:, ::4] = 2
+    image[:, 60:68, 60:68], mask[:, 60:68, 60:68] = 0, 1  # the structure is darker still
+    images, classes = first_batch(tmp_path, image, mask, blank=0.5)
+    blank = images[(classes == 0).all(dim=(1, 2))].float()
+    assert 35 < len(blank) < 65
+    assert (8 * blank.mean(dim=(1, 2, 3))).round().unique().tolist() == [2]
+    grain = blank.std(dim=(1, 2, 3))
+    assert grain.min() == 0
+    assert 0.02 < grain.max() < 0.06

@@ -63,6 +63,7 @@ def default_recipe(
         "normalisation": "window" if description.modality == "ct" else "z-score",
         "foreground": 0.8,
         "balance": 0.5,
+        "blank": 0.0 if layered or input_size else 0.03,
         "margin_slices": 1,
         "batch": 16 if hardware.is_cuda else 2 if input_size else 4 if layered else 6,
         "augmentation": _augmentation(survey, layered, roomy),

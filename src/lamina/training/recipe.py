@@ -47,6 +47,7 @@ class Recipe(Settings):
     patch: tuple[Side, Side] | None = None
     foreground: Chance = 0
     balance: Chance = 0
+    blank: Chance = 0
     margin_slices: int = Field(default=0, ge=0, le=64)
     batch: int = Field(ge=1, le=4096)
     augmentation: Augmentation = Augmentation()

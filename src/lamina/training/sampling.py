@@ -12,6 +12,7 @@ from lamina.training.cache import Cache, Volume
 from lamina.training.plan import Plan
 
 _JITTER = 0.25  # of a patch, around the chosen foreground pixel
+_GRAIN = 0.05  # the most noise in a blank patch, in normalised intensity
 
 
 class Sampler:
@@ -87,6 +88,21 @@ class Sampler:
         )
         image[:, *target] = self.cache.images(volume, slice(index, index + 1), source)[0]
         classes[target] = labels[source]
+        if random.random() < recipe.blank:
+            self._blank(image, classes, random)
+
+    def _blank(self, image: np.ndarray, classes: np.ndarray, random: np.random.Generator) -> None:
+        """Fill a crop with its darkest background, as the air around a body would.
+
+        Patches are seldom that empty, and a network that has seen none may find organs in the air.
+        """
+        outside = np.isin(classes, self.plan.info.background)
+        if outside.any():
+            pixels = image[:, outside]
+            darkest = pixels.sum(0, dtype=np.float32).argmin()
+            grain = random.uniform(-_GRAIN, _GRAIN)  # half of the crops have none
+            image[:] = random.normal(pixels[:, darkest, None, None], max(0, grain), image.shape)
+            classes[:] = classes[outside][darkest]
 
     def _in_turn(self, sample: int) -> int:
         """Every slice once an epoch, in an order of that epoch's own."""
