@@ -55,24 +55,26 @@ def ordered_classes(
     if free_score is not None and free_class is not None:
         classes = torch.where(free_score > logits.gather(0, classes[None])[0], free_class, classes)
     if len(background) > 1:
-        passed = torch.isin(classes, torch.tensor(layers, device=logits.device)).cumsum(dim=-1)
-        depth = passed[..., -1:]
-        for side in (passed == 0, passed == depth):
-            classes = _one_background(classes, logits, background, side & (depth > 0))
+        classes = _one_background_a_side(classes, logits, layers, background)
     return classes.transpose(1, 2)
 
 
-def _one_background(
-    classes: Tensor, logits: Tensor, background: Sequence[int], region: Tensor
+def _one_background_a_side(
+    classes: Tensor, logits: Tensor, layers: Sequence[int], background: Sequence[int]
 ) -> Tensor:
-    """Give a region's background, in each slice, the one class with the largest summed logit.
+    """Above a slice's layers, and below, keep only the background with the largest summed logit.
 
     Far from the retina the vitreous and the sclera look alike, so single pixels would flicker.
     """
-    choices = torch.tensor(background, device=logits.device)
-    region = region & torch.isin(classes, choices)
-    best = (logits[choices] * region).sum(dim=(2, 3)).argmax(dim=0)
-    return torch.where(region, choices[best][:, None, None], classes)
+    every = torch.arange(len(logits), device=logits.device)
+    choices = every.new_tensor(background)
+    passed = torch.isin(every, every.new_tensor(layers))[classes].cumsum(dim=-1)
+    depth = passed[..., -1:]
+    outside, scores = torch.isin(every, choices)[classes] & (depth > 0), logits[choices]
+    for side in (outside & (passed == 0), outside & (passed == depth)):
+        best = (scores * side).sum(dim=(2, 3)).argmax(dim=0)
+        classes = torch.where(side, choices[best][:, None, None], classes)
+    return classes
 
 
 def pieces(
