@@ -10,10 +10,10 @@ from benchmarks.published import published_network
 from lamina import load_model
 from lamina.cli.terminal import table
 from lamina.datasets import assign_splits, open_dataset
-from lamina.model.allocator import keep_freed_memory
 from lamina.model.engine import TorchEngine
 from lamina.model.file import read_model
 from lamina.model.predictor import Member
+from lamina.runtime.allocator import keep_freed_memory
 from lamina.scoring.overlap import dice
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from benchmarks.harness import Bench
 from lamina.cli.terminal import say, table
 from lamina.datasets import assign_splits, check, open_dataset
-from lamina.model.hardware import Hardware
-from lamina.model.team import Team
-from lamina.training.cache import Cache
+from lamina.runtime.hardware import Hardware
+from lamina.runtime.processes import Processes
+from lamina.training.data.cache import Cache
+from lamina.training.data.sampling import Sampler
 from lamina.training.plan import Request
-from lamina.training.planning import make_plan
-from lamina.training.sampling import Sampler
+from lamina.training.planning.planner import make_plan
 
 SHAPE = (216, 256, 10)  # a cardiac MRI
 GROWTH = 10
@@ -49,7 +49,7 @@ def preparing(root: Path) -> None:
         cache = Cache(Path(scratch), plan.info)
         for case in dataset.cases:
             cache.add(dataset, case)
-        Sampler(cache, cache.volumes(dataset.cases), plan, Team())
+        Sampler(cache, cache.volumes(dataset.cases), plan, Processes())
 
 
 STAGES: dict[str, Callable[[Path], None]] = {"check": checking, "preparation": preparing}

@@ -10,9 +10,9 @@ import numpy as np
 from benchmarks.command import run_lamina
 from benchmarks.models import blobs, write_untrained
 from lamina.cli.terminal import table
-from lamina.model.evidence import Profile
 from lamina.model.file import read_info, read_weights, write_model
-from lamina.model.review import Reviewer
+from lamina.model.review.evidence import Profile
+from lamina.model.review.reviewer import Reviewer
 
 CLASSES = 25
 

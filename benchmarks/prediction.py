@@ -14,12 +14,12 @@ from benchmarks.harness import Bench, count_flops
 from benchmarks.models import as_scan, blobs, write_untrained
 from benchmarks.published import published_network, published_predict
 from lamina import load_model
-from lamina.model.allocator import keep_freed_memory
 from lamina.model.engine import Engine
 from lamina.model.file import read_model
 from lamina.model.onnx import export
 from lamina.model.predictor import Member
 from lamina.networks.base import Network
+from lamina.runtime.allocator import keep_freed_memory
 
 # The volume's slices, rows and columns; the side that slices are resized to; network options.
 WORK = {

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 
 from lamina.networks.backbone import Excitation
 from lamina.networks.base import Network
-from lamina.networks.cascade import DoublingConv
 from lamina.networks.depthwise import Depthwise
-from lamina.networks.lightreseg import ScaledPointwise, SelfAttention
-from lamina.networks.maa import Maa
+from lamina.networks.lightreseg.maa import Maa
+from lamina.networks.lightreseg.network import ScaledPointwise, SelfAttention
+from lamina.networks.merit.cascade import DoublingConv
 
 
 def published_network(network: Network) -> Network:

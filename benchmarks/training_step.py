@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from benchmarks.harness import Bench, count_flops, relative_error
 from benchmarks.published import published_loss, published_network
 from lamina import MutationLoss, create_network
-from lamina.model.allocator import keep_freed_memory
-from lamina.model.hardware import Hardware
 from lamina.networks import NETWORKS
 from lamina.networks.base import Network
+from lamina.runtime.allocator import keep_freed_memory
+from lamina.runtime.hardware import Hardware
 from lamina.training.acceleration import accelerated
 
 RECIPE = {"lr": 1e-4, "weight_decay": 1e-4}

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from lamina.geometry import Geometry
     from lamina.losses import MutationLoss
     from lamina.measures import measure
-    from lamina.model import load_model, predict
+    from lamina.model import load_model
     from lamina.networks import create_network
+    from lamina.prediction import predict
     from lamina.scan import LabelMap, Scan
     from lamina.scoring import evaluate
     from lamina.training import train
@@ -42,7 +43,8 @@ _HOMES = {
     "measures": ("measure",),
     "networks": ("create_network",),
     "losses": ("MutationLoss",),
-    "model": ("load_model", "predict"),
+    "model": ("load_model",),
+    "prediction": ("predict",),
     "training": ("train",),
 }
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from lamina.datasets import open_dataset
 from lamina.errors import LaminaError
 from lamina.files import atomic
-from lamina.model import predict
+from lamina.palette import label_colours
 from lamina.phantoms import write_phantoms
+from lamina.prediction import predict
 from lamina.report.overlay import overlay
 from lamina.report.page import write_report
-from lamina.report.palette import label_colours
 from lamina.scoring import Evaluation, evaluate
 from lamina.training import Trained, train
 from lamina.training.watcher import Watcher

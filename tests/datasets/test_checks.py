@@ -6,7 +6,7 @@ from PIL import Image
 
 from lamina import LabelMap, LaminaError, read_scan
 from lamina.datasets import check, open_dataset, open_masks
-from lamina.datasets.labels import count_labels, mirror_pairs
+from lamina.labels import count_labels, mirror_pairs
 from tests.datasets.builders import (
     AFFINE,
     blocks,

@@ -3,8 +3,8 @@ import torch
 
 from lamina import create_network
 from lamina.model.engine import TorchEngine, tiled, views
-from lamina.model.hardware import Hardware
 from lamina.model.info import Decoding
+from lamina.runtime.hardware import Hardware
 
 
 def pointwise(images):

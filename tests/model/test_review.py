@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from lamina.model.evidence import Doubt, Evidence, Profile
-from lamina.model.review import Reviewer
+from lamina.model.review.evidence import Doubt, Evidence, Profile
+from lamina.model.review.reviewer import Reviewer
 
 NAMES = ["liver", "spleen"]
 

@@ -7,7 +7,7 @@ import pytest
 
 import lamina
 from lamina.formats.heidelberg import read_device_lines
-from lamina.scoring.layers import boundaries
+from lamina.layers import boundaries
 from lamina.scoring.overlap import dice
 
 MODELS = Path(__file__).parents[2] / "models"

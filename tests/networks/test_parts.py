@@ -5,7 +5,7 @@ from torch import nn
 
 from lamina import create_network
 from lamina.networks.depthwise import Depthwise
-from lamina.networks.maa import Maa
+from lamina.networks.lightreseg.maa import Maa
 from tests.networks.builders import RESNET, assert_same_maps, build, images
 
 

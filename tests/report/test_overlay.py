@@ -1,7 +1,7 @@
 import numpy as np
 
+from lamina.palette import label_colours
 from lamina.report.overlay import overlay
-from lamina.report.palette import label_colours
 
 
 def test_every_label_has_its_own_colour():

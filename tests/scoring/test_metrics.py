@@ -41,7 +41,7 @@ def test_census_matches_plain_counting_across_chunks(monkeypatch):
     monkeypatch.setattr(overlap, "_CHUNK_VOXELS", 300)
     values = np.array([0, -3, 7, 2**24 + 5])
     a, b = (values[blobs(n, (9, 12, 11)) + 2 * blobs(n + 5, (9, 12, 11))] for n in (0, 1))
-    found = overlap.census(a, b)
+    found = overlap.count_overlap(a, b)
     assert found.pairs == Counter(zip(a.ravel().tolist(), b.ravel().tolist(), strict=True))
     for value, box in found.boxes.items():
         assert box == ndimage.find_objects(((a == value) | (b == value)).astype(int))[0]

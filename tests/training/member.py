@@ -1,4 +1,4 @@
-"""One process of a team, which records what it did. Arguments: DATA FOLDER."""
+"""One of several processes, which records what it did. Arguments: DATA FOLDER."""
 
 import hashlib
 import json

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from lamina.training.data.intensity_augmentation import augment_intensity
+from lamina.training.data.spatial_augmentation import augment_geometry
 from lamina.training.recipe import PUBLISHED, Augmentation
-from lamina.training.shading import shade
-from lamina.training.warping import warp
 
 
 def numbered(batch, rows, columns):
@@ -14,7 +14,7 @@ def numbered(batch, rows, columns):
 
 def test_no_change_cuts_the_middle_of_the_crop():
     images, classes = numbered(2, 10, 14)
-    warped, labels = warp(images, classes, (6, 8), Augmentation(), 255)
+    warped, labels = augment_geometry(images, classes, (6, 8), Augmentation(), 255)
     assert torch.equal(labels, classes[:, 2:8, 3:11])
     torch.testing.assert_close(warped, images[..., 2:8, 3:11], atol=1e-3, rtol=0)
 
@@ -24,7 +24,7 @@ def test_labels_move_with_their_pixels_and_are_unlabelled_beyond_the_crop():
     classes = torch.zeros(16, 64, 64, dtype=torch.long)
     classes[:, 10:30, 20:55] = 1
     changes = Augmentation(flip_across=0.5, flip_down=0.5, rotation=1, zoom=1.3, elastic_px=3)
-    images, labels = warp(classes[:, None].float(), classes, (64, 64), changes, 255)
+    images, labels = augment_geometry(classes[:, None].float(), classes, (64, 64), changes, 255)
     assert ((images[:, 0] > 0.5) == (labels == 1)).float().mean() > 0.995
     assert (labels == 255).any() and set(labels.unique().tolist()) == {0, 1, 255}
 
@@ -33,7 +33,7 @@ def test_merit_turns_and_flips_half_and_rotates_a_quarter():
     torch.manual_seed(0)
     images, classes = numbered(2000, 32, 32)
     changes = Augmentation(**PUBLISHED["merit-acdc"]["augmentation"])
-    _, labels = warp(images, classes, (32, 32), changes, 0)
+    _, labels = augment_geometry(images, classes, (32, 32), changes, 0)
     mirrors = [torch.rot90(classes[0], turn).flip(0) for turn in range(4)]
     turned = sum((labels == mirror).flatten(1).all(1).float().mean() for mirror in mirrors)
     untouched = (labels == classes).flatten(1).all(1).float().mean()
@@ -50,7 +50,7 @@ def test_each_shading_changes_its_share_of_samples_and_keeps_the_picture(effect)
         0, 0.05, (32, 96)
     )
     images = torch.tensor(picture, dtype=torch.float32).repeat(200, 1, 1, 1)
-    shaded = shade(images, Augmentation(**{effect: 0.5}))
+    shaded = augment_intensity(images, Augmentation(**{effect: 0.5}))
     changed = ((shaded - images).abs().flatten(1).amax(1) > 1e-4).float().mean()
     assert changed == pytest.approx(0.5, abs=0.12)
     assert np.corrcoef(shaded.flatten(), images.flatten())[0, 1] > 0.9

@@ -6,9 +6,9 @@ from PIL import Image
 
 from lamina import LaminaError, LaminaWarning
 from lamina.datasets import assign_splits, open_dataset
-from lamina.model.hardware import Hardware
+from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Request
-from lamina.training.planning import make_plan
+from lamina.training.planning.planner import make_plan
 from tests.training.settings import write_layers
 
 

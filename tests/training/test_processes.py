@@ -38,11 +38,12 @@ def test_two_processes_train_and_predict_as_one(phantoms, tmp_path):
     (data / "cases.csv").write_text("\n".join(row for row in table if "08_frame02" not in row))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    team = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    team |= {"GLOO_SOCKET_IFNAME": "lo", **ONE_THREAD}
+    processes = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    processes |= {"GLOO_SOCKET_IFNAME": "lo", **ONE_THREAD}
     command = [sys.executable, "-m", "tests.training.member", data, tmp_path]
     members = [
-        subprocess.Popen(command, cwd=ROOT, env=os.environ | team | {"RANK": rank}) for rank in "01"
+        subprocess.Popen(command, cwd=ROOT, env=os.environ | processes | {"RANK": rank})
+        for rank in "01"
     ]
     try:
         assert [member.wait(timeout=400) for member in members] == [0, 0]

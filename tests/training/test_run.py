@@ -121,7 +121,9 @@ def test_missing_pretrained_weights_stop_the_run_and_leave_nothing(phantoms, tmp
 def poison(monkeypatch, is_bad):
     calls = iter(range(10**6))
     monkeypatch.setattr(
-        learner, "shade", lambda images, _: images * (np.nan if is_bad(next(calls)) else 1)
+        learner,
+        "augment_intensity",
+        lambda images, _: images * (np.nan if is_bad(next(calls)) else 1),
     )
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from lamina.datasets import assign_splits, open_dataset
-from lamina.model.hardware import Hardware
-from lamina.model.team import Team
-from lamina.training.cache import Cache
+from lamina.runtime.hardware import Hardware
+from lamina.runtime.processes import Processes
+from lamina.training.data.cache import Cache
+from lamina.training.data.sampling import Sampler
 from lamina.training.plan import Request
-from lamina.training.planning import make_plan
-from lamina.training.sampling import Sampler
+from lamina.training.planning.planner import make_plan
 from tests.datasets.builders import save
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
@@ -24,7 +24,7 @@ def first_batch(folder, image, mask, **config):
     cache = Cache(folder, plan.info)
     for case in dataset.cases:
         cache.add(dataset, case)
-    return Sampler(cache, cache.volumes(dataset.cases), plan, Team())(0)
+    return Sampler(cache, cache.volumes(dataset.cases), plan, Processes())(0)
 
 
 @pytest.mark.parametrize(("margin", "expected"), [(0, {1, 2}), (1, {1, 2, 3}), (2, {1, 2, 3, 4})])

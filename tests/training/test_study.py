@@ -5,12 +5,12 @@ import pytest
 
 from lamina import LaminaError
 from lamina.datasets import assign_splits, open_dataset
-from lamina.model.hardware import Hardware
-from lamina.training import study as studies
+from lamina.runtime.hardware import Hardware
+from lamina.studies import runner as studies
+from lamina.studies.runner import Outcome, compare, run_study, size_of
+from lamina.studies.study_file import Study
 from lamina.training.plan import Request
-from lamina.training.planning import make_plan
-from lamina.training.study import Outcome, compare, run_study, size_of
-from lamina.training.study_file import Study
+from lamina.training.planning.planner import make_plan
 from tests.training.settings import SMALL_TOML, write_layers
 
 STUDIES = Path(__file__).parents[2] / "studies"

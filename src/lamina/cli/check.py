@@ -19,7 +19,7 @@ def check(data: Path, /, *, json: Path | None = None, sheet: Path | None = None)
         Where to save the contact sheet, a PNG. By default NAME-check.png in the current folder.
     """
     from lamina import datasets
-    from lamina.datasets import overview
+    from lamina.datasets.checks import overview
     from lamina.files import write_json
     from lamina.report.contact_sheet import default_sheet_path, write_contact_sheet
 

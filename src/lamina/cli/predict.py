@@ -49,7 +49,7 @@ def predict(
     """
     from lamina import model as models
     from lamina.cli.progress import Bar
-    from lamina.model.allocator import keep_freed_memory
+    from lamina.runtime.allocator import keep_freed_memory
 
     keep_freed_memory()
     with Bar() as bar:

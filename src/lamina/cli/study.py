@@ -45,8 +45,8 @@ def study(
         auto, cpu, cuda, cuda:N or mps.
     """
     from lamina.cli.training_view import StudyView
-    from lamina.model.allocator import keep_freed_memory
-    from lamina.training.study import run_study
+    from lamina.runtime.allocator import keep_freed_memory
+    from lamina.studies.runner import run_study
 
     keep_freed_memory()
     with StudyView() as view:

@@ -56,7 +56,7 @@ def train(
     started = monotonic()
     from lamina import training
     from lamina.cli.training_view import TrainingView, show_result
-    from lamina.model.allocator import keep_freed_memory
+    from lamina.runtime.allocator import keep_freed_memory
 
     keep_freed_memory()
     with TrainingView() as view:

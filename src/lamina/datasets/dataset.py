@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from lamina import formats
-from lamina.datasets.labels import as_described, count_labels
-from lamina.datasets.mask_checks import refuse_scan
+from lamina.datasets.checks.mask_values import refuse_scan
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.finding import container_of
+from lamina.labels import as_described, count_labels
 from lamina.scan import LabelMap, Scan
 
 Split = Literal["train", "valid", "test"]

@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
-from lamina.datasets.acdc import open_acdc
 from lamina.datasets.benchmarks import Benchmark, apply_benchmark
 from lamina.datasets.dataset import Case, Dataset, Problem, refuse
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
-from lamina.datasets.folders import entries, mask_files, open_folders
+from lamina.datasets.layouts.acdc import open_acdc
+from lamina.datasets.layouts.cases_csv import TABLE_FILE, open_table
+from lamina.datasets.layouts.folders import entries, mask_files, open_folders
+from lamina.datasets.layouts.nnunet import MANIFEST_FILE, open_nnunet
+from lamina.datasets.layouts.synapse import open_prepared, open_raw_synapse
 from lamina.datasets.names import named
-from lamina.datasets.nnunet import MANIFEST_FILE, open_nnunet
-from lamina.datasets.synapse import open_prepared, open_raw_synapse
-from lamina.datasets.table import TABLE_FILE, open_table
 from lamina.datasets.text import some
 from lamina.description import Description
 from lamina.errors import LaminaError

@@ -20,19 +20,19 @@ _SMALLEST_BITS = -36.0
 
 def sums(logits: Tensor, target: Tensor, members: Tensor) -> Sums:
     overlap, squares = logits.new_zeros(2, len(members), logits.shape[1])
-    surprise = logits.new_zeros(len(members))
+    cross_entropy = logits.new_zeros(len(members))
     for chunk, truth in _chunks(logits, target, members):
         p, at_truth, total = _softmax(chunk, truth, members)
-        surprise.addmv_(total.log().sub_(at_truth, alpha=math.log(2)), truth.sum(0))
+        cross_entropy.addmv_(total.log().sub_(at_truth, alpha=math.log(2)), truth.sum(0))
         overlap.addmm_(_exp2_(at_truth).div_(total), truth.T)
         squares += p.mul_(p).sum(2)
-    return Sums(overlap, squares, surprise)
+    return Sums(overlap, squares, cross_entropy)
 
 
 def gradients_(logits: Tensor, target: Tensor, members: Tensor, of: Sums) -> None:
     """With a, b, c the gradients of the three sums and u = p (a t + 2 b p), a subset's logits get
     u − p Σu + c (p − t), the sum being over classes."""
-    twice_b, c = 2 * of.squares[:, :, None], of.surprise[:, None]
+    twice_b, c = 2 * of.squares[:, :, None], of.cross_entropy[:, None]
     for chunk, truth in _chunks(logits, target, members):
         p, at_truth, total = _softmax(chunk, truth, members)
         # The terms in t touch one class of each pixel, so they are kept apart until the end.

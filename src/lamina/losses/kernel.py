@@ -71,7 +71,7 @@ def forward(
     label = classes[:, None]
     overlap = tl.zeros((CLASS_BLOCK, BLOCK), tl.float32)
     squares = tl.zeros((CLASS_BLOCK, BLOCK), tl.float32)
-    surprise = tl.zeros((BLOCK,), tl.float32)
+    cross_entropy = tl.zeros((BLOCK,), tl.float32)
     for block in range(BLOCKS):
         pixel = (span * BLOCKS + block) * BLOCK + tl.arange(0, BLOCK)[None, :]
         truth = tl.load(target + pixel, pixel < pixels, other=CLASSES).to(tl.int32)
@@ -89,11 +89,11 @@ def forward(
         t = labelled & (label == truth)
         overlap += tl.where(t, p, 0.0)
         squares += p * p
-        surprise += tl.sum(tl.where(t, tl.log(total) - z, 0.0), 0)
+        cross_entropy += tl.sum(tl.where(t, tl.log(total) - z, 0.0), 0)
     out = parts + program * (2 * CLASSES + 1)
     tl.store(out + classes, tl.sum(overlap, 1), classes < CLASSES)
     tl.store(out + CLASSES + classes, tl.sum(squares, 1), classes < CLASSES)
-    tl.store(out + 2 * CLASSES, tl.sum(surprise, 0))
+    tl.store(out + 2 * CLASSES, tl.sum(cross_entropy, 0))
 
 
 @triton.jit(do_not_specialize=["pixels"])

@@ -75,7 +75,7 @@ class MutationLoss(nn.Module):
             sums = fused_sums(maps, target, _subsets(self.subsets, len(maps)), self.interpolation)
             sizes = _class_sizes(target, classes).to(dtype)
             dice = 1 - (2 * sums.overlap + EPSILON) / (sums.squares + sizes + EPSILON)
-            cross_entropy = sums.surprise / sizes.sum().clamp(min=1)
+            cross_entropy = sums.cross_entropy / sizes.sum().clamp(min=1)
             losses = self.dice_weight * dice.mean(1) + (1 - self.dice_weight) * cross_entropy
             return (losses * self.subset_weights()).sum()
 

@@ -21,7 +21,7 @@ class Sums(NamedTuple):
     """Σ pt, as [subset, class]."""
     squares: Tensor
     """Σ p², as [subset, class]."""
-    surprise: Tensor
+    cross_entropy: Tensor
     """−Σ t log p, as [subset]."""
 
 

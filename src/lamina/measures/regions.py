@@ -9,7 +9,7 @@ from lamina.geometry import Geometry
 from lamina.measures.results import ChannelIntensity, Region
 from lamina.scan import LabelMap, Scan
 from lamina.scoring.case import frames, label_name
-from lamina.scoring.overlap import Box, census
+from lamina.scoring.overlap import Box, count_overlap
 
 
 def widths_mm(geometry: Geometry, axis: int) -> np.ndarray | None:
@@ -106,8 +106,8 @@ def regions(
 
 def _boxes(voxels: np.ndarray) -> dict[int, Box]:
     if abs(voxels.strides[0]) < abs(voxels.strides[2]) or voxels.shape[2] == 1:
-        return {value: box[::-1] for value, box in census(voxels.T, voxels.T).boxes.items()}
-    return census(voxels, voxels).boxes
+        return {value: box[::-1] for value, box in count_overlap(voxels.T, voxels.T).boxes.items()}
+    return count_overlap(voxels, voxels).boxes
 
 
 def _touches_edge(box: Box, shape: tuple[int, ...]) -> bool:

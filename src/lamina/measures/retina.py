@@ -9,12 +9,12 @@ import numpy as np
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.geometry import AxisOrder
+from lamina.layers import boundaries, boundary_names, upright
 from lamina.measures.regions import widths_mm
 from lamina.measures.results import Fluid, Region, Sector, Thickness
 from lamina.measures.sectors import Eye, etdrs
 from lamina.scan import LabelMap
 from lamina.scoring.case import frames, label_name
-from lamina.scoring.layers import boundaries, boundary_names, upright
 
 __all__ = ["ThicknessMaps", "boundaries", "boundary_names", "etdrs", "thickness_maps", "upright"]
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina.datasets import Case, Dataset, read_description
-from lamina.datasets.acdc import ACDC
 from lamina.datasets.description_file import DESCRIPTION_FILE
-from lamina.datasets.labels import meaningful
+from lamina.datasets.layouts.acdc import ACDC
 from lamina.datasets.names import named
 from lamina.description import Description
 from lamina.errors import LaminaError
+from lamina.labels import meaningful
 from lamina.measures.sectors import Eye
 from lamina.scoring.pairing import Index, Masks, as_dataset, combined, is_predicted, patient_of
 

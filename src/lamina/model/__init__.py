@@ -1,6 +1,18 @@
-"""Trained models: their files, their preprocessing, and prediction."""
+"""Trained models: their files, their preprocessing, and the inference loop."""
 
-from lamina.model.batch import predict
+from typing import TYPE_CHECKING, Any
+
 from lamina.model.predictor import Model, Prediction, load_model
 
+if TYPE_CHECKING:
+    from lamina.prediction import predict
+
 __all__ = ["Model", "Prediction", "load_model", "predict"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "predict":  # public here too, though `prediction` builds on this package
+        from lamina.prediction import predict
+
+        return predict
+    raise AttributeError(f"module 'lamina.model' has no attribute {name!r}")

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lamina.errors import warn
-from lamina.model.hardware import Hardware
 from lamina.model.info import Decoding
 from lamina.networks.base import Network
+from lamina.runtime.hardware import Hardware
 
 # images[batch, channel, row, column] to float32 logits[batch, class, row, column]
 Engine = Callable[[Tensor], Tensor]

@@ -5,10 +5,11 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from lamina.description import Description, Settings
+from lamina.description import Description
 from lamina.formats.limits import MAX_LABELS
 from lamina.model.preprocessing import Preprocessing, Side
-from lamina.model.review import Reviewer
+from lamina.model.review.reviewer import Reviewer
+from lamina.settings import Settings
 
 FORMAT_VERSION = 1
 

@@ -15,9 +15,9 @@ from lamina.files import write_bytes
 from lamina.formats.limits import MAX_MODEL_METADATA_BYTES
 from lamina.model.engine import PAD_TO, Combined
 from lamina.model.file import KEY, locate, parse_versioned, read_model
-from lamina.model.hardware import Hardware
 from lamina.model.info import ModelInfo
 from lamina.networks import fold_for_inference
+from lamina.runtime.hardware import Hardware
 
 PARITY = 1e-3  # the largest difference in a logit, over the largest logit
 

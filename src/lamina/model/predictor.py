@@ -10,13 +10,13 @@ import torch
 from lamina.errors import LaminaError, warn
 from lamina.model.engine import Engine, TorchEngine, views
 from lamina.model.file import locate, read_model
-from lamina.model.hardware import Hardware, Precision
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import keep_largest
 from lamina.model.preprocessing import Stack, resize
-from lamina.model.review import Review
+from lamina.model.review.reviewer import Review
 from lamina.model.segmenter import BATCH_PIXELS, Segmenter
 from lamina.networks import fold_for_inference
+from lamina.runtime.hardware import Hardware, Precision
 from lamina.scan import LabelMap, Scan
 
 FAR_SPACING = 2.0  # times finer or coarser than the training scans

@@ -10,9 +10,9 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
-from lamina.description import Settings
 from lamina.errors import LaminaError
 from lamina.scan import Scan
+from lamina.settings import Settings
 
 MAX_SIDE = 8192  # of a slice after resampling
 LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)

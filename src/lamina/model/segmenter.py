@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lamina.model.evidence import Doubt, Evidence, profile
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import best_class, ordered_classes
 from lamina.model.preprocessing import Stack, resize
+from lamina.model.review.evidence import Doubt, Evidence, profile
 
 # Per batch. A CPU is fastest when a batch's maps stay near its cache.
 BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21, "mps": 2**19}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lamina.networks.base import Network
-from lamina.networks.cascade import DoublingConv, Normed
+from lamina.networks.merit.cascade import DoublingConv, Normed
 
 # timm's blocks call their parts by hand, so only their source shows what feeds what. They are
 # matched by name, which spares networks without a backbone from loading timm.

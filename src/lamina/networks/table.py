@@ -29,36 +29,42 @@ class Entry:
 NETWORKS: Mapping[str, Entry] = MappingProxyType(
     {
         "merit-cascaded": Entry(
-            "merit.Merit",
+            "merit.network.Merit",
             147_859_956,
             "MERIT: a MaxViT at 256 px guides one at 224 px; CASCADE decoder",
         ),
         "merit-parallel": Entry(
-            "merit.Merit",
+            "merit.network.Merit",
             147_859_859,
             "MERIT: MaxViTs at 256 and 224 px side by side; CASCADE decoder",
             {"cascaded": False},
         ),
         "merit-cascaded-tiny": Entry(
-            "merit.Merit", 65_405_100, "merit-cascaded on tiny backbones", {"backbone": "tiny"}
+            "merit.network.Merit",
+            65_405_100,
+            "merit-cascaded on tiny backbones",
+            {"backbone": "tiny"},
         ),
         "merit-parallel-tiny": Entry(
-            "merit.Merit",
+            "merit.network.Merit",
             65_405_035,
             "merit-parallel on tiny backbones",
             {"backbone": "tiny", "cascaded": False},
         ),
         "maxvit": Entry(
-            "merit.Merit",
+            "merit.network.Merit",
             65_254_524,
             "One MaxViT at 256 px, with heads on its four maps",
             {"sizes": (256,), "decoder": "none"},
         ),
         "maxvit-cascade": Entry(
-            "merit.Merit", 83_733_815, "One MaxViT at 256 px; CASCADE decoder", {"sizes": (256,)}
+            "merit.network.Merit",
+            83_733_815,
+            "One MaxViT at 256 px; CASCADE decoder",
+            {"sizes": (256,)},
         ),
         "lightreseg": Entry(
-            "lightreseg.LightReSeg",
+            "lightreseg.network.LightReSeg",
             3_306_955,
             "LightReSeg: a light U shape with a transformer, for retinal layers; any size",
         ),
@@ -81,7 +87,7 @@ def create_network(
         if count < 1:
             raise LaminaError(f"{name} was given {what}={count}. It needs at least 1.")
     entry = NETWORKS[name]
-    module, _, attribute = entry.home.partition(".")
+    module, _, attribute = entry.home.rpartition(".")
     build = getattr(import_module(f"lamina.networks.{module}"), attribute)
     accepted = inspect.signature(build, eval_str=True).parameters
     checked = _checked(name, accepted, {**entry.options, **options})

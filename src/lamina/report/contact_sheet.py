@@ -13,8 +13,8 @@ from lamina.datasets import Case, Dataset, Findings
 from lamina.description import Description
 from lamina.errors import LaminaWarning
 from lamina.files import atomic
+from lamina.palette import RGB, label_colours
 from lamina.report.overlay import overlay
-from lamina.report.palette import RGB, label_colours
 
 MAX_TILES = 24
 COLUMNS = 4

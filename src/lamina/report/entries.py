@@ -12,13 +12,13 @@ import numpy as np
 
 from lamina import formats
 from lamina.datasets import Case, Dataset
-from lamina.datasets.table import CHANNEL_SEPARATOR
+from lamina.datasets.layouts.cases_csv import CHANNEL_SEPARATOR
 from lamina.errors import LaminaError
 from lamina.measures.results import Sector
 from lamina.measures.sources import stated_centre
+from lamina.palette import RGB
 from lamina.report.bundle import Bundle
 from lamina.report.maps import retina_block
-from lamina.report.palette import RGB
 from lamina.report.stack import Stack
 from lamina.report.table import Table
 from lamina.scan import Scan

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from lamina.report.palette import RGB
+from lamina.palette import RGB
 
 FILL_OPACITY = 0.22
 

@@ -13,11 +13,11 @@ from lamina.errors import LaminaError
 from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
 from lamina.measures.sources import gather
+from lamina.palette import label_colours
 from lamina.report import summary
 from lamina.report.bundle import Bundle
 from lamina.report.case_tables import case_curves, case_tables
 from lamina.report.entries import Entry, Reader, review_score
-from lamina.report.palette import label_colours
 from lamina.scoring import Evaluation, evaluate
 from lamina.scoring.pairing import Masks, as_dataset, pair
 from lamina.scoring.summary import grouped

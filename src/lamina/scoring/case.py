@@ -7,13 +7,13 @@ from statistics import fmean
 
 import numpy as np
 
+from lamina import layers
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.colours import label_text
 from lamina.geometry import Geometry
 from lamina.scan import LabelMap
-from lamina.scoring import layers
-from lamina.scoring.overlap import Box, census
+from lamina.scoring.overlap import Box, count_overlap
 from lamina.scoring.protocols import OCT_TOLERANCE_MM, TOLERANCE, Protocol
 from lamina.scoring.results import BoundaryError, Score
 from lamina.scoring.surface import surface_distances
@@ -99,7 +99,7 @@ def _score_frame(
     steps = (geometry.affine[:3, :3].T if blank.unit == "mm" else np.eye(3))[axes]
     uneven = blank.unit == "mm" and geometry.slice_offsets_mm is not None
 
-    found = census(predicted, true)
+    found = count_overlap(predicted, true)
     unscored = {*description.background, description.ignore}
     counts = {label: found.counts(label) for label in found.boxes if label not in unscored}
     recalls = [count.recall for count in counts.values() if count.recall is not None]

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from lamina import formats
 from lamina.datasets import Case, Dataset
-from lamina.datasets.labels import as_described
 from lamina.datasets.text import some
 from lamina.description import Description
 from lamina.errors import LaminaError
+from lamina.labels import as_described
 from lamina.scan import LabelMap
 from lamina.scoring import summary
 from lamina.scoring.case import CaseScores, score_case

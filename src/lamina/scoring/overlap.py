@@ -41,7 +41,7 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Census:
+class Confusion:
     """The voxels of each (predicted, true) pair of values, and a box around each value in both."""
 
     pairs: Counter[tuple[int, int]]
@@ -82,7 +82,7 @@ def count(prediction: np.ndarray, truth: np.ndarray) -> Counts:
     return Counts(*(int(np.count_nonzero(mask)) for mask in (both, prediction, truth)))
 
 
-def census(prediction: np.ndarray, truth: np.ndarray) -> Census:
+def count_overlap(prediction: np.ndarray, truth: np.ndarray) -> Confusion:
     """Count and locate every label of two label arrays of one shape, in one pass.
 
     Masks are mostly long runs of one value along their last axis, so all the work but finding
@@ -125,7 +125,7 @@ def census(prediction: np.ndarray, truth: np.ndarray) -> Census:
         value: tuple(map(slice, np.min(points, 0).tolist(), (np.max(points, 0) + 1).tolist()))
         for value, points in sorted(corners.items())
     }
-    return Census(pairs, boxes)
+    return Confusion(pairs, boxes)
 
 
 def _ratio(part: int, whole: int) -> float | None:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from lamina import formats
 from lamina.datasets import Case, Dataset, open_masks, pairing_key
-from lamina.datasets.labels import meaningful, name_key
 from lamina.description import Description
 from lamina.errors import LaminaError
+from lamina.labels import meaningful, name_key
 from lamina.scoring.results import Failure
 
 Masks = str | Path | Dataset

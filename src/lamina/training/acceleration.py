@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lamina.errors import warn
-from lamina.model.hardware import Hardware
+from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Plan
 
 # Compiling takes minutes and saves a fraction of each step.

@@ -7,7 +7,7 @@ from time import monotonic
 
 from lamina.errors import warn
 from lamina.training import tuning
-from lamina.training.cache import Cache, Volume
+from lamina.training.data.cache import Cache, Volume
 from lamina.training.learner import Learner
 from lamina.training.loop import Timetable
 from lamina.training.validation import seconds_per_pixel
@@ -31,7 +31,7 @@ class Budget:
 
 
 def allot(learner: Learner, cache: Cache, valid: Sequence[Volume], began: float) -> Budget:
-    plan, team = learner.plan, learner.team
+    plan, processes = learner.plan, learner.processes
     recipe = plan.recipe
     if plan.minutes is None:
         rounds = min(recipe.validations or inf, plan.epochs or 1)
@@ -39,7 +39,7 @@ def allot(learner: Learner, cache: Cache, valid: Sequence[Volume], began: float)
 
     whole = 60 * plan.minutes
     once, decoding = (
-        max(costs) for costs in zip(*team.gather(_costs(learner, cache, valid)), strict=True)
+        max(costs) for costs in zip(*processes.gather(_costs(learner, cache, valid)), strict=True)
     )
     options = tuning.candidates(plan.info, recipe, flips=True)
     views = max(2 ** len(info.decoding.flips) for info in options.values())
@@ -60,7 +60,7 @@ def allot(learner: Learner, cache: Cache, valid: Sequence[Volume], began: float)
 
 def _costs(learner: Learner, cache: Cache, valid: Sequence[Volume]) -> tuple[float, float]:
     """Seconds for this member to run the network over its validation cases, and to decode them."""
-    share, hardware = learner.team.share(valid), learner.hardware
+    share, hardware = learner.processes.share(valid), learner.hardware
     if not share:
         return 0.0, 0.0
     engine = learner.engine()

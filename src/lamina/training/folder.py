@@ -9,7 +9,6 @@ from typing import Literal
 
 from torch import Tensor
 
-from lamina.description import Settings
 from lamina.errors import LaminaError
 from lamina.files import PARTIAL_PREFIX, write_json
 from lamina.model.file import (
@@ -19,6 +18,7 @@ from lamina.model.file import (
     read_weights,
     write_tensors,
 )
+from lamina.settings import Settings
 from lamina.training.plan import Plan
 
 

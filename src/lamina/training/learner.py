@@ -10,15 +10,15 @@ from torch.nn.parallel import DistributedDataParallel
 from lamina.errors import LaminaError, warn
 from lamina.losses import MutationLoss
 from lamina.model.engine import Engine, TorchEngine
-from lamina.model.hardware import Hardware
-from lamina.model.team import Team
 from lamina.networks import fold_for_inference
 from lamina.networks.base import Network
+from lamina.runtime.hardware import Hardware
+from lamina.runtime.processes import Processes
 from lamina.training.acceleration import accelerated
+from lamina.training.data.intensity_augmentation import augment_intensity
+from lamina.training.data.spatial_augmentation import augment_geometry
 from lamina.training.optimisers import build_optimisers
 from lamina.training.plan import Plan
-from lamina.training.shading import shade
-from lamina.training.warping import warp
 
 MAX_BAD_STEPS = 25
 _STEADY_MOMENTUM = 0.02
@@ -45,8 +45,10 @@ class Objective(nn.Module):
 
 
 class Learner:
-    def __init__(self, network: Network, plan: Plan, hardware: Hardware, team: Team) -> None:
-        self.plan, self.hardware, self.team = plan, hardware, team
+    def __init__(
+        self, network: Network, plan: Plan, hardware: Hardware, processes: Processes
+    ) -> None:
+        self.plan, self.hardware, self.processes = plan, hardware, processes
         self.objective = hardware.place(Objective(network, plan)).train()
         self.network = network
         self.parameters = list(self.objective.parameters())
@@ -71,25 +73,29 @@ class Learner:
                     "device's memory. Set a smaller patch in --config, or choose a smaller network."
                 )
             self.pieces = smaller[0]
-        self.pieces = max(self.team.gather(self.pieces))
+        self.pieces = max(self.processes.gather(self.pieces))
         if self.pieces > 1:
             warn(f"A batch of {batch} does not fit in memory, so it goes in {self.pieces} parts.")
         example = self._example(batch // self.pieces)
-        graphs = self.team.size == 1 and self.pieces == 1
+        graphs = self.processes.size == 1 and self.pieces == 1
         self.forward = accelerated(self.objective, example, self.hardware, compiled, graphs)
         self.objective.load_state_dict(before, strict=False)
-        if self.team.size > 1:
+        if self.processes.size > 1:
             self.forward = DistributedDataParallel(self.forward)
 
     def step(self, images: Tensor, classes: Tensor, number: int, rate: float) -> float | None:
         """Learn from one batch of crops. Returns the loss, or None if the step was skipped."""
         plan, device = self.plan, self.hardware.device
-        torch.manual_seed(hash((plan.request.seed, self.team.rank, number)) % 2**32)
+        torch.manual_seed(hash((plan.request.seed, self.processes.rank, number)) % 2**32)
         # The papers fill with background what a rotation brings into a whole slice.
         outside = plan.info.unlabelled if plan.recipe.patch else 0
         images, classes = (each.to(device, non_blocking=True) for each in (images, classes))
-        images, classes = warp(images, classes, plan.patch, plan.recipe.augmentation, outside)
-        images = shade(images, plan.recipe.augmentation).to(memory_format=torch.channels_last)
+        images, classes = augment_geometry(
+            images, classes, plan.patch, plan.recipe.augmentation, outside
+        )
+        images = augment_intensity(images, plan.recipe.augmentation).to(
+            memory_format=torch.channels_last
+        )
         before = [buffer.clone() for buffer in self.statistics]
         loss = self._backward(images, classes)
         for optimiser in self.optimisers:
@@ -130,7 +136,7 @@ class Learner:
 
     def agree(self) -> None:
         """Give every member the leader's batch-norm statistics, which each gathers on its own."""
-        if self.team.size > 1:
+        if self.processes.size > 1:
             for buffer in self.statistics:
                 distributed.broadcast(buffer, 0)
 

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from lamina.model.file import write_model
 from lamina.model.info import Validation
-from lamina.training.cache import Cache, Volume
 from lamina.training.curves import write_curves
+from lamina.training.data.cache import Cache, Volume
+from lamina.training.data.sampling import Sampler
 from lamina.training.folder import Point, Position, RunFolder
 from lamina.training.learner import Learner
 from lamina.training.optimisers import learning_rate
-from lamina.training.sampling import Sampler
 from lamina.training.validation import mean_dice, score_cached
 from lamina.training.watcher import Watcher
 
@@ -51,7 +51,7 @@ class Loop:
     ) -> None:
         self.learner, self.sampler, self.cache, self.valid = learner, sampler, cache, valid
         self.folder, self.timetable, self.position = folder, timetable, position
-        self.plan, self.team = learner.plan, learner.team
+        self.plan, self.processes = learner.plan, learner.processes
         self.losses: list[float] = []
         self.rate = 0.0
         self.opened = monotonic(), position.progress
@@ -64,7 +64,7 @@ class Loop:
                 step, before = self.position.step, self.position.progress
                 batch, coming = coming.result(), loader.submit(self.sampler, step + 1)
                 self._step(*batch)
-                progress, save = self.team.first(self._read_clock)
+                progress, save = self.processes.first(self._read_clock)
                 self._update(progress=progress)
                 validate = _crosses(before, progress, self.timetable.validations)
                 if validate or _crosses(before, progress, CURVE_POINTS):
@@ -114,9 +114,9 @@ class Loop:
         learner = self.learner
         watcher.advance("Training", self.position.progress, "validating")
         learner.agree()
-        share = self.team.share(self.valid)
+        share = self.processes.share(self.valid)
         own = score_cached(learner.engine(), self.cache, share, learner.hardware.device)
-        volumes = [volume for part in self.team.gather(own) for volume in part]
+        volumes = [volume for part in self.processes.gather(own) for volume in part]
         dice = mean_dice(volumes)
         if dice is not None and dice >= (self.position.best_dice or 0):
             self._update(best_dice=dice)
@@ -128,7 +128,7 @@ class Loop:
         info = self.plan.info.model_copy(
             update={"validation": validation, "provenance": provenance}
         )
-        self.team.first(
+        self.processes.first(
             lambda: write_model(self.folder.model, info, self.learner.network.state_dict())
         )
 
@@ -142,7 +142,7 @@ class Loop:
             self.folder.write_checkpoint(self.position, self.learner.state())
             write_curves(self.folder.path, self.position.history, picture)
 
-        self.team.first(write)
+        self.processes.first(write)
         wait = max(_FIRST_CHECKPOINT_SECONDS, (monotonic() - start) / _CHECKPOINT_SHARE)
         self.checkpoint_due = monotonic() + wait
 

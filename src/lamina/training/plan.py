@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lamina.description import Settings
 from lamina.errors import LaminaError
 from lamina.model.info import ModelInfo
+from lamina.settings import Settings
 from lamina.training.recipe import Recipe
 
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from lamina.description import Settings
 from lamina.losses.mutation import SubsetRule
-from lamina.model.hardware import Precision
 from lamina.model.preprocessing import Positive, Side
+from lamina.runtime.hardware import Precision
+from lamina.settings import Settings
 
 Chance = Annotated[float, Field(ge=0, le=1)]
 

@@ -12,21 +12,21 @@ import torch
 from lamina.datasets import Case, Dataset, assign_splits, open_dataset
 from lamina.errors import LaminaError, warn
 from lamina.model.file import build_network, locate, read_info, read_weights, write_model
-from lamina.model.hardware import Hardware
 from lamina.model.info import ModelInfo
-from lamina.model.team import Team, join_team
 from lamina.networks.base import Network
+from lamina.runtime.hardware import Hardware
+from lamina.runtime.processes import Processes, join_processes
 from lamina.training import tuning
 from lamina.training.acceleration import should_compile
 from lamina.training.budget import allot
-from lamina.training.cache import Cache
+from lamina.training.data.cache import Cache
+from lamina.training.data.sampling import Sampler
 from lamina.training.folder import Position, RunFolder
 from lamina.training.learner import Learner
 from lamina.training.loop import Loop
 from lamina.training.plan import Plan, Request
-from lamina.training.planning import make_plan
+from lamina.training.planning.planner import make_plan
 from lamina.training.recipe import BENCHMARKS
-from lamina.training.sampling import Sampler
 from lamina.training.transfer import transferred
 from lamina.training.watcher import Watcher
 
@@ -74,24 +74,24 @@ def train(
     request = Request.parse(values | {"init": init and str(locate(init))}, "lamina train")
     folder = RunFolder(Path(out))
     hardware = Hardware.choose(device)
-    with join_team(hardware) as team:
-        watcher = watcher if watcher and team.leads else Watcher()
+    with join_processes(hardware) as processes:
+        watcher = watcher if watcher and processes.leads else Watcher()
         plan = folder.read_plan(resume)
         if plan:
             plan.request.must_cover(request, folder.path)
-            team.first(folder.tidy)
-        if not team.first(folder.summary.exists):
+            processes.first(folder.tidy)
+        if not processes.first(folder.summary.exists):
             request = plan.request if plan else request
             # The split does not follow the seed, so that runs with other seeds can be compared.
             dataset = assign_splits(
                 open_dataset(data, BENCHMARKS.get(request.recipe)), 0, request.fold
             )
             plan = plan or Plan.model_validate(
-                team.first(lambda: _new_plan(dataset, request, hardware))
+                processes.first(lambda: _new_plan(dataset, request, hardware))
             )
             watcher.planned(plan)
             hardware = Hardware.choose(device, plan.recipe.precision)
-            _carry_out(plan, dataset, folder, hardware, team, watcher, started)
+            _carry_out(plan, dataset, folder, hardware, processes, watcher, started)
     position = folder.read_summary()
     return Trained(folder.model, read_info(folder.model), position.step, position.seconds)
 
@@ -115,7 +115,7 @@ def _carry_out(
     dataset: Dataset,
     folder: RunFolder,
     hardware: Hardware,
-    team: Team,
+    processes: Processes,
     watcher: Watcher,
     started: float,
 ) -> None:
@@ -124,13 +124,14 @@ def _carry_out(
     position, state = folder.read_checkpoint() or (Position(), None)
     torch.manual_seed(plan.request.seed)
     network = build_network(plan.info) if state else _first_network(plan)
-    team.first(lambda: folder.write_plan(plan))  # only now, so that a refusal leaves nothing behind
+    # Only now, so that a refusal leaves nothing behind.
+    processes.first(lambda: folder.write_plan(plan))
 
     cache = Cache(folder.cache, plan.info)
-    team.each(lambda: _fill(cache, dataset, team.share([*training, *valid]), watcher))
+    processes.each(lambda: _fill(cache, dataset, processes.share([*training, *valid]), watcher))
     volumes, held_out = cache.volumes(training), cache.volumes(valid)
-    sampler = Sampler(cache, volumes, plan, team)
-    learner = Learner(network, plan, hardware, team)
+    sampler = Sampler(cache, volumes, plan, processes)
+    learner = Learner(network, plan, hardware, processes)
     if state:
         learner.restore(state)
         del state
@@ -149,11 +150,11 @@ def _carry_out(
     options = tuning.candidates(read_info(folder.model), plan.recipe, budget.flips)
     own = []
     for record in tuning.try_candidates(
-        engine, options, dataset, team.share(valid), hardware.device, budget.deadline
+        engine, options, dataset, processes.share(valid), hardware.device, budget.deadline
     ):
         own.append(record)
-        watcher.advance("Validating", min(1.0, len(own) * team.size / len(held_out)))
-    records = [record for part in team.gather(own) for record in part]
+        watcher.advance("Validating", min(1.0, len(own) * processes.size / len(held_out)))
+    records = [record for part in processes.gather(own) for record in part]
     if len(records) < len(held_out):
         warn(
             f"There was time to score only {len(records)} of the {len(held_out)} validation scans. "
@@ -161,8 +162,8 @@ def _carry_out(
         )
     info = tuning.choose(options, records, [v.profile for v in volumes], plan.recipe.tune)
     position = position.model_copy(update={"seconds": monotonic() - budget.timetable.began})
-    team.first(lambda: write_model(folder.model, info, weights))
-    team.first(lambda: folder.finish(position))
+    processes.first(lambda: write_model(folder.model, info, weights))
+    processes.first(lambda: folder.finish(position))
 
 
 def _planned_cases(

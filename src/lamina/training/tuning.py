@@ -9,12 +9,12 @@ import torch
 
 from lamina.datasets import Case, Dataset
 from lamina.model.engine import Engine, views
-from lamina.model.evidence import Evidence, Profile
 from lamina.model.info import ModelInfo, Validation
 from lamina.model.postprocessing import keep_largest
-from lamina.model.review import Reviewer
+from lamina.model.review.evidence import Evidence, Profile
+from lamina.model.review.reviewer import Reviewer
 from lamina.model.segmenter import BATCH_PIXELS, Segmenter
-from lamina.training.cache import prepared
+from lamina.training.data.cache import prepared
 from lamina.training.recipe import Recipe
 from lamina.training.validation import Scores, dice_scores, mean_dice
 

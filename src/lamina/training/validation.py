@@ -10,14 +10,14 @@ from lamina.model.engine import Engine, tiled
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import best_class
 from lamina.model.segmenter import BATCH_PIXELS
-from lamina.scoring.overlap import census
-from lamina.training.cache import Cache, Volume
+from lamina.scoring.overlap import count_overlap
+from lamina.training.data.cache import Cache, Volume
 
 Scores = list[float | None]  # the Dice of each foreground class; None if it is in neither mask
 
 
 def dice_scores(predicted: np.ndarray, true: np.ndarray, info: ModelInfo) -> Scores:
-    counted = census(np.where(true == info.unlabelled, true, predicted), true)
+    counted = count_overlap(np.where(true == info.unlabelled, true, predicted), true)
     return [counted.counts(index).dice for index in info.foreground]
 
 

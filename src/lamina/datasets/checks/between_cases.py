@@ -1,0 +1,118 @@
+"""What can be wrong between the cases of a data set."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from lamina.datasets.checks.case_summary import CaseSummary
+from lamina.datasets.dataset import Case, Dataset, Problem
+from lamina.datasets.text import some
+
+ODD_SPACING = 4.0  # times the median, or its inverse: a wrong unit rather than another scanner
+
+Surveyed = Sequence[tuple[Case, CaseSummary]]
+
+
+def listing_problems(dataset: Dataset) -> Iterator[Problem]:
+    """Faults that show in the list of cases."""
+    patients: dict[str, dict[str, Case]] = defaultdict(dict)
+    masks: dict[object, Case] = {}
+    for case in dataset.cases:
+        if case.split:
+            patients[case.patient].setdefault(case.split, case)
+        if case.label is None:
+            if case.split != "test":
+                message = (
+                    f"{case.file} has no mask and is left out of training. Add its mask, or match "
+                    "their names."
+                )
+                yield Problem(case.file, message, fatal=False)
+        elif (first := masks.setdefault(case.label, case)).images != case.images:
+            message = (
+                f"{case.label} is the mask of both {first.file} and {case.file}. Correct that, "
+                "unless the two scans are registered."
+            )
+            yield Problem(case.label, message, fatal=False)
+    for patient, splits in patients.items():
+        if len(splits) > 1:
+            places = " and ".join(f"{split} ({case.file})" for split, case in splits.items())
+            where = " in splits_final.json" if dataset.folds else ""
+            message = (
+                f"Patient {patient} is in {places}, which would inflate the scores. Give each "
+                f"patient one split{where}, or correct the patient column of a cases.csv."
+            )
+            yield Problem(list(splits.values())[-1].file, message)
+    if not any(case.label for case in dataset.cases):
+        message = (
+            f"{dataset.root} pairs no image with a mask. Give masks the names of their images, or "
+            "list them in the label column of cases.csv."
+        )
+        yield Problem(dataset.root, message)
+    elif not any(case.label and case.split in ("train", None) for case in dataset.cases):
+        message = f"{dataset.root} has no training case. To train on it, put some in that split."
+        yield Problem(dataset.root, message, fatal=False)
+
+
+def duplicates(surveyed: Surveyed) -> list[list[Case]]:
+    """The groups of cases that hold the same image."""
+    groups: dict[str, list[Case]] = defaultdict(list)
+    for case, summary in surveyed:
+        # Blank slices are alike by nature.
+        if any(channel.std > 1e-6 * abs(channel.mean) for channel in summary.intensity):
+            groups[summary.digest].append(case)
+    return [cases for cases in groups.values() if len(cases) > 1]
+
+
+def duplicate_problem(cases: Sequence[Case]) -> Problem:
+    """Never fatal: public sets have them, as ACDC does in its patients 74 and 76."""
+    splits = sorted({case.split for case in cases if case.split})
+    crossing = f", in {' and '.join(splits)}, which can inflate scores" if len(splits) > 1 else ""
+    message = (
+        f"{some(case.file for case in cases)} are duplicates: the same image{crossing}. Keep "
+        "one, or give them the same patient and split."
+    )
+    return Problem(cases[1].file, message, fatal=False)
+
+
+def leaks(groups: Sequence[Sequence[Case]]) -> Iterator[str]:
+    """The training cases that are copies of a validation or test case."""
+    for cases in groups:
+        if any(case.split in ("valid", "test") for case in cases):
+            yield from (case.name for case in cases if case.split == "train")
+
+
+def odd_channels(surveyed: Surveyed) -> Iterator[Problem]:
+    """Cases with another number of channels than most. Without a mask, those may be frames."""
+    labelled = [(case, summary) for case, summary in surveyed if case.label]
+    for usual, _ in Counter(summary.channels for _, summary in labelled).most_common(1):
+        for case, summary in labelled:
+            if summary.channels != usual:
+                fix = (
+                    "Save all pictures in grey or all in colour."
+                    if any(other.rgb for _, other in (labelled[0], (case, summary)))
+                    else "Give every case the same channels; a 4D cine needs a 4D mask."
+                )
+                message = (
+                    f"{case.file} has {summary.channels} channels, but most have {usual}. {fix}"
+                )
+                yield Problem(case.file, message)
+
+
+def odd_spacing(surveyed: Surveyed) -> Iterator[Problem]:
+    steps = [(case, summary.spacing_mm[2]) for case, summary in surveyed]
+    known = [step for _, step in steps if step]
+    if not known:
+        return
+    usual = median(known)
+    if unknown := [case.file for case, step in steps if not step]:
+        message = (
+            f"{some(unknown)}: no spacing, unlike the other cases. Give spacing_mm in dataset.toml."
+        )
+        yield Problem(unknown[0], message, fatal=False)
+    for case, step in steps:
+        if step and not 1 / ODD_SPACING < step / usual < ODD_SPACING:
+            message = (
+                f"{case.file} has pixels of {step:.4g} mm, but most have about {usual:.4g} mm. "
+                "Check the spacing and its unit in the header."
+            )
+            yield Problem(case.file, message, fatal=False)

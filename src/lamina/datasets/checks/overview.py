@@ -1,0 +1,128 @@
+"""What a check found, as JSON and in words."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from statistics import fmean, median
+from typing import Any
+
+from lamina.datasets.checks.findings import Findings
+from lamina.datasets.dataset import Dataset
+from lamina.datasets.splits import FOLDS
+from lamina.formats.colours import label_text
+
+FORMAT_VERSION = 1
+LABEL_COLUMNS = ("Label", "Name", "Cases", "Share of voxels", "Role")
+
+
+def as_json(dataset: Dataset, findings: Findings) -> dict[str, Any]:
+    cases = {case.name: case for case in dataset.cases}
+    return {
+        "version": FORMAT_VERSION,
+        "root": str(dataset.root),
+        "layout": dataset.layout,
+        "cases": len(cases),
+        "patients": len({case.patient for case in dataset.cases}),
+        "splits": dict(Counter(case.split for case in dataset.cases if case.split)),
+        "description": findings.description.model_dump(mode="json"),
+        "labels": _labels(findings),
+        "problems": [asdict(p) | {"file": str(p.file)} for p in findings.problems],
+        "summaries": [
+            asdict(summary) | {"patient": case.patient, "split": case.split}
+            for summary in findings.summaries
+            for case in [cases[summary.name]]
+        ],
+    }
+
+
+def in_words(dataset: Dataset, findings: Findings) -> Iterator[str]:
+    patients = {case.patient for case in dataset.cases}
+    cases = _count(len(dataset.cases), "case")
+    yield f"{dataset.root}: {cases} of {_count(len(patients), 'patient')}"
+    yield f"Layout     {dataset.layout}"
+    yield f"Splits     {_splits(dataset)}"
+    if len(patients) == len(dataset.cases) > 1:
+        yield "Patients   one for each case; if some share a patient, say so in a cases.csv"
+    summaries = findings.summaries
+    if not summaries:
+        return
+    modality = findings.description.modality
+    unstated = modality == "other" and dataset.description.modality is None
+    yield f"Modality   {modality}" + "; if it is ct, mr or oct, say so in dataset.toml" * unstated
+    slices, rows, columns = (_range(s.shape[axis] for s in summaries) for axis in range(3))
+    yield f"Size       across {columns}, down {rows}, slices {slices}"
+    if any(s.frames > 1 for s in summaries):
+        yield f"Frames     {_range(s.frames for s in summaries)}"
+    between, down, across = (_range((s.spacing_mm[n] for s in summaries), " mm") for n in range(3))
+    stacks = any(s.shape[0] > 1 for s in summaries)
+    yield f"Spacing    across {across}, down {down}" + (f", between slices {between}" * stacks)
+    channels = int(median(s.channels for s in summaries))
+    for channel in range(channels):
+        values = [s.intensity[channel] for s in summaries if s.channels > channel]
+        yield (
+            f"Intensity  {f'channel {channel}: ' * (channels > 1)}"
+            f"mean {fmean(v.mean for v in values):.4g}, SD {fmean(v.std for v in values):.4g}; "
+            f"foreground from {median(v.foreground_low for v in values):.4g} "
+            f"to {median(v.foreground_high for v in values):.4g}"
+        )
+
+
+def label_rows(findings: Findings) -> list[tuple[object, ...]]:
+    """A row of `LABEL_COLUMNS` for each label."""
+    labels = _labels(findings)
+    total = sum(label["voxels"] for label in labels) or 1
+    return [
+        (label_text(r["value"]), r["name"], r["cases"], f"{r['voxels'] / total:.2%}", r["role"])
+        for r in labels
+    ]
+
+
+def _labels(findings: Findings) -> list[dict[str, Any]]:
+    description = findings.description
+    voxels: Counter[int] = Counter()
+    cases: Counter[int] = Counter()
+    for summary in findings.summaries:
+        voxels.update(summary.label_voxels)
+        cases.update(summary.label_voxels.keys())
+    roles: dict[int | None, str] = {v: f"layer {n}" for n, v in enumerate(description.layers, 1)}
+    for left, right in description.mirror_pairs:
+        roles |= {left: f"mirrors {label_text(right)}", right: f"mirrors {label_text(left)}"}
+    roles |= dict.fromkeys(description.background, "background") | {description.ignore: "ignored"}
+    return [
+        {
+            "value": value,
+            "name": description.labels.get(value, ""),
+            "role": roles.get(value, ""),
+            "cases": cases[value],
+            "voxels": voxels[value],
+        }
+        for value in sorted({*voxels, *description.labels})
+    ]
+
+
+def _splits(dataset: Dataset) -> str:
+    parts = []
+    for split in ("train", "valid", "test", None):
+        if cases := [case for case in dataset.cases if case.split == split]:
+            patients = _count(len({case.patient for case in cases}), "patient")
+            parts.append(f"{split or 'not given'} {len(cases)} ({patients})")
+    if dataset.folds:
+        parts.append(f"training uses the data set's {_count(len(dataset.folds), 'fold')}")
+    elif not any(case.split == "valid" for case in dataset.cases):
+        count = len({c.patient for c in dataset.cases if c.label and c.split != "test"})
+        held_out = math.ceil(count / FOLDS) if count > 1 else 0
+        parts.append(f"training holds out {_count(held_out, 'patient')} for validation")
+    return "; ".join(parts)
+
+
+def _range(values: Iterable[float | None], unit: str = "") -> str:
+    known = sorted(value for value in values if value is not None)
+    if not known:
+        return "unknown"
+    low, middle, high = (f"{value:.4g}" for value in (known[0], median(known), known[-1]))
+    return f"{middle}{unit}" + (f" ({low} to {high})" if low != high else "")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

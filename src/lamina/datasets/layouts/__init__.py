@@ -1,0 +1,1 @@
+"""The ways in which people lay a data set out in folders."""

@@ -1,0 +1,57 @@
+"""The ACDC challenge's layout (Bernard et al., IEEE TMI 2018): a folder for each patient."""
+
+import re
+from pathlib import Path
+
+from lamina import formats
+from lamina.datasets.dataset import Case, Dataset, Split
+from lamina.datasets.layouts.folders import entries, subfolders
+from lamina.datasets.splits import SPLIT_NAMES
+from lamina.datasets.text import read_text
+from lamina.description import Description
+
+ACDC = Description(
+    modality="mr", labels={1: "right ventricle", 2: "myocardium", 3: "left ventricle"}
+)
+
+_FRAME = re.compile(r"(patient\d+)_frame(\d+)(_gt)?\.nii(\.gz)?")
+
+
+def open_acdc(root: Path) -> Dataset | None:
+    top = subfolders(root).get("database", root)
+    parents: list[tuple[Path, Split | None]] = [(top, None)]
+    parents += [
+        (p, SPLIT_NAMES[name]) for name, p in subfolders(top).items() if name in SPLIT_NAMES
+    ]
+    cases = _frames(root, None)
+    for parent, split in parents:
+        for name, folder in subfolders(parent).items():
+            if re.fullmatch(r"patient\d+", name):
+                cases += _frames(folder, split)
+    return Dataset(root, "ACDC", ACDC, tuple(cases)) if cases else None
+
+
+def _frames(folder: Path, split: Split | None) -> list[Case]:
+    files: dict[tuple[str, int], dict[bool, Path]] = {}
+    for path in entries(folder):
+        if (match := _FRAME.fullmatch(path.name)) and match[1] == folder.resolve().name.lower():
+            files.setdefault((match[1], int(match[2])), {})[bool(match[3])] = path
+    info = _info(folder / "Info.cfg") if files else {}
+    cases = []
+    for (patient, frame), paths in files.items():
+        image, label = paths.get(False), paths.get(True)
+        extra: dict[str, str] = {
+            key: info[key] for key in ("group", "height", "weight") if key in info
+        }
+        for phase in ("ED", "ES"):
+            if info.get(phase.lower(), "").lstrip("0") == str(frame):
+                extra["phase"] = phase
+        name = formats.case_name(image or paths[True]).removesuffix("_gt")
+        cases.append(Case(name, (image,) if image else (), label, patient, split, extra))
+    return cases
+
+
+def _info(path: Path) -> dict[str, str]:
+    lines = read_text(path).splitlines() if path.is_file() else []
+    pairs = (line.partition(":") for line in lines)
+    return {key.strip().lower(): value.strip() for key, _, value in pairs}

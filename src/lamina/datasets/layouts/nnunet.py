@@ -1,0 +1,127 @@
+"""The layouts of nnU-Net v2 and of the Medical Segmentation Decathlon, from which it grew."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from lamina import formats
+from lamina.datasets.dataset import Case, Dataset, Problem, Split
+from lamina.datasets.layouts.folders import mask_files, subfolders
+from lamina.datasets.layouts.nnunet_json import Entry, Manifest, describe, read_folds, read_manifest
+from lamina.datasets.names import natural
+from lamina.datasets.text import some
+
+MANIFEST_FILE = "dataset.json"
+SPLITS_FILE = "splits_final.json"
+
+_PLACES: dict[str, Split | None] = {"tr": None, "va": "valid", "ts": "test"}
+_CHANNEL = re.compile(r"(.+)_([0-9]{4})")
+
+
+def open_nnunet(root: Path) -> Dataset | None:
+    file = root / MANIFEST_FILE
+    if "imagestr" not in subfolders(root):
+        return None
+    manifest = read_manifest(file) if file.exists() else Manifest()
+    problems: list[Problem] = []
+    cases = _cases_in_folders(root, manifest, problems)
+    # nnU-Net v1 lists its cases too, but under names that lack their channel.
+    listed = _listed_cases(root, manifest)
+    decathlon = any(case.file.exists() for case in listed) and not manifest.channel_names
+    if decathlon:
+        known = {path for case in listed for path in (*case.images, case.label)}
+        unlisted = [case.file for case in cases if case.file not in known]
+        message = f"is not listed in {MANIFEST_FILE}, and is left out. Add it there to use it."
+        cases, problems = listed, [Problem(path, f"{path} {message}", False) for path in unlisted]
+    folds = _folds(root, cases, problems)
+    layout = "Decathlon" if decathlon else "nnU-Net"
+    description = describe(manifest, file)
+    return Dataset(root, layout, description, tuple(cases), tuple(problems), folds)
+
+
+def _listed_cases(root: Path, manifest: Manifest) -> list[Case]:
+    lists: dict[Split | None, tuple[Entry | str, ...]] = {
+        None: manifest.training,
+        "valid": manifest.validation,
+        "test": manifest.test,
+    }
+    cases = []
+    for split, entries in lists.items():
+        for item in entries:
+            entry = Entry(image=item) if isinstance(item, str) else item
+            image = root / entry.image.replace("\\", "/")
+            label = root / entry.label.replace("\\", "/") if entry.label else None
+            # The Decathlon's test scans are often left undownloaded.
+            if not image.name.startswith("._") and (label or image.exists()):
+                cases.append(Case(formats.case_name(image), (image,), label, split=split))
+    return cases
+
+
+def _cases_in_folders(root: Path, manifest: Manifest, problems: list[Problem]) -> list[Case]:
+    folders = subfolders(root)
+
+    def files(name: str) -> list[Path]:
+        paths = mask_files(folders[name]) if name in folders else []
+        strays = {p for p in paths if not p.name.lower().endswith(manifest.file_ending.lower())}
+        if strays:
+            message = (
+                f"{some(sorted(strays))}: left out, as file_ending is {manifest.file_ending} in "
+                f"{MANIFEST_FILE}. Convert them, or correct that."
+            )
+            problems.append(Problem(min(strays), message, fatal=len(strays) == len(paths)))
+        return [path for path in paths if path not in strays]
+
+    cases = []
+    for place, split in _PLACES.items():
+        labels = {formats.case_name(path): path for path in files(f"labels{place}")}
+        images: dict[str, dict[int, Path]] = defaultdict(dict)
+        for path in files(f"images{place}"):
+            name = formats.case_name(path)
+            match = None if name in labels else _CHANNEL.fullmatch(name)
+            images[match[1] if match else name][int(match[2]) if match else 0] = path
+        for name in sorted(images.keys() | labels.keys(), key=natural):
+            channels = tuple(path for _, path in sorted(images[name].items()))
+            wanted = max(len(manifest.channel_names), len(channels))
+            # One colour picture holds all three of its channels.
+            if len(channels) == 1 and channels[0].suffix.lower() in (".png", ".bmp", ".tif"):
+                wanted = 1 if wanted == 3 else wanted
+            if channels and set(images[name]) != set(range(wanted)):
+                message = (
+                    f"{channels[0].parent} has the channels {some(sorted(images[name]))} of "
+                    f"{name}, but needs files that end in _0000 to _{wanted - 1:04}. Add the rest."
+                )
+                problems.append(Problem(channels[0], message))
+            cases.append(Case(name, channels, labels.get(name), split=split))
+    return cases
+
+
+def _folds(
+    root: Path, cases: list[Case], problems: list[Problem]
+) -> tuple[Mapping[Path, Split], ...]:
+    """The folds beside the data, or those that nnU-Net left in its preprocessed folder."""
+    home = root.resolve()
+    places = (root, home.parent.parent / "nnUNet_preprocessed" / home.name)
+    file = next((p / SPLITS_FILE for p in places if (p / SPLITS_FILE).is_file()), None)
+    if file is None:
+        return ()
+    masks = {case.name: case.label for case in cases if case.label and case.split != "test"}
+    folds = read_folds(file)
+    for number, fold in enumerate(folds):
+        if both := sorted(set(fold.train) & set(fold.val)):
+            message = f"{file} has {some(both)} in both train and val of fold {number}. Keep one."
+            problems.append(Problem(file, message))
+    names = {name for fold in folds for name in (*fold.train, *fold.val)}
+    if absent := sorted(names - masks.keys()):
+        message = f"{file} lists {some(absent)}, with no mask in labelsTr. Add or remove them."
+        problems.append(Problem(file, message, fatal=names.isdisjoint(masks)))
+    if names and (unused := sorted(masks.keys() - names)):
+        message = (
+            f"{file} lacks {some(unused)}, so no fold uses them. Add them, or remove the file."
+        )
+        problems.append(Problem(file, message, fatal=False))
+    sides: tuple[tuple[str, Split], ...] = (("train", "train"), ("val", "valid"))
+    return tuple(
+        {masks[name]: split for key, split in sides for name in getattr(fold, key) if name in masks}
+        for fold in folds
+    )

@@ -1,0 +1,1 @@
+"""The review score, and the evidence that it rests on."""

@@ -1,0 +1,1 @@
+"""LightReSeg and its attention."""

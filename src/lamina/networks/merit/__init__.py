@@ -1,0 +1,1 @@
+"""MERIT and its CASCADE decoder."""

@@ -1,0 +1,1 @@
+"""Hardware, memory and several processes."""

@@ -1,0 +1,1 @@
+"""Ablations: variants of a recipe, trained over seeds and folds."""

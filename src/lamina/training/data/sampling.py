@@ -1,0 +1,132 @@
+"""Which pieces of which slices make a batch. A step's batch depends on the seed and step alone."""
+
+from collections.abc import Sequence
+from math import ceil, cos, radians, sin
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lamina.runtime.processes import Processes
+from lamina.training.data.cache import Cache, Volume
+from lamina.training.plan import Plan
+
+_JITTER = 0.25  # of a patch, around the chosen foreground pixel
+_GRAIN = 0.05  # the most noise in a blank patch, in normalised intensity
+
+
+class Sampler:
+    """Cuts crops that are larger than the patch, to leave room for rotation and zoom."""
+
+    def __init__(
+        self, cache: Cache, volumes: Sequence[Volume], plan: Plan, processes: Processes
+    ) -> None:
+        self.cache, self.volumes, self.plan, self.processes = cache, volumes, plan, processes
+        self.starts = np.cumsum([0, *(volume.slices for volume in volumes)])
+        foreground = plan.info.foreground
+        holding = {index: self._slices_near([index]) for index in foreground}
+        self.holding = {index: slices for index, slices in holding.items() if len(slices)}
+        self.occupied = self._slices_near(foreground)
+        # Batch norm needs two samples, so many processes take more than the recipe's batch.
+        self.batch = max(ceil(plan.recipe.batch / processes.size), min(2, plan.recipe.batch))
+        self.epoch_steps = ceil(plan.slices / (self.batch * processes.size))
+        self.crop = _crop_size(plan)
+        self.shuffled = (-1, np.empty(0, int))
+
+    def __call__(self, step: int) -> tuple[Tensor, Tensor]:
+        """Images [batch, channel, row, column] and their classes [batch, row, column]."""
+        info = self.plan.info
+        images = np.zeros((self.batch, info.preprocessing.channels, *self.crop), np.float16)
+        classes = np.full((self.batch, *self.crop), info.unlabelled, np.int16)
+        first = (step * self.processes.size + self.processes.rank) * self.batch
+        for n in range(self.batch):
+            self._fill(first + n, images[n], classes[n])
+        return torch.from_numpy(images), torch.from_numpy(classes)
+
+    def _slices_near(self, wanted: Sequence[int]) -> np.ndarray:
+        """Pairs of a slice to show, and the nearest that holds a wanted class, to aim by.
+
+        The slices just past a structure's ends look most like it. A network that seldom sees them
+        draws the structure there too.
+        """
+        reach, pairs = self.plan.recipe.margin_slices, []
+        for start, volume in zip(self.starts, self.volumes, strict=False):
+            held = {number for index in wanted for number in volume.holding[index]}
+            steps = sorted(range(-reach, reach + 1), key=abs, reverse=True)
+            nearest = {number + step: number for step in steps for number in held}
+            pairs += [(start + n, start + nearest[n]) for n in range(volume.slices) if n in nearest]
+        return np.array(pairs, int)
+
+    def _fill(self, sample: int, image: np.ndarray, classes: np.ndarray) -> None:
+        recipe, patch = self.plan.recipe, np.array(self.plan.patch)
+        random = np.random.default_rng([self.plan.request.seed, 1, sample])
+        wanted: list[int] = []
+        if self.holding and random.random() < recipe.foreground:
+            balanced = random.random() < recipe.balance
+            wanted = [random.choice(list(self.holding))] if balanced else list(self.holding)
+            number, guide = random.choice(self.holding[wanted[0]] if balanced else self.occupied)
+        else:
+            number = guide = self._in_turn(sample)
+        place = int(np.searchsorted(self.starts, number, side="right")) - 1
+        volume, index = self.volumes[place], int(number - self.starts[place])
+        labels = self.cache.classes(volume, slice(index, index + 1))[0]
+        size = np.array(labels.shape)
+        if wanted:
+            guide -= self.starts[place]
+            aim = labels if guide == index else self.cache.classes(volume, slice(guide, guide + 1))
+            pixel = random.choice(np.flatnonzero(np.isin(aim, wanted, kind="table")))
+            centre = np.unravel_index(pixel, labels.shape) + patch * random.uniform(
+                -_JITTER, _JITTER, 2
+            )
+        else:
+            centre = size * random.random(2)
+        # A patch may overhang a little, so that the edges of the slice are learned as well.
+        margin = np.minimum(patch * (0.4 if recipe.patch else 0.5), size / 2)
+        corner = (centre.clip(margin, size - margin) - np.array(self.crop) / 2).round().astype(int)
+        low, high = corner.clip(0), np.minimum(corner + self.crop, size)
+        source, target = (
+            tuple(map(slice, low, high)),
+            tuple(map(slice, low - corner, high - corner)),
+        )
+        image[:, *target] = self.cache.images(volume, slice(index, index + 1), source)[0]
+        classes[target] = labels[source]
+        if random.random() < recipe.blank:
+            self._blank(image, classes, random)
+
+    def _blank(self, image: np.ndarray, classes: np.ndarray, random: np.random.Generator) -> None:
+        """Fill a crop with its darkest background, as the air around a body would.
+
+        Patches are seldom that empty, and a network that has seen none may find organs in the air.
+        """
+        outside = np.isin(classes, self.plan.info.background)
+        if outside.any():
+            pixels = image[:, outside]
+            darkest = pixels.sum(0, dtype=np.float32).argmin()
+            grain = random.uniform(-_GRAIN, _GRAIN)  # half of the crops have none
+            image[:] = random.normal(pixels[:, darkest, None, None], max(0, grain), image.shape)
+            classes[:] = classes[outside][darkest]
+
+    def _in_turn(self, sample: int) -> int:
+        """Every slice once an epoch, in an order of that epoch's own."""
+        epoch, place = divmod(sample, int(self.starts[-1]))
+        if self.shuffled[0] != epoch:
+            random = np.random.default_rng([self.plan.request.seed, 0, epoch])
+            self.shuffled = epoch, random.permutation(self.starts[-1])
+        return self.shuffled[1][place]
+
+
+def _crop_size(plan: Plan) -> tuple[int, int]:
+    if plan.recipe.patch is None:
+        return plan.patch
+    changes = plan.recipe.augmentation
+    angle = radians(min(changes.rotation_degrees, 45) if changes.rotation else 0)
+    rows, columns = plan.patch
+    if changes.turn_and_flip or changes.rotation_degrees > 45:
+        rows = columns = max(rows, columns)
+
+    def margin(side: int, along: int, other: int) -> int:
+        reach = changes.zoom * (along * cos(angle) + other * sin(angle)) + 4 * changes.elastic_px
+        return 2 * ceil(max(0, reach - side) / 2)
+
+    height, width = plan.patch
+    return height + margin(height, rows, columns), width + margin(width, columns, rows)

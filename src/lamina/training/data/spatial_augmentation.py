@@ -1,0 +1,62 @@
+"""Spatial augmentation of a batch, as one resampling on the training device."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lamina.training.recipe import Augmentation
+
+_ELASTIC_CELL_PX = 32
+
+
+def augment_geometry(
+    images: Tensor, classes: Tensor, patch: tuple[int, int], changes: Augmentation, outside: int
+) -> tuple[Tensor, Tensor]:
+    """Flip, rotate, zoom and bend the middle of each crop into a patch.
+
+    `outside` is the class of pixels that come from beyond the crop.
+    """
+    batch, _, rows, columns = images.shape
+    device = images.device
+    down, across = (torch.arange(side, device=device) - (side - 1) / 2 for side in patch)
+    matrices = _matrices(batch, changes).to(device, non_blocking=True)[:, None, None]
+    points = matrices[..., 0] * across[None, :, None] + matrices[..., 1] * down[:, None, None]
+    if changes.elastic_px:
+        knots = [side // _ELASTIC_CELL_PX + 2 for side in patch]
+        bend = torch.randn(batch, 2, *knots, device=device) * changes.elastic_px
+        bend *= torch.rand(batch, 1, 1, 1, device=device)
+        points += functional.interpolate(bend, patch, mode="bilinear", align_corners=True).permute(
+            0, 2, 3, 1
+        )
+    grid = torch.stack([points[..., 0] * (2 / columns), points[..., 1] * (2 / rows)], dim=-1)
+    images = functional.grid_sample(images.float(), grid, align_corners=False)
+    # Sampling gives 0 beyond the crop, so the classes are shifted to make that `outside`.
+    shifted = (classes[:, None] - outside).float()
+    shifted = functional.grid_sample(shifted, grid, mode="nearest", align_corners=False)
+    return images, shifted[:, 0].long() + outside
+
+
+def _matrices(batch: int, changes: Augmentation) -> Tensor:
+    """For each sample, the 2 × 2 matrix from a patch's (across, down) to its crop's."""
+
+    def chosen(chance: float) -> Tensor:
+        return torch.rand(batch) < chance
+
+    turned = chosen(changes.turn_and_flip)
+    angle = torch.empty(batch).uniform_(-1, 1) * math.radians(changes.rotation_degrees)
+    angle = torch.where(
+        turned, torch.randint(4, (batch,)) * (math.pi / 2), angle * chosen(changes.rotation)
+    )
+    sideways = chosen(0.5)
+    flips = torch.stack(
+        [
+            chosen(changes.flip_across) ^ (turned & sideways),
+            chosen(changes.flip_down) ^ (turned & ~sideways),
+        ],
+        dim=1,
+    )
+    zoom = changes.zoom ** torch.empty(batch, 1).uniform_(-1, 1)
+    rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], dim=1)
+    return rotation.view(batch, 2, 2) * (zoom * (1 - 2 * flips))[:, None]

@@ -1,0 +1,1 @@
+"""From a data set, a budget and the hardware to a plan."""

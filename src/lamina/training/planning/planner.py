@@ -1,0 +1,196 @@
+"""Making a plan from the data, the request and the hardware."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from lamina import __version__
+from lamina.datasets import Dataset, Findings, check
+from lamina.errors import LaminaError, warn
+from lamina.model.info import Architecture, Decoding, ModelInfo
+from lamina.model.preprocessing import Preprocessing, Window
+from lamina.networks import create_network
+from lamina.prediction.splits import validation_digest
+from lamina.runtime.hardware import Hardware
+from lamina.training.plan import Plan, Request
+from lamina.training.planning.defaults import DEFAULT_MINUTES, choose_network, default_recipe
+from lamina.training.planning.survey import Survey, depth_of
+from lamina.training.recipe import BENCHMARKS, PUBLISHED, SYNAPSE_WINDOW_HU, Recipe, merged
+
+_VOTING_MASKS = 5
+
+
+@dataclass(frozen=True)
+class _Data:
+    survey: Survey
+    values: tuple[int, ...]
+    colours: dict[int, tuple[int, int, int]]
+    largest: tuple[float, float]
+
+
+def make_plan(
+    dataset: Dataset, request: Request, hardware: Hardware, init: ModelInfo | None
+) -> Plan:
+    """Check the data, survey its training cases, and settle every setting."""
+    findings = check(dataset, ("train", "valid"))
+    findings.raise_if_fatal()
+    for problem in findings.problems:
+        warn(problem.message)
+    if findings.leaks and request.recipe not in BENCHMARKS:  # whose splits are the paper's
+        warn(f"Left out of training, as copies of held-out scans: {', '.join(findings.leaks)}.")
+        kept = tuple(case for case in dataset.cases if case.name not in findings.leaks)
+        dataset = replace(dataset, cases=kept)
+    data = _examine(dataset, findings)
+    survey = data.survey
+    recipe = _recipe(request, survey, hardware, init)
+    preprocessing = _preprocessing(recipe, survey)
+    if init:
+        preprocessing = _continued(init, preprocessing, survey, request)
+    whole = (
+        np.multiply(data.largest, recipe.scale).round() if not recipe.size else [recipe.size] * 2
+    )
+    patch = recipe.patch or (int(whole[0]), int(whole[1]))
+    options = {key: value for key, value in recipe.network_options.items() if key != "weights"}
+    fixed = _input_size(recipe.network, options) is not None and not recipe.size
+    epochs = request.epochs or (None if request.minutes else recipe.epochs)
+    info = {
+        "network": Architecture(name=recipe.network, options=options),
+        "values": data.values,
+        "description": survey.description,
+        "colours": data.colours,
+        "preprocessing": preprocessing,
+        "decoding": Decoding(tile=patch, exact_tile=True) if fixed else Decoding(),
+        "data_spacing_mm": survey.spacing_mm,
+        "provenance": {
+            "lamina": __version__,
+            "torch": torch.__version__,
+            "recipe": request.recipe,
+            "settings": recipe.model_dump(mode="json", exclude={"network", "network_options"}),
+            "benchmark": BENCHMARKS.get(request.recipe),
+            "seed": request.seed,
+            "fold": request.fold,
+            "split": validation_digest(dataset),
+            "hardware": str(hardware),
+            "fine_tuned": init is not None,
+            "training_cases": sum(case.split == "train" for case in dataset.cases),
+        },
+    }
+    return Plan(
+        request=request,
+        recipe=recipe,
+        info=ModelInfo.parse(info, dataset.root),
+        minutes=None if epochs else request.minutes or DEFAULT_MINUTES,
+        epochs=epochs,
+        slices=survey.slices,
+        patch=patch,
+        hardware=str(hardware),
+        cases={c.name: c.split for c in dataset.cases if c.split == "train" or c.split == "valid"},
+    )
+
+
+def _examine(dataset: Dataset, findings: Findings) -> _Data:
+    description = findings.description
+    cases = {case.name: case for case in dataset.cases if case.split == "train"}
+    summaries = [summary for summary in findings.summaries if summary.name in cases]
+    if not any(set(s.label_voxels) & set(description.foreground) for s in summaries):
+        raise LaminaError(
+            f"{dataset.root} has no training case with a labelled structure. Add one."
+        )
+    fullest = sorted(summaries, key=lambda summary: -len(summary.label_voxels))[:_VOTING_MASKS]
+    masks = (dataset.read_mask(cases[summary.name]) for summary in fullest)
+    depth = depth_of(masks, description.layers) if description.layers else "down"
+    rows, columns = np.max([summary.shape[1:] for summary in summaries], axis=0).tolist()
+    return _Data(
+        survey=Survey.of(summaries, description, depth),
+        values=(*dict.fromkeys(description.background), *description.foreground),
+        colours=dict(dataset.read_mask(cases[fullest[0].name]).colours),
+        largest=(columns, rows) if depth in ("right", "left") else (rows, columns),
+    )
+
+
+def _recipe(request: Request, survey: Survey, hardware: Hardware, init: ModelInfo | None) -> Recipe:
+    config = dict(request.config)
+    named = config.pop("network", "auto")
+    network = named if request.network == "auto" else request.network
+    if init and network not in ("auto", init.network.name):
+        raise LaminaError(
+            f"{request.init} is a {init.network.name}, not a {network}. Leave --network out."
+        )
+    base = dict(PUBLISHED.get(request.recipe, {}))
+    picked: Mapping[str, object] = {}
+    if init:
+        network, picked = init.network.name, init.network.options
+    elif network == "auto" and base:
+        network = base["network"]
+    elif network == "auto":
+        network, picked = choose_network(survey, request.pretrained)
+    config = merged({"network_options": picked}, config)
+    if request.recipe == "default":
+        options = config["network_options"]
+        size = _input_size(str(network), options)
+        base = default_recipe(
+            survey, network, "backbone" in options, size, hardware, request.minutes
+        )
+    elif request.recipe == "merit-synapse" and survey.description.modality == "ct":
+        base |= {"normalisation": "window", "window": SYNAPSE_WINDOW_HU}
+    if init:
+        base["network_options"] = {}
+    if init and request.recipe == "default":
+        base["learning_rate"] /= 2
+    return Recipe.parse(merged(base | {"network": network}, config), "--config")
+
+
+def _input_size(network: str, options: object) -> int | None:
+    if not isinstance(options, Mapping):
+        raise LaminaError("--config: network_options must be a table of the network's options.")
+    if taken := {"classes", "channels", "pretrained", "name"} & set(options):
+        raise LaminaError(f"--config: network_options cannot set {', '.join(taken)}. Remove it.")
+    with torch.device("meta"):
+        return create_network(network, 2, pretrained=False, **options).input_size
+
+
+def _preprocessing(recipe: Recipe, survey: Survey) -> Preprocessing:
+    windows = survey.windows
+    if recipe.window:
+        low, high = recipe.window
+        bounds = {"low": low, "high": high, "centre": low, "width": high - low}
+        windows = (Window.parse(bounds, "--config: window"),) * survey.channels
+    spacing = (
+        survey.spacing_mm
+        and not recipe.size
+        and np.divide(survey.spacing_mm, recipe.scale).tolist()
+    )
+    values = {
+        "channels": survey.channels,
+        "rgb": survey.rgb,
+        "depth": survey.depth,
+        "size": recipe.size,
+        "spacing_mm": spacing or None,
+        "scale": recipe.scale,
+        "normalisation": "window" if recipe.window else recipe.normalisation,
+        "windows": windows if recipe.window or recipe.normalisation == "window" else (),
+    }
+    return Preprocessing.parse(values, "The scans")
+
+
+def _continued(
+    init: ModelInfo, own: Preprocessing, survey: Survey, request: Request
+) -> Preprocessing:
+    """Fine-tuning keeps the view of the scans that the weights know, if it suits the new scans."""
+    old = init.preprocessing
+    if old.channels != own.channels:
+        raise LaminaError(
+            f"{request.init} takes {old.channels} channel(s), and these scans have {own.channels}. "
+            "Start from a model with as many, or leave --init out."
+        )
+    kept: dict[str, object] = {}
+    if survey.description.modality in (None, init.description.modality):
+        kept |= {"normalisation": old.normalisation, "windows": old.windows}
+    if old.spacing_mm and own.spacing_mm and survey.spacing_mm:
+        near = np.abs(np.log2(np.divide(old.spacing_mm, own.spacing_mm))).max() < 1
+        if near and "scale" not in request.config:
+            scale = tuple(np.divide(survey.spacing_mm, old.spacing_mm).tolist())
+            kept |= {"spacing_mm": old.spacing_mm, "scale": scale}
+    return own.model_copy(update=kept)

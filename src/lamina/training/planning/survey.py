@@ -1,0 +1,94 @@
+"""The few facts about a training set that its plan rests on."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from lamina.datasets import CaseSummary
+from lamina.description import Description
+from lamina.errors import LaminaError
+from lamina.layers import upright
+from lamina.model.preprocessing import Depth, Window
+from lamina.scan import LabelMap
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Pairs are (down, across) once the slices are upright, in pixels of the median spacing."""
+
+    description: Description
+    depth: Depth
+    channels: int
+    rgb: bool
+    slices: int
+    spacing_mm: tuple[float, float] | None
+    shape: tuple[float, float]
+    wide_shape: tuple[float, float]
+    extent: tuple[float, float]
+    thickness: float  # of the foreground in a column
+    windows: tuple[Window, ...]
+
+    @classmethod
+    def of(cls, cases: Sequence[CaseSummary], description: Description, depth: Depth) -> Self:
+        turn = slice(None, None, -1 if depth in ("right", "left") else 1)
+        spacings = np.array([case.spacing_mm[1:] for case in cases], dtype=float)[:, turn]
+        known = np.isfinite(spacings).all(axis=1)
+        median = np.median(spacings[known], axis=0) if known.any() else None
+        zoom = 1.0 if median is None else np.where(known[:, None], spacings / median, 1.0)
+        shapes = np.array([case.shape[1:] for case in cases])[:, turn] * zoom
+        extents = np.array([case.extent for case in cases])[:, turn] * zoom
+        filled = [_filled_share(case, description) for case in cases]
+        thicknesses = extents[:, 0] * filled
+        thickness = np.median(thicknesses[thicknesses > 0]) if thicknesses.any() else 1.0
+        extents = extents[extents.all(axis=1)] if extents.any() else shapes
+        return cls(
+            description=description,
+            depth=depth,
+            channels=cases[0].channels,
+            rgb=cases[0].rgb,
+            slices=sum(case.shape[0] * case.frames for case in cases),
+            spacing_mm=None if median is None else _pair(median),
+            shape=_pair(np.median(shapes, axis=0)),
+            wide_shape=_pair(np.quantile(shapes, 0.9, axis=0)),
+            extent=_pair(np.quantile(extents, 0.75, axis=0)),
+            thickness=float(thickness),
+            windows=tuple(_window(cases, channel) for channel in range(cases[0].channels)),
+        )
+
+
+def depth_of(masks: Iterable[LabelMap], layers: Sequence[int]) -> Depth:
+    """The direction in which `layers` follow each other in most of the masks."""
+    votes: Counter[tuple[int, bool]] = Counter()
+    for mask in masks:
+        order = upright(mask.slices if mask.slices.ndim == 3 else mask.slices[..., 0], layers)
+        votes[order.axes[1], order.flips[1]] += 1
+    (axis, reverse), _ = votes.most_common(1)[0]
+    if axis == 0:
+        raise LaminaError(
+            f"The layers of {mask.title} lie one in each slice, not across the slices' rows or "
+            "columns. Save the scans as stacks of cross-sections, or leave `layers` out."
+        )
+    return ("up" if reverse else "down") if axis == 1 else ("left" if reverse else "right")
+
+
+def _filled_share(case: CaseSummary, description: Description) -> float:
+    """How much of its bounding box the foreground fills, over all slices."""
+    box = case.shape[0] * case.frames * case.extent[0] * case.extent[1]
+    return sum(case.label_voxels.get(value, 0) for value in description.foreground) / max(box, 1)
+
+
+def _pair(values: np.ndarray) -> tuple[float, float]:
+    return float(values[0]), float(values[1])
+
+
+def _window(cases: Sequence[CaseSummary], channel: int) -> Window:
+    """The foreground's range, with room on both sides for the tissue that borders it."""
+    values = [case.intensity[channel] for case in cases]
+    low = float(np.quantile([value.foreground_low for value in values], 0.25))
+    high = float(np.quantile([value.foreground_high for value in values], 0.75))
+    margin = 0.25 * (high - low) or 100.0
+    low, high = low - margin, high + margin
+    return Window(low=low, high=high, centre=(low + high) / 2, width=(high - low) / 4)
