@@ -18,12 +18,15 @@ class Entry:
     """A name's class, the options that the name stands for, and its size.
 
     `parameters` counts the network with 9 classes and 1 channel; a test holds it to the code.
+    `batch_factor` enlarges prediction batches on a CPU: weights that outgrow its cache anyway are
+    better read once for more slices.
     """
 
     home: str
     parameters: int
     summary: str
     options: Mapping[str, object] = field(default_factory=dict)
+    batch_factor: int = 1
 
 
 NETWORKS: Mapping[str, Entry] = MappingProxyType(
@@ -32,36 +35,42 @@ NETWORKS: Mapping[str, Entry] = MappingProxyType(
             "merit.network.Merit",
             147_859_956,
             "MERIT: a MaxViT at 256 px guides one at 224 px; CASCADE decoder",
+            batch_factor=4,
         ),
         "merit-parallel": Entry(
             "merit.network.Merit",
             147_859_859,
             "MERIT: MaxViTs at 256 and 224 px side by side; CASCADE decoder",
             {"cascaded": False},
+            batch_factor=4,
         ),
         "merit-cascaded-tiny": Entry(
             "merit.network.Merit",
             65_405_100,
             "merit-cascaded on tiny backbones",
             {"backbone": "tiny"},
+            batch_factor=4,
         ),
         "merit-parallel-tiny": Entry(
             "merit.network.Merit",
             65_405_035,
             "merit-parallel on tiny backbones",
             {"backbone": "tiny", "cascaded": False},
+            batch_factor=4,
         ),
         "maxvit": Entry(
             "merit.network.Merit",
             65_254_524,
             "One MaxViT at 256 px, with heads on its four maps",
             {"sizes": (256,), "decoder": "none"},
+            batch_factor=4,
         ),
         "maxvit-cascade": Entry(
             "merit.network.Merit",
             83_733_815,
             "One MaxViT at 256 px; CASCADE decoder",
             {"sizes": (256,)},
+            batch_factor=4,
         ),
         "lightreseg": Entry(
             "lightreseg.network.LightReSeg",

@@ -51,8 +51,7 @@ class Maa(nn.Module):
     def matrices(self, branches: list[Tensor]) -> list[Tensor]:
         """Each branch's W (I + αA), transposed: [batch, channel in, channel out]."""
         _, pixels, channels = branches[0].shape
-        device = "cpu" if branches[0].is_meta else branches[0].device.type  # meta has no autocast
-        with torch.autocast(device, enabled=False):
+        with _exact(branches[0]):
             energy = torch.stack([_Gram.apply(branch) for branch in branches])
             if self.form != "paper":
                 energy = -energy
@@ -86,7 +85,14 @@ class _Gram(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> Tensor:
         (pixels,) = context.saved_tensors
         dtype = gradient.dtype if pixels.dtype == torch.float16 else pixels.dtype
-        return pixels.to(dtype) @ (gradient + gradient.mT).to(dtype)
+        # A captured or compiled backward pass may run under autocast, which would undo `dtype`.
+        with _exact(pixels):
+            return pixels.to(dtype) @ (gradient + gradient.mT).to(dtype)
+
+
+def _exact(tensor: Tensor) -> torch.autocast:
+    device = "cpu" if tensor.is_meta else tensor.device.type  # meta has no autocast
+    return torch.autocast(device, enabled=False)
 
 
 def _pixels(maps: Tensor) -> Tensor:
