@@ -1,39 +1,45 @@
-"""The colour in which each label is drawn."""
+"""The colour of each label: the same in the report, the contact sheet, DICOM and Slicer."""
 
 from collections.abc import Iterable
 from colorsys import hsv_to_rgb
 
 RGB = tuple[int, int, int]
 
-# Bright enough for a grey scan. Neighbours, which are often adjacent tissues, differ in lightness
-# as well as hue, so that they stay apart for colour-blind readers.
-_FIRST: tuple[RGB, ...] = (
-    (66, 165, 245),
-    (255, 213, 79),
-    (239, 83, 80),
-    (77, 222, 190),
-    (171, 113, 255),
-    (255, 152, 48),
-    (128, 222, 255),
-    (240, 98, 180),
-    (174, 224, 72),
-    (98, 114, 240),
-    (255, 190, 170),
-    (46, 170, 96),
+# The first twelve are bright enough for a grey scan, and neighbours among them, which are often
+# adjacent tissues, differ in lightness as well as hue, for colour-blind readers. The others were
+# added one by one, each as far (CIE94) from the rest as a colour can be without being grey or dark.
+_CHOSEN = bytes.fromhex(
+    "42a5f5 ffd54f ef5350 4ddebe ab71ff ff9830 80deff f062b4 aee048 6272f0 ffbeaa 2eaa60"
+    "969600 f0c3ff e1ffd2 006978 784b69 695a00 00693c 8700c3 3ca5b4 963c1e 1e5a96 b48769"
+    "c3005a a5b487 2dff87 b496c3 ffa5c3 3c8700 3c8778 b47887 d20fc3 d26900 87ffff 00d22d"
+    "0f87b4 ff87ff e1d2a5 f0ff00 7878a5 78875a b4c3f0 004bd2 a50078 ff1e78 a5e1a5 ff8787"
 )
-_COLOUR_LABELS = 2**24  # from here on, a label is a colour of the user's own mask
+_COLOUR_LABELS = range(2**24, 2**25)  # these labels are colours of the user's own mask
 _GOLDEN_TURN = 0.381966
 
 
+def label_colour(value: int) -> RGB:
+    """The colour of a label, which depends on its value alone.
+
+    Args:
+        value: A label's value. One that was read from a colour picture keeps that colour.
+
+    Example:
+        >>> from lamina.palette import label_colour
+        >>> label_colour(1)
+        (66, 165, 245)
+    """
+    value = int(value)
+    if value in _COLOUR_LABELS:
+        red, green, blue = value.to_bytes(4)[1:]
+    elif 0 < 3 * value <= len(_CHOSEN):
+        red, green, blue = _CHOSEN[3 * value - 3 : 3 * value]
+    else:
+        hue, saturation = value * _GOLDEN_TURN % 1, 0.85 - 0.2 * (value % 3)
+        red, green, blue = map(round, hsv_to_rgb(hue, saturation, 255 - 60 * (value % 2)))
+    return red, green, blue
+
+
 def label_colours(values: Iterable[int]) -> dict[int, RGB]:
-    """A distinct colour for each value, by rank. Pass the labels to draw, without background."""
-    colours: dict[int, RGB] = {}
-    for rank, value in enumerate(sorted({int(value) for value in values})):
-        if value >= _COLOUR_LABELS:
-            colours[value] = (value >> 16 & 255, value >> 8 & 255, value & 255)
-        elif rank < len(_FIRST):
-            colours[value] = _FIRST[rank]
-        else:
-            red, green, blue = hsv_to_rgb(rank * _GOLDEN_TURN % 1, 0.85 - 0.2 * (rank % 3), 255)
-            colours[value] = (round(red), round(green), round(blue))
-    return colours
+    """The colour of each value, in the order of the values."""
+    return {value: label_colour(value) for value in sorted(map(int, values))}
