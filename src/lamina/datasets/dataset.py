@@ -1,13 +1,13 @@
 """A data set: which files make each case, and how a case is read."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from lamina import formats
+from lamina.datasets.case import Case, Split
 from lamina.datasets.checks.mask_values import refuse_scan
 from lamina.description import Description
 from lamina.errors import LaminaError
@@ -15,30 +15,11 @@ from lamina.formats.finding import container_of
 from lamina.labels import as_described, count_labels
 from lamina.scan import LabelMap, Scan
 
-Split = Literal["train", "valid", "test"]
-
 _LISTED_IN_A_REFUSAL = 10
 # Segmentations that may cover only part of their scan, and need it to be whole.
 _PARTIAL_ENDINGS = (".nrrd", ".nhdr", ".dcm")
 # Scans that know nothing of their spacing, and so have nothing to tell a mask.
 _BARE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".npy", ".npz", ".h5")
-
-
-@dataclass(frozen=True)
-class Case:
-    """One scan, with a file in `images` for each channel. `name` is safe as a file name."""
-
-    name: str
-    images: tuple[Path, ...]
-    label: Path | None
-    patient: str = ""
-    split: Split | None = None
-    extra: Mapping[str, str] = field(default_factory=dict, hash=False)
-
-    @property
-    def file(self) -> Path:
-        """The file that stands for this case in a message."""
-        return self.images[0] if self.images else self.label or Path(self.name)
 
 
 @dataclass(frozen=True)

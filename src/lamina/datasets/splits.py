@@ -3,19 +3,11 @@
 import hashlib
 from dataclasses import replace
 
-from lamina.datasets.dataset import Case, Dataset, Split
+from lamina.datasets.case import SPLIT_NAMES, Case, Split
+from lamina.datasets.dataset import Dataset
 from lamina.errors import LaminaError, warn
 
 FOLDS = 5
-SPLIT_NAMES: dict[str, Split] = {
-    "train": "train",
-    "training": "train",
-    "valid": "valid",
-    "val": "valid",
-    "validation": "valid",
-    "test": "test",
-    "testing": "test",
-}
 
 
 def parse_split(text: str, origin: object = "--split") -> Split:

@@ -39,7 +39,7 @@ def open_table(path: Path) -> Dataset:
     cases, problems = [], []
     patients: dict[str, str] = {}
     blank: dict[str, list[int]] = {"patient": [], "split": []}
-    for line, row in _rows(path):
+    for line, row in read_rows(path):
         images = [part for part in row.get("image", "").split(CHANNEL_SEPARATOR) if part.strip()]
         # A user's own table may have a status too, but only predictions have a review score.
         failed = row.get("status") == "failed" and "review_score" in row
@@ -73,6 +73,7 @@ def open_table(path: Path) -> Dataset:
                 patient=patients.setdefault(folded(patient), patient),
                 split=split,
                 extra={key: cell for key, cell in row.items() if key not in _OWN_COLUMNS},
+                author="model" if {"status", "review_score"} <= row.keys() else "person",
             )
         )
     for column, lines in blank.items():
@@ -101,7 +102,7 @@ def _file(table: Path, cell: str) -> Path:
     return table.parent / cell.strip().replace("\\", "/")
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def read_rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row below the header that holds anything, with its line number."""
     lines = read_text(path).split("\n")
     start, delimiter, columns = _header(path, lines)
