@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations, product
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 import numpy as np
 
+from lamina.axes import PLANES, AxisOrder, PictureSpacing, Plane, SliceSpacing, StoredSpacing
 from lamina.errors import LaminaError
+
+__all__ = ["SAME_POSITION_VOXELS", "SAME_SPACING", "AxisOrder", "Geometry"]
 
 SAME_SPACING = 0.01  # relative
 SAME_POSITION_VOXELS = 0.1  # what rounding in a header may move a corner of the grid
+THICK_SLICES = 1.51  # the step between them, over the next largest step
 
 # For a plane's normal along x, y or z: the RAS directions of (slices, down, across), as
 # radiologists view sagittal, coronal and axial images.
@@ -26,22 +30,6 @@ _VIEWS = np.array(
 _TIE_BREAK = np.array([[1, -7e-4, 3e-4], [7e-4, 1, -1.1e-3], [-3e-4, 1.1e-3, 1]])
 
 
-class AxisOrder(NamedTuple):
-    """A reordering of the first three axes: new axis n is old `axes[n]`, reversed if `flips[n]`."""
-
-    axes: tuple[int, ...]
-    flips: tuple[bool, ...]
-
-    def apply(self, array: np.ndarray) -> np.ndarray:
-        return self._flip(array.transpose(*self.axes, *range(3, array.ndim)))
-
-    def undo(self, array: np.ndarray) -> np.ndarray:
-        return self._flip(array).transpose(*np.argsort(self.axes), *range(3, array.ndim))
-
-    def _flip(self, array: np.ndarray) -> np.ndarray:
-        return np.flip(array, tuple(axis for axis in range(3) if self.flips[axis]))
-
-
 @dataclass(frozen=True, eq=False)
 class Geometry:
     """A grid of `shape` voxels, whose `affine` maps indices [i, j, k] to RAS millimetres.
@@ -50,6 +38,7 @@ class Geometry:
     and the affine holds only their spacing. Along an axis that is not `known`, the affine steps
     by one, and lengths are pixels. An unevenly spaced series has `slice_offsets_mm`, the distance
     of each slice k from the first along the affine's third column, which holds the mean step.
+    `cut` is the plane that Lamina cut the slices in, where the grid itself does not settle that.
     """
 
     shape: tuple[int, int, int]
@@ -57,6 +46,7 @@ class Geometry:
     known: tuple[bool, bool, bool] = (True, True, True)
     oriented: bool = True
     slice_offsets_mm: tuple[float, ...] | None = None
+    cut: Plane | None = None
 
     def __post_init__(self) -> None:
         affine = np.array(self.affine, dtype=np.float64)
@@ -79,7 +69,7 @@ class Geometry:
         cls, shape: tuple[int, int, int], spacing_mm: Sequence[float | None] = ()
     ) -> Self:
         """The grid of a picture or a stack, given what is known of (across, down, between)."""
-        across, down, between = steps = [*spacing_mm, None, None, None][:3]
+        across, down, between = steps = PictureSpacing(*spacing_mm[:3])
         affine = np.diag([-(across or 1.0), -(down or 1.0), between or 1.0, 1.0])
         known = (bool(steps[0]), bool(steps[1]), bool(steps[2]))
         return cls(shape, affine, known, oriented=False)
@@ -99,15 +89,32 @@ class Geometry:
         return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
 
     @property
-    def spacing_mm(self) -> tuple[float | None, ...]:
+    def spacing_mm(self) -> StoredSpacing:
         """The spacing along i, j and k, with None where it is unknown."""
-        return tuple(s if known else None for s, known in zip(self.steps, self.known, strict=True))
+        return StoredSpacing(*(self.steps[n] if self.known[n] else None for n in range(3)))
 
     @property
     def unit(self) -> Literal["mm", "px"]:
         """The unit of distances: millimetres only if every axis with any extent has a spacing."""
         spans = [known for known, size in zip(self.known, self.shape, strict=True) if size > 1]
         return "mm" if all(spans) and any(self.known) else "px"
+
+    @property
+    def thick_sliced(self) -> bool:
+        """Whether the grid has one plane only: it is a stack of slices rather than a volume."""
+        if not self.oriented or self.slice_offsets_mm is not None or self.shape.count(1) == 1:
+            return True
+        _, middle, coarse = sorted(self.steps)
+        return coarse / middle > THICK_SLICES
+
+    @property
+    def plane(self) -> Plane | None:
+        """The anatomical plane nearest to that of the slices; None without an orientation."""
+        return PLANES[self._normal_axis] if self.oriented else None
+
+    def cut_in(self, plane: Plane | None) -> Self:
+        """The same grid, with its slices in `plane`. Thick slices stay as they were acquired."""
+        return self if plane is None or self.thick_sliced else replace(self, cut=plane)
 
     @cached_property
     def slice_axis(self) -> int:
@@ -116,10 +123,12 @@ class Geometry:
             return 2
         if self.shape.count(1) == 1:
             return self.shape.index(1)
+        if self.cut is not None:
+            return int(np.abs(self._directions[PLANES.index(self.cut)]).argmax())
         fine, middle, coarse = np.argsort(self.steps).tolist()
         lower = self.steps[middle] / self.steps[fine]
         upper = self.steps[coarse] / self.steps[middle]
-        if upper > 1.51 or lower < 1 + SAME_SPACING < upper:
+        if upper > THICK_SLICES or lower < 1 + SAME_SPACING < upper:
             return coarse
         # Square pixels with thinner slices. A far finer axis is the depth of an OCT volume.
         if upper < 1 + SAME_SPACING < lower < 2.51:
@@ -130,8 +139,7 @@ class Geometry:
     def slicing(self) -> AxisOrder:
         """The order that turns [i, j, k] into [slice, row, column], in radiological view."""
         others = [axis for axis in range(3) if axis != self.slice_axis]
-        normal = np.cross(*self._directions.T[others])
-        cosines = _VIEWS[np.abs(normal).argmax()] @ self._directions
+        cosines = _VIEWS[self._normal_axis] @ self._directions
         down, across = max(
             permutations(others), key=lambda a: abs(cosines[1, a[0]]) + abs(cosines[2, a[1]])
         )
@@ -152,9 +160,9 @@ class Geometry:
         return tuple(self.shape[axis] for axis in self.slicing.axes)
 
     @property
-    def slices_spacing_mm(self) -> tuple[float | None, ...]:
+    def slices_spacing_mm(self) -> SliceSpacing:
         """The spacing between slices, rows and columns, with None where it is unknown."""
-        return tuple(self.spacing_mm[axis] for axis in self.slicing.axes)
+        return SliceSpacing(*(self.spacing_mm[axis] for axis in self.slicing.axes))
 
     def positions(self, indices: np.ndarray) -> np.ndarray:
         """RAS positions of indices[n, 3], with each slice of an uneven series in its true place."""
@@ -208,6 +216,12 @@ class Geometry:
         origin = ", ".join(f"{value:.2f}" for value in self.affine[:3, 3])
         uneven = " (unevenly spaced)" if self.slice_offsets_mm else ""
         return f"{size} voxels of {spacing} mm{uneven}, towards {code}, from ({origin})"
+
+    @cached_property
+    def _normal_axis(self) -> int:
+        """Which of x, y and z lies nearest to the slices' normal."""
+        normal = np.cross(*np.delete(self._directions.T, self.slice_axis, axis=0))
+        return int(np.abs(normal).argmax())
 
     @cached_property
     def _directions(self) -> np.ndarray:

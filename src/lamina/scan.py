@@ -1,12 +1,13 @@
 """Scans and label maps: voxels with the geometry that places them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from lamina.axes import FourthAxis, Plane, StatedAxis
 from lamina.errors import LaminaError
 from lamina.geometry import Geometry
 
@@ -15,11 +16,15 @@ Modality = Literal["ct", "mr", "oct", "other"]
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The file behind a grid. `header` is whatever its format needs to write a matching mask."""
+    """The file behind a grid. `header` is whatever its format needs to write a matching mask.
+
+    `slice_order_known` is false for a DICOM series that programs stack in different orders.
+    """
 
     path: Path
     format: str
     header: Any = None
+    slice_order_known: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +59,35 @@ class _Voxels:
         """The length of the fourth axis, or 1."""
         return self.voxels.shape[3] if self.voxels.ndim == 4 else 1
 
+    @property
+    def slices_4d(self) -> np.ndarray:
+        """`slices` with a fourth axis in every case, of length `components`."""
+        return self.slices if self.voxels.ndim == 4 else self.slices[..., None]
+
+    @property
+    def fourth_axis(self) -> FourthAxis | None:
+        """What the fourth axis holds, or None if there is none."""
+        return "frames" if self.voxels.ndim == 4 else None
+
+    @property
+    def frame_count(self) -> int:
+        """The number of frames. A fourth axis that the file does not explain counts as frames."""
+        return self.components if self.fourth_axis in ("frames", "unstated") else 1
+
+    def frame(self, index: int) -> Self:
+        """One frame, counted from 0. With no frames, the one volume stands for each."""
+        if self.fourth_axis in ("frames", "unstated"):
+            return replace(self, voxels=self.voxels[..., index])
+        return self
+
+    def frames(self) -> Iterator[Self]:
+        """Each frame in turn, as a view with any channels or colours."""
+        return map(self.frame, range(self.frame_count))
+
+    def cut_in(self, plane: Plane | None) -> Self:
+        """The same voxels, with `slices` in `plane`. Thick slices stay as they were acquired."""
+        return replace(self, geometry=self.geometry.cut_in(plane))
+
 
 @dataclass(frozen=True, eq=False)
 class Scan(_Voxels):
@@ -61,6 +95,19 @@ class Scan(_Voxels):
 
     modality: Modality | None = None
     rgb: bool = False
+    stated_axis: StatedAxis | None = None
+
+    @property
+    def fourth_axis(self) -> FourthAxis | None:
+        """What the fourth axis holds, or None if there is none."""
+        if self.voxels.ndim == 3:
+            return None
+        return "colour" if self.rgb else self.stated_axis or "unstated"
+
+    @property
+    def channel_count(self) -> int:
+        """The number of channels or colours in each frame."""
+        return self.components // self.frame_count
 
 
 @dataclass(frozen=True, eq=False)

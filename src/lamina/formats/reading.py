@@ -20,7 +20,8 @@ def read_scan(path: str | Path) -> Scan:
     with refusing(path):
         stored, source = _read(path, mask=False)
         voxels = values.as_intensities(stored.voxels, path)
-        return Scan(voxels, stored.geometry, source, stored.laterality, stored.modality, stored.rgb)
+        facts = stored.laterality, stored.modality, stored.rgb, stored.stated_axis
+        return Scan(voxels, stored.geometry, source, *facts)
 
 
 def read_mask(path: str | Path, like: Scan | LabelMap | None = None) -> LabelMap:
@@ -43,7 +44,7 @@ def _read(path: Path, *, mask: bool) -> tuple[Stored, Source]:
     name = _format(file)
     with refusing(file):
         stored = import_module(f"lamina.formats.{name}").read(file, mask=mask)
-    return stored, Source(path, name, stored.header)
+    return stored, Source(path, name, stored.header, stored.slice_order_known)
 
 
 def _only_file(path: Path) -> Path:

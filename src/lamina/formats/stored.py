@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from lamina.axes import StatedAxis
 from lamina.errors import LaminaError
 from lamina.formats.colours import Colour
 from lamina.geometry import Geometry
@@ -28,6 +29,8 @@ class Stored:
     names: Mapping[int, str] = field(default_factory=dict)
     colours: Mapping[int, Colour] = field(default_factory=dict)
     partial: bool = False  # a segmentation that may leave out empty parts of its scan's grid
+    stated_axis: StatedAxis | None = None
+    slice_order_known: bool = True  # false where programs stack the slices in different orders
 
     @classmethod
     def from_slices(
