@@ -129,10 +129,17 @@ def test_intervals_resample_patients_not_rows():
     assert statistics.interval([1, 2], ["a", "a"]) is None
 
 
-@pytest.mark.parametrize("size", [8, 30])
-def test_paired_test_matches_scipy(size):
-    a, b = np.random.default_rng(1).normal([[0.4], [0]], size=(2, size))
-    expected = stats.permutation_test((a - b,), np.mean, permutation_type="samples", rng=0)
-    found = statistics.paired_test(dict(enumerate(a)), dict(enumerate(b)) | {99: 5.0})
-    assert found.p_value == pytest.approx(expected.pvalue, abs=1e-9 if size == 8 else 0.02)
-    assert found.mean_difference == pytest.approx(np.mean(a - b))
+def test_the_paired_test_by_hand_and_against_student():
+    gains = dict(enumerate([3, 2, 1, -1]))  # of 16 sign patterns, the sums ±7, ±5 and ±5 reach 5
+    assert statistics.paired_test(gains, dict.fromkeys(range(9), 0)) == (6 / 16, 1.25, 4)
+    assert statistics.paired_difference({"a": 1}, {"a": 0}) == (1, None, 1, 1)
+    a, b = np.random.default_rng(1).normal([[0.3], [0]], size=(2, 60))
+    expected = stats.ttest_rel(a, b)
+    found = statistics.paired_difference(dict(enumerate(a)), dict(enumerate(b)))
+    assert found.p_value == pytest.approx(expected.pvalue, abs=0.01)
+    assert found.interval == pytest.approx(tuple(expected.confidence_interval()), abs=0.03)
+
+
+def test_holm_by_hand():
+    assert statistics.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert statistics.holm([0.7, 0.6]) == [1, 1]

@@ -15,6 +15,15 @@ class PairedTest(NamedTuple):
     patients: int
 
 
+class PairedDifference(NamedTuple):
+    """The mean of a − b over patients, its 95% interval if there are two or more, and its test."""
+
+    mean: float
+    interval: tuple[float, float] | None
+    p_value: float
+    patients: int
+
+
 def balanced_mean(values: Sequence[float], groups: Sequence[Hashable]) -> float | None:
     """The mean of each group's mean, so that a rare label weighs as much as a common one."""
     if not len(values):
@@ -58,19 +67,59 @@ def paired_test(a: Mapping[str, float], b: Mapping[str, float], *, seed: int = 0
     """A two-sided sign-flip permutation test of the mean of a − b, over the patients in both.
 
     It is exact for up to 14 patients. With n patients, p is never below 2 / 2ⁿ.
+
+    Args:
+        a: A score for each patient.
+        b: Another method's score for each patient.
+        seed: Of the signs that are drawn for more than 14 patients.
+
+    Example:
+        >>> from lamina.scoring.statistics import paired_test
+        >>> paired_test({"p": 0.9, "q": 0.8, "r": 0.7}, {"p": 0.8, "q": 0.6, "r": 0.6}).p_value
+        0.25
     """
-    differences = np.array([a[patient] - b[patient] for patient in sorted(a.keys() & b.keys())])
-    size = len(differences)
-    if not size:
+    from scipy.stats import permutation_test
+
+    differences = _differences(a, b)
+    p_value = 1.0
+    if np.count_nonzero(differences) > 1:
+        p_value = permutation_test(
+            (differences,),
+            lambda signed, axis: np.abs(signed.sum(axis)),
+            permutation_type="samples",
+            alternative="greater",
+            n_resamples=2**_EXACT_UP_TO,
+            batch=1024,
+            rng=seed,
+        ).pvalue
+    return PairedTest(float(p_value), float(differences.mean()), len(differences))
+
+
+def paired_difference(
+    a: Mapping[str, float], b: Mapping[str, float], *, seed: int = 0
+) -> PairedDifference:
+    """`paired_test`, with a bootstrap interval of the difference that resamples patients."""
+    test, differences = paired_test(a, b, seed=seed), _differences(a, b).tolist()
+    ends = interval(differences, range(test.patients), seed=seed)
+    return PairedDifference(test.mean_difference, ends, test.p_value, test.patients)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's adjusted p-values, which bound the chance of any false finding among the tests.
+
+    scipy corrects only for the false discovery rate.
+    """
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+def _differences(a: Mapping[str, float], b: Mapping[str, float]) -> np.ndarray:
+    shared = sorted(a.keys() & b.keys())
+    if not shared:
         raise ValueError("A paired test needs patients that have both scores.")
-    if size <= _EXACT_UP_TO:
-        flips = np.arange(2**size)[:, None] >> np.arange(size) & 1
-    else:
-        flips = np.random.default_rng(seed).integers(2, size=(2**_EXACT_UP_TO, size), dtype=np.int8)
-        flips[0] = 0  # the observed signs count as one of the draws
-    totals = np.abs([(1 - 2 * signs) @ differences for signs in flips])
-    as_large = totals >= totals[0] - 1e-12 * np.abs(differences).sum()
-    return PairedTest(float(as_large.mean()), float(differences.mean()), size)
+    return np.array([a[patient] - b[patient] for patient in shared])
 
 
 def _codes(keys: Sequence[Hashable]) -> np.ndarray:
