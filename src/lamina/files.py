@@ -1,18 +1,24 @@
 """Writing files so that a crash loses nothing and users' text stays text."""
 
 import csv
+import hashlib
 import json
 import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
 
 from lamina.errors import LaminaError
 
 PARTIAL_PREFIX = ".partial-"
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_URI = "file:"
+# What a cell cannot hold plainly: bytes that are no text, the bar between channels, a backslash
+# (read as Windows' slash), control characters, and a space at the end.
+_NOT_PLAIN = re.compile(r"[\ud800-\udfff|\\\x00-\x1f]|\s$|^file:")
 
 
 @contextmanager
@@ -42,7 +48,8 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    """Write UTF-8. The bytes of a file name that are no text come out as escapes."""
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: object) -> None:
@@ -62,7 +69,40 @@ def from_cell(cell: str) -> str:
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Write a table. A missing or None value is an empty cell."""
-    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         writer = csv.writer(file)
         writer.writerow(map(as_cell, columns))
         writer.writerows([as_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def path_as_cell(path: Path, folder: Path) -> str:
+    """`path` as a table in `folder` names it: relative, and as a `file:` URI if it is not plain."""
+    # The file itself may be a link whose target has another ending.
+    whole = Path(os.path.realpath(path.parent), path.name)
+    with suppress(ValueError):  # no relative path leads to another Windows drive
+        whole = Path(os.path.relpath(whole, os.path.realpath(folder)))
+    text = whole.as_posix()
+    if _NOT_PLAIN.search(text):
+        return _URI + quote(os.fsencode(text))
+    # A leading "=" or "-" would be taken for a formula.
+    return text if text[0].isalnum() or text[0] in "._" else f"./{text}"
+
+
+def path_from_cell(cell: str, folder: Path) -> Path:
+    """Undo `path_as_cell`. Windows' backslashes are read too."""
+    cell = cell.strip()
+    if cell.startswith(_URI):
+        return folder / os.fsdecode(unquote_to_bytes(cell.removeprefix(_URI)))
+    return folder / cell.replace("\\", "/")
+
+
+def digest(files: Iterable[Path]) -> str:
+    """Identifies the content of `files`, in this order, whatever their names and dates."""
+    total = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            total.update(hashlib.file_digest(stream, "sha256").digest())
+    return total.hexdigest()[:16]
