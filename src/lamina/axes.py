@@ -9,6 +9,14 @@ PLANES: tuple[Plane, ...] = ("sagittal", "coronal", "axial")  # normal to x, y a
 
 StatedAxis = Literal["frames", "channels"]
 FourthAxis = Literal["frames", "channels", "colour", "unstated"]
+FundusDirection = Literal["right", "left", "up", "down"]
+
+
+class Raster(NamedTuple):
+    """Which way an OCT volume's columns and slices run across the picture of the fundus."""
+
+    columns: FundusDirection = "right"
+    slices: FundusDirection = "up"
 
 
 class StoredSpacing(NamedTuple):

@@ -8,10 +8,26 @@ from typing import Literal, Self
 
 import numpy as np
 
-from lamina.axes import PLANES, AxisOrder, PictureSpacing, Plane, SliceSpacing, StoredSpacing
+from lamina.axes import (
+    PLANES,
+    AxisOrder,
+    FundusDirection,
+    PictureSpacing,
+    Plane,
+    Raster,
+    SliceSpacing,
+    StoredSpacing,
+)
 from lamina.errors import LaminaError
 
-__all__ = ["SAME_POSITION_VOXELS", "SAME_SPACING", "AxisOrder", "Geometry"]
+__all__ = [
+    "SAME_POSITION_VOXELS",
+    "SAME_SPACING",
+    "AxisOrder",
+    "FundusDirection",
+    "Geometry",
+    "Raster",
+]
 
 SAME_SPACING = 0.01  # relative
 SAME_POSITION_VOXELS = 0.1  # what rounding in a header may move a corner of the grid
@@ -47,6 +63,7 @@ class Geometry:
     oriented: bool = True
     slice_offsets_mm: tuple[float, ...] | None = None
     cut: Plane | None = None
+    raster: Raster = Raster()  # noqa: RUF009 (a tuple)
 
     def __post_init__(self) -> None:
         affine = np.array(self.affine, dtype=np.float64)

@@ -37,8 +37,8 @@ def find_scans(path: str | Path) -> list[Found]:
 
 
 def container_of(path: Path) -> Path | None:
-    """The zip or E2E file that a path leads into."""
-    return next((p for p in path.parents if ending(p) in (".zip", ".e2e") and p.is_file()), None)
+    """The file that a path leads into: a zip, an E2E archive or a DICOM file."""
+    return next((parent for parent in path.parents if parent.is_file()), None)
 
 
 def dicom_series(path: Path) -> list[Found]:

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, FiniteFloat
 
+from lamina.axes import Plane, Raster, StatedAxis
 from lamina.errors import warn
 from lamina.formats.grids import even_grid, from_even_grid
 from lamina.formats.stored import Stored
@@ -31,6 +32,9 @@ class _Note(BaseModel):
     modality: Modality | None = None
     names: dict[int, str] = {}
     colours: dict[int, tuple[int, int, int]] = {}
+    stated_axis: StatedAxis | None = None
+    cut: Plane | None = None
+    raster: Raster = Raster()
 
 
 def annotate(stored: Stored, path: Path) -> tuple[Stored, str]:
@@ -54,6 +58,9 @@ def annotate(stored: Stored, path: Path) -> tuple[Stored, str]:
         modality=stored.modality,
         names=dict(stored.names),
         colours=dict(stored.colours),
+        stated_axis=stored.stated_axis,
+        cut=None if grid.oriented else grid.cut,
+        raster=grid.raster,
     ).model_dump(mode="json", exclude_defaults=True)
     return stored, json.dumps(note) if set(note) - {"shape", "steps"} else ""
 
@@ -69,10 +76,12 @@ def restore(stored: Stored, text: str | bytes | None) -> Stored:
         modality=note.modality,
         names=stored.names or note.names,
         colours=stored.colours or note.colours,
+        stated_axis=stored.stated_axis or note.stated_axis,
     )
     if note.shape != grid.shape or not np.allclose(note.steps, grid.steps, rtol=1e-4, atol=0):
         return stored
-    grid = replace(grid, known=note.known, oriented=grid.oriented and note.oriented)
+    oriented = grid.oriented and note.oriented
+    grid = replace(grid, known=note.known, oriented=oriented, cut=note.cut, raster=note.raster)
     if note.slice_offsets_mm is not None:
         true = _uneven(grid, note.slice_offsets_mm)
         voxels = from_even_grid(stored.voxels, true)

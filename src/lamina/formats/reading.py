@@ -68,7 +68,7 @@ def _only_file(path: Path) -> Path:
 
 def _format(path: Path) -> str:
     if container := container_of(path):
-        return FORMATS[ending(container)]
+        return FORMATS.get(ending(container), "dicom")
     if not path.is_file():
         raise LaminaError(f"{path} does not exist, or is not a file. Check the path.")
     if path.stat().st_size == 0:
