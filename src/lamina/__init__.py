@@ -1,6 +1,7 @@
 """Segment CT, MR and OCT scans. Names load on first use, so that torch loads only when needed."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"lamina.{module}"), name)
-    if name in (*_HOMES, "datasets", "report"):
+    if name.isidentifier() and not name.startswith("_") and find_spec(f"lamina.{name}"):
         return import_module(f"lamina.{name}")
     raise AttributeError(f"module 'lamina' has no attribute {name!r}")
 

@@ -1,5 +1,6 @@
 """Trained models: their files, their preprocessing, and the inference loop."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lamina.model.predictor import Model, Prediction, load_model
@@ -15,4 +16,6 @@ def __getattr__(name: str) -> Any:
         from lamina.prediction import predict
 
         return predict
+    if name in ("batch", "evidence", "hardware"):
+        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module 'lamina.model' has no attribute {name!r}")

@@ -1,1 +1,5 @@
 """What can be wrong with a data set."""
+
+from lamina.datasets.checks.findings import Findings, check
+
+__all__ = ["Findings", "check"]
