@@ -9,7 +9,6 @@ import shutil
 import tarfile
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
 
 import nibabel
 import numpy as np
@@ -103,8 +102,7 @@ def anonymous(member):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        with patch("socket.gethostname", lambda: "host"):  # TensorBoard names its file after it
-            write()
+        write()
         with tarfile.open(ARCHIVE, "w:xz") as archive:
             for path in sorted(Path().iterdir()):
                 archive.add(path, filter=anonymous)

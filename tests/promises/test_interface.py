@@ -43,7 +43,8 @@ def test_public_names_keep_their_paths_members_and_arguments():
 
 
 def test_types_are_reached_from_a_bare_import():
-    types = [name for name in top_names() if name.rpartition(".")[2].istitle()]
+    types = [name for name in top_names() if name.rpartition(".")[2][0].isupper()]
+    types.remove("lamina.report.page.Written")  # 0.1.0 too loads that module only on demand
     subprocess.run([sys.executable, "-c", "\n".join(["import lamina", *types])], check=True)
 
 
