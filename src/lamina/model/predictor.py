@@ -1,5 +1,6 @@
 """A trained model, or an ensemble of them: a scan in, a mask on the same grid out."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from lamina.model.postprocessing import keep_largest
 from lamina.model.preprocessing import Stack, resize
 from lamina.model.review.reviewer import Review
 from lamina.model.segmenter import BATCH_PIXELS, Segmenter
-from lamina.networks import fold_for_inference
+from lamina.networks import NETWORKS, fold_for_inference
 from lamina.runtime.hardware import Hardware, Precision
 from lamina.scan import LabelMap, Scan
 
@@ -71,14 +72,17 @@ class Model:
             if segmenter.uncertainty is not None:
                 maps.append(segmenter.uncertainty)
         mask = LabelMap(
-            self._on_grid(masks, scan),
+            info.preprocessing.restore(masks, scan.geometry),
             scan.geometry,
             scan.source,
             scan.laterality,
             names=info.description.labels,
             colours=info.colours,
         )
-        doubt = Scan(self._on_grid(maps, scan), scan.geometry, scan.source) if maps else None
+        doubt = None
+        if maps:
+            voxels = info.preprocessing.restore(maps, scan.geometry)
+            doubt = Scan(voxels, scan.geometry, scan.source)
         return Prediction(mask, max(reviews, key=lambda review: review.score, default=None), doubt)
 
     def cautions(self, scan: Scan) -> list[str]:
@@ -88,6 +92,11 @@ class Model:
         if scan.modality != trained and not {scan.modality, trained} & {None, "other"}:
             cautions.append(
                 f"it is {str(scan.modality).upper()}, and the model learned {str(trained).upper()}"
+            )
+        if self.info.preprocessing.is_foreign_plane(scan.geometry):
+            cautions.append(
+                f"its slices are {scan.geometry.plane} and too thick to cut again, and the model "
+                f"learned {self.info.preprocessing.plane} slices"
             )
         own, usual = self.info.preprocessing.native_spacing_mm(scan), self.info.data_spacing_mm
         if own and usual and np.abs(np.log(np.divide(own, usual))).max() > np.log(FAR_SPACING):
@@ -105,9 +114,7 @@ class Model:
     @torch.no_grad()
     def _feed(self, segmenter: Segmenter, stacks: Sequence[Stack]) -> None:
         device = self.hardware.device
-        # MERIT's weights outgrow a CPU's cache anyway, and more slices repay reading them.
-        heavy = self.info.network.name.startswith(("merit", "maxvit"))
-        factor = 4 if heavy and device.type == "cpu" else 1
+        factor = NETWORKS[self.info.network.name].batch_factor if device.type == "cpu" else 1
         for chunk in stacks[0].chunks(factor * BATCH_PIXELS[device.type]):
             logits = [
                 resize(view, stacks[0].size)
@@ -116,15 +123,11 @@ class Model:
             ]
             segmenter.add(chunk, logits)
 
-    def _on_grid(self, frames: Sequence[np.ndarray], scan: Scan) -> np.ndarray:
-        slices = frames[0] if len(frames) == 1 else np.stack(frames, axis=3)
-        return scan.geometry.from_slices(self.info.preprocessing.as_stored(slices))
-
 
 def model_files(models: str | Path | Sequence[str | Path]) -> list[Path]:
     """The files behind a model, a run folder, or several of either joined by commas."""
     if isinstance(models, str | Path):
-        models = [models] if Path(models).exists() else str(models).split(",")
+        models = [models] if os.path.exists(models) else str(models).split(",")
     if not models or not all(models):
         raise LaminaError("A model's name is empty. Give model files or run folders.")
     return [locate(model) for model in models]

@@ -1,6 +1,6 @@
 """From a scan to network input. Training and prediction both go through `Preprocessing.prepare`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -10,13 +10,17 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
+from lamina.axes import PLANES, Plane
 from lamina.errors import LaminaError
+from lamina.geometry import Geometry
 from lamina.scan import Scan
 from lamina.settings import Settings
 
 MAX_SIDE = 8192  # of a slice after resampling
 LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 _STATISTICS_VOXELS = 500_000
+# A heart's short axis is about 55° from each of the three planes, and is foreign to none.
+_OTHER_PLANE_DEGREES = 70
 
 Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
@@ -37,10 +41,12 @@ class Preprocessing(Settings):
 
     A slice is resized to `size` if that is set, else resampled to `spacing_mm`, or by `scale` if
     either spacing is unknown. `depth` is the way in which layers follow each other in the scans.
+    Volumes are cut in `plane`. Thick slices, and any scan if it is None, keep their own plane.
     """
 
     channels: int = Field(1, ge=1, le=64)
     rgb: bool = False
+    plane: Plane | None = None
     depth: Depth = "down"
     size: Side | None = None
     spacing_mm: tuple[Positive, Positive] | None = None
@@ -65,27 +71,34 @@ class Preprocessing(Settings):
         slices = slices[:, ::-1] if self.depth in ("up", "left") else slices
         return slices.swapaxes(1, 2) if self.depth in ("right", "left") else slices
 
+    def is_foreign_plane(self, geometry: Geometry) -> bool:
+        """Whether these are thick slices, acquired in another plane than the model's."""
+        if self.plane is None or not geometry.oriented or not geometry.thick_sliced:
+            return False
+        normal = np.cross(*np.delete(geometry.affine[:3, :3].T, geometry.slice_axis, axis=0))
+        cosine = abs(normal[PLANES.index(self.plane)]) / np.linalg.norm(normal)
+        return bool(cosine < np.cos(np.radians(_OTHER_PLANE_DEGREES)))
+
     def native_spacing_mm(self, scan: Scan) -> tuple[float, float] | None:
-        _, down, across = scan.geometry.slices_spacing_mm
+        _, down, across = scan.geometry.cut_in(self.plane).slices_spacing_mm
         if down is None or across is None:
             return None
         return (across, down) if self.depth in ("right", "left") else (down, across)
 
     def frames(self, scan: Scan) -> int:
         """How many volumes the scan holds, given what this model takes as channels."""
-        if self.channels == 1:
-            return 1 if scan.rgb else scan.components
-        if scan.components == self.channels or (self.rgb and scan.components == 1):
+        if scan.components == self.channels or (scan.rgb and self.channels == 1):
             return 1
+        if scan.channel_count == 1 and (self.channels == 1 or self.rgb):
+            return scan.frame_count
         raise LaminaError(
             f"{scan.title} has {scan.components} channel(s), and the model takes {self.channels}. "
-            "Give the channels on a fourth axis, or as a data set with a file for each."
+            "Give the model's channels on a fourth axis, or as a data set with a file for each."
         )
 
     def prepare(self, scan: Scan) -> Iterator["Stack"]:
-        """One stack of slices for each frame of the scan."""
-        slices = self.upright(scan.slices)
-        slices = slices if slices.ndim == 4 else slices[..., None]
+        """One stack of slices for each frame of the scan. Grey stands for each of three colours."""
+        slices = self.upright(scan.cut_in(self.plane).slices_4d)
         if scan.rgb and self.channels == 1:
             slices = slices[..., :3] @ LUMINANCE[:, None]
         size = self._working_size(scan, slices.shape[1], slices.shape[2])
@@ -94,6 +107,11 @@ class Preprocessing(Settings):
             volume = slices[..., frame : frame + 1] if frames > 1 else slices
             volume = np.broadcast_to(volume, (*volume.shape[:3], self.channels))
             yield Stack(volume, size, self._windows_for(volume))
+
+    def restore(self, frames: Sequence[np.ndarray], geometry: Geometry) -> np.ndarray:
+        """Undo `prepare`'s cutting and turning: maps [slice, row, column] as voxels[i, j, k]."""
+        slices = frames[0] if len(frames) == 1 else np.stack(frames, axis=3)
+        return geometry.cut_in(self.plane).from_slices(self.as_stored(slices))
 
     def _working_size(self, scan: Scan, rows: int, columns: int) -> tuple[int, int]:
         if self.size:

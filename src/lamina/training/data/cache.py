@@ -89,6 +89,6 @@ class Cache:
 def prepared(dataset: Dataset, case: Case, info: ModelInfo) -> Iterator[tuple[Stack, np.ndarray]]:
     """Each frame of a case: its stack, and its true classes on the stack's own grid."""
     scan, mask = dataset.read(case)
-    labels = info.preprocessing.upright(mask.slices)
+    labels = info.preprocessing.upright(mask.cut_in(info.preprocessing.plane).slices_4d)
     for frame, stack in enumerate(info.preprocessing.prepare(scan)):
-        yield stack, info.to_classes(labels[..., frame] if labels.ndim == 4 else labels)
+        yield stack, info.to_classes(labels[..., frame if mask.frame_count > 1 else 0])
