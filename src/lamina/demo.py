@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lamina.datasets import open_dataset
-from lamina.errors import LaminaError
 from lamina.files import atomic
 from lamina.palette import label_colours
 from lamina.phantoms import write_phantoms
+from lamina.phantoms.practice import require_empty
 from lamina.prediction import predict
 from lamina.report.overlay import overlay
 from lamina.report.page import write_report
@@ -28,8 +28,7 @@ class Demo:
 
 
 def run_demo(out: Path, minutes: float, watcher: Watcher | None = None) -> Demo:
-    if out.is_file() or any(out.glob("*")):
-        raise LaminaError(f"{out} is not an empty folder. Remove it, or give --out another.")
+    require_empty(out)
     data = write_phantoms(out / "phantoms", PATIENTS)
     trained = train(
         data, out / "run", minutes=minutes, config=SETTINGS, pretrained=False, watcher=watcher

@@ -5,7 +5,7 @@ from pathlib import Path
 from lamina.cli.terminal import say
 
 
-def demo(*, out: Path = Path("lamina-demo"), minutes: float = 1.0) -> int:
+def demo(*, out: Path = Path("lamina-demo"), minutes: float = 1.0, practice: bool = False) -> int:
     """Train, predict, score and report on synthetic scans.
 
     Parameters
@@ -14,8 +14,16 @@ def demo(*, out: Path = Path("lamina-demo"), minutes: float = 1.0) -> int:
         A new folder for the phantoms, the model, the masks and the report.
     minutes
         How long to train.
+    practice
+        Only write the tutorial's practice study, and train nothing.
     """
     say("These scans are synthetic phantoms of a heart. Their scores say nothing of real scans.")
+    if practice:
+        from lamina.phantoms.practice import write_practice_study
+
+        write_practice_study(out)
+        say(f"{out} holds data/ to train on, new scans/, and their true masks in answers/.")
+        return 0
     from lamina.cli.training_view import TrainingView, show_result
     from lamina.demo import run_demo
 
