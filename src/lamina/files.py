@@ -67,14 +67,19 @@ def from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    """Write a table. A missing or None value is an empty cell."""
+def write_csv(
+    path: Path,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, object]],
+    headings: Sequence[str] | None = None,
+) -> None:
+    """Write a table, under the columns' own names or `headings`. None is an empty cell."""
     with (
         atomic(path) as scratch,
         scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(as_cell, columns))
+        writer.writerow(map(as_cell, headings or columns))
         writer.writerows([as_cell(row.get(column)) for column in columns] for row in rows)
 
 
