@@ -75,7 +75,7 @@ def write_patient(
 ) -> list[str]:
     """Write end-diastole and end-systole, and return the two files' names.
 
-    With an `implant`, metal in the chest wall wipes out the signal over the front of the heart.
+    With an `implant`, metal in the chest wall darkens the signal over the front of the heart.
     """
     heart = Heart.draw(random)
     spacing_mm = np.divide(FIELD_MM, size) * random.uniform(0.95, 1.05)
@@ -92,7 +92,7 @@ def write_patient(
         tissue, labels = anatomy(heart, systole, across, down, height)
         if implant:
             distance_mm = np.hypot(across - heart.centre_mm[0], down - heart.centre_mm[1] + 42)
-            tissue *= 1 - np.exp(-((distance_mm / 42) ** 6))
+            tissue *= 1 - 0.75 * np.exp(-((distance_mm / 42) ** 4))
         _save(acquire(tissue, spacing_mm, random), affine, order, scans / name)
         _save(labels, affine, order, masks / name)
     return names
