@@ -12,7 +12,7 @@ from lamina.cli.terminal import table
 from lamina.datasets import assign_splits, open_dataset
 from lamina.model.engine import TorchEngine
 from lamina.model.file import read_model
-from lamina.model.predictor import Member
+from lamina.model.inference import Member
 from lamina.runtime.allocator import keep_freed_memory
 from lamina.scoring.overlap import dice
 

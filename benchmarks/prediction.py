@@ -16,8 +16,8 @@ from benchmarks.published import published_network, published_predict
 from lamina import load_model
 from lamina.model.engine import Engine
 from lamina.model.file import read_model
+from lamina.model.inference import Member
 from lamina.model.onnx import export
-from lamina.model.predictor import Member
 from lamina.networks.base import Network
 from lamina.runtime.allocator import keep_freed_memory
 

@@ -10,7 +10,7 @@ import lamina
 from lamina import Geometry, LaminaError, LaminaWarning, Scan
 from lamina.model.engine import TorchEngine
 from lamina.model.file import read_model, write_model
-from lamina.model.predictor import Member
+from lamina.model.inference import Member
 from lamina.scoring.overlap import dice
 
 NAME = "phantom10_frame01.nii.gz"

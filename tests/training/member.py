@@ -9,12 +9,12 @@ from pathlib import Path
 from torch import distributed
 
 import lamina
-from lamina.training import loop, tuning
+from lamina.training import loop, trials
 from tests.training.settings import SMALL
 
 data, folder = Path(sys.argv[1]), Path(sys.argv[2])
 facts = {"validated": [], "runs": []}
-run, prepared = loop.Loop.run, tuning.prepared
+run, prepared = loop.Loop.run, trials.prepared
 
 
 def watched_run(self, watcher):
@@ -30,7 +30,7 @@ def watched_prepared(dataset, case, info):
     return prepared(dataset, case, info)
 
 
-loop.Loop.run, tuning.prepared = watched_run, watched_prepared
+loop.Loop.run, trials.prepared = watched_run, watched_prepared
 distributed.init_process_group("gloo")
 lamina.train(data, folder / "timed", minutes=0.2, config=SMALL | {"batch": 1}, device="cpu")
 facts["validated"].clear()

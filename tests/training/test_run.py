@@ -29,7 +29,7 @@ def test_a_run_learns_and_leaves_its_model_plan_and_curves(trained):
         "curves.csv",
         "tensorboard",
     }
-    assert {file.name for file in folder.iterdir()} == names
+    assert {file.name for file in folder.glob("[!.]*")} == names
     losses = EventAccumulator(str(folder / "tensorboard")).Reload().Scalars("loss")
     assert losses[-1].step == trained.steps == 20 * 8 and losses[-1].value < losses[0].value / 2
 
@@ -140,22 +140,6 @@ def test_a_lasting_nan_stops_with_a_diagnosis(phantoms, tmp_path, monkeypatch):
         lamina.train(phantoms, tmp_path / "run", epochs=9, config=SMALL | {"validations": 1})
 
 
-def test_a_batch_too_large_for_memory_goes_in_parts(phantoms, tmp_path, monkeypatch):
-    forward, sizes = learner.Objective.forward, []
-
-    def cramped(self, images, classes):
-        if len(images) > 3:
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        sizes.append(len(images))
-        return forward(self, images, classes)
-
-    monkeypatch.setattr(learner.Objective, "forward", cramped)
-    monkeypatch.setattr(learner, "PROBED_DEVICES", ("cpu", "cuda"))
-    with pytest.warns(LaminaWarning, match="batch of 8.*4 parts"):
-        run = lamina.train(phantoms, tmp_path / "run", epochs=1, config=SMALL | {"batch": 8})
-    assert set(sizes) == {2} and len(sizes) > 4 * run.steps
-
-
 @pytest.mark.parametrize("fault", ["full disk", "Ctrl-C"])
 def test_a_fault_leaves_the_last_good_files_and_resumes_exactly(
     trained, phantoms, tmp_path, monkeypatch, fault
@@ -190,7 +174,7 @@ def test_minutes_bound_the_run_and_the_schedule_fits_them(phantoms, tmp_path, mo
         def advance(self, stage, share, status=""):
             now[0] += 2.0 * (stage == "Training")
 
-    for module in ("run", "loop", "budget", "tuning", "validation"):
+    for module in ("run", "loop", "budget", "trials", "validation"):
         monkeypatch.setattr(f"lamina.training.{module}.monotonic", lambda: now[0])
     run = lamina.train(phantoms, tmp_path / "run", minutes=2, config=SMALL, watcher=Ticker())
     history = json.loads((tmp_path / "run" / "summary.json").read_text())["history"]

@@ -10,16 +10,18 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from lamina.errors import LaminaError
+from lamina.errors import LaminaError, warn
 from lamina.files import write_bytes
 from lamina.formats.limits import MAX_MODEL_METADATA_BYTES
-from lamina.model.engine import PAD_TO, Combined
+from lamina.model.engine import Combined
 from lamina.model.file import KEY, locate, parse_versioned, read_model
 from lamina.model.info import ModelInfo
+from lamina.model.tiling import PAD_TO
 from lamina.networks import fold_for_inference
 from lamina.runtime.hardware import Hardware
 
 PARITY = 1e-3  # the largest difference in a logit, over the largest logit
+_CUDA = "CUDAExecutionProvider"
 
 
 class OnnxEngine:
@@ -30,24 +32,37 @@ class OnnxEngine:
         options.log_severity_level = 4
         # Waiting threads would otherwise hold the cores that torch needs between batches.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        wanted = ["CUDAExecutionProvider"] * hardware.is_cuda + ["CPUExecutionProvider"]
-        providers = [name for name in wanted if name in runtime.get_available_providers()]
+        providers: list[object] = ["CPUExecutionProvider"]
+        if hardware.is_cuda and _CUDA in runtime.get_available_providers():
+            providers.insert(0, (_CUDA, {"device_id": hardware.device.index}))
         self.path = path
         try:
             self.session = runtime.InferenceSession(graph, options, providers)
         except Exception as error:  # onnxruntime's errors share no other base
             raise _damaged(path, error) from None
+        if hardware.device.type != "cpu" and _CUDA not in self.session.get_providers():
+            warn(
+                f"{path} runs on the CPU, since this onnxruntime cannot use {hardware.device}. "
+                "Give the safetensors model instead or, for CUDA, install onnxruntime-gpu."
+            )
 
     def __call__(self, images: Tensor) -> Tensor:
         try:
             (logits,) = self.session.run(None, {"images": images.contiguous().cpu().numpy()})
         except Exception as error:
+            if "Failed to allocate memory" in str(error):
+                raise MemoryError(str(error)) from None
             raise _damaged(self.path, error) from None
         return torch.from_numpy(logits).to(images.device)
 
 
 def export(model: str | Path, out: str | Path) -> float:
-    """Write `model` as ONNX if it gives the same logits, and return their relative difference."""
+    """Write `model` as ONNX if it gives the same logits, and return their relative difference.
+
+    Args:
+        model: A model file or a run folder.
+        out: The file to write, which must end in .onnx.
+    """
     out, source = Path(out), locate(model)
     if out.suffix.lower() != ".onnx":
         raise LaminaError(f"{out} does not end in .onnx. Give --out a name that does.")

@@ -3,20 +3,21 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from lamina.errors import LaminaError, warn
-from lamina.model.engine import Engine, TorchEngine, views
+from lamina.model.engine import Engine, TorchEngine
 from lamina.model.file import locate, read_model
+from lamina.model.inference import Inference, Member
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import keep_largest
-from lamina.model.preprocessing import Stack, resize
 from lamina.model.review.reviewer import Review
-from lamina.model.segmenter import BATCH_PIXELS, Segmenter
-from lamina.networks import NETWORKS, fold_for_inference
+from lamina.model.segmenter import Segmenter
+from lamina.networks import fold_for_inference
+from lamina.runtime.graphs import Graphs
 from lamina.runtime.hardware import Hardware, Precision
 from lamina.scan import LabelMap, Scan
 
@@ -25,7 +26,19 @@ FAR_SPACING = 2.0  # times finer or coarser than the training scans
 
 @dataclass(frozen=True)
 class Prediction:
-    """`uncertainty` is 100 × (1 − the probability of the likeliest label) in each voxel."""
+    """What `Model.segment` returns.
+
+    Args:
+        mask: The labels, on the scan's grid.
+        review: The review `score`, from 0 to 1, and its `reasons`; None if not asked for.
+        uncertainty: In each voxel, 100 × (1 − the probability of the likeliest label); None if
+            not asked for.
+
+    Example:
+        >>> prediction = lamina.load_model("run").segment(lamina.read_scan("scan.nii.gz"))
+        >>> 0 <= prediction.review.score <= 1
+        True
+    """
 
     mask: LabelMap
     review: Review | None
@@ -33,37 +46,69 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Member:
-    info: ModelInfo
-    engine: Engine
-
-
-@dataclass(frozen=True)
 class Model:
-    """The members' logits are averaged. Labels, clean-up and review come from the first."""
+    """A trained network, or an ensemble of them, ready to segment. `load_model` makes one.
+
+    Args:
+        members: The networks, whose logits are averaged. Labels, clean-up and the review score
+            come from the first.
+        hardware: The device and precision that they run in.
+
+    Example:
+        >>> model = lamina.load_model("run")
+        >>> model.predict(lamina.read_scan("scan.nii.gz")).save("predicted.nii.gz")
+    """
 
     members: tuple[Member, ...]
     hardware: Hardware
 
     @property
     def info(self) -> ModelInfo:
+        """The model's labels, preprocessing, decoding and validation scores."""
         return self.members[0].info
 
     def predict(self, scan: Scan) -> LabelMap:
-        """The scan's mask, in the label values of the training data."""
+        """The scan's mask, on its grid and in the label values of the training data.
+
+        Args:
+            scan: As `read_scan` gives it. Each frame of a cine is segmented.
+
+        Example:
+            >>> scan = lamina.read_scan("scan.nii.gz")
+            >>> lamina.load_model("run").predict(scan).voxels.shape == scan.voxels.shape
+            True
+        """
         return self.segment(scan, review=False).mask
 
     def segment(self, scan: Scan, review: bool = True, uncertainty: bool = False) -> Prediction:
-        """The mask with its review score, which for a cine is that of the worst frame."""
+        """The mask with its review score, which for a cine is that of the worst frame.
+
+        Args:
+            scan: As `read_scan` gives it.
+            review: Whether to compute the review score.
+            uncertainty: Whether to map each voxel's uncertainty too.
+
+        Example:
+            >>> scan = lamina.read_scan("scan.nii.gz")
+            >>> prediction = lamina.load_model("run").segment(scan, uncertainty=True)
+            >>> prediction.uncertainty.voxels.shape == scan.voxels.shape
+            True
+        """
         info = self.info
+        cuts = {scan.geometry.cut_in(m.info.preprocessing.plane).slicing for m in self.members}
+        if len(cuts) > 1:
+            raise LaminaError(
+                f"These models cut {scan.title} in different planes, so they cannot be an "
+                "ensemble. Join models that were trained on the same data set."
+            )
         for caution in self.cautions(scan):
             warn(f"{scan.title}: {caution}. Check its mask with care.")
         reviewer = info.reviewer if review else None
         masks, maps, reviews = [], [], []
         prepared = (member.info.preprocessing.prepare(scan) for member in self.members)
         for stacks in zip(*prepared, strict=True):
-            segmenter = Segmenter(info, stacks[0], reviewer is not None, uncertainty)
-            self._feed(segmenter, stacks)
+            new_segmenter = partial(Segmenter, info, stacks[0], reviewer is not None, uncertainty)
+            segmenter = self._inference.run(stacks, new_segmenter)
             if reviewer:
                 reviews.append(reviewer.review(segmenter.evidence(), info.foreground_names))
             cleaned = info.classes_of(info.decoding.largest_only)
@@ -111,23 +156,16 @@ class Model:
             )
         return cautions
 
-    @torch.no_grad()
-    def _feed(self, segmenter: Segmenter, stacks: Sequence[Stack]) -> None:
-        device = self.hardware.device
-        factor = NETWORKS[self.info.network.name].batch_factor if device.type == "cpu" else 1
-        for chunk in stacks[0].chunks(factor * BATCH_PIXELS[device.type]):
-            logits = [
-                resize(view, stacks[0].size)
-                for member, stack in zip(self.members, stacks, strict=True)
-                for view in views(member.engine, stack.images(chunk, device), member.info.decoding)
-            ]
-            segmenter.add(chunk, logits)
+    @cached_property
+    def _inference(self) -> Inference:
+        return Inference(self.members, self.hardware)
 
 
 def model_files(models: str | Path | Sequence[str | Path]) -> list[Path]:
     """The files behind a model, a run folder, or several of either joined by commas."""
     if isinstance(models, str | Path):
-        models = [models] if os.path.exists(models) else str(models).split(",")
+        is_one = os.path.exists(models)  # noqa: PTH110  (Path's own raises for a long name)
+        models = [models] if is_one else str(models).split(",")
     if not models or not all(models):
         raise LaminaError("A model's name is empty. Give model files or run folders.")
     return [locate(model) for model in models]
@@ -139,13 +177,23 @@ def load_model(
     precision: Precision = "auto",
     flips: bool = True,
 ) -> Model:
-    """Open a model file, an ONNX export or a run folder; several make an ensemble.
+    """Open a trained model. Nothing is downloaded.
 
-    Nothing is downloaded. `flips=False` skips any averaging over mirrored views, for speed.
+    Args:
+        path: A model file, an ONNX export or a run folder. Several, in a list or joined by
+            commas, make an ensemble.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        precision: "float32", "bfloat16" or "float16"; "auto" takes the device's fastest.
+        flips: False skips any averaging over mirrored views, for speed.
+
+    Example:
+        >>> lamina.load_model("run", device="cpu").info.foreground_names
+        ['right ventricle', 'myocardium', 'left ventricle']
     """
     hardware = Hardware.choose(device, precision)
     files = model_files(path)
-    members = [_load_member(file, hardware, flips) for file in files]
+    graphs = Graphs() if hardware.is_cuda else None
+    members = [_load_member(file, hardware, graphs, flips) for file in files]
     for file, member in zip(files, members, strict=True):
         if _contract(member.info) != _contract(members[0].info):
             raise LaminaError(
@@ -155,7 +203,7 @@ def load_model(
     return Model(tuple(members), hardware)
 
 
-def _load_member(file: Path, hardware: Hardware, flips: bool) -> Member:
+def _load_member(file: Path, hardware: Hardware, graphs: Graphs | None, flips: bool) -> Member:
     engine: Engine
     if file.suffix.lower() == ".onnx":
         from lamina.model.onnx import read_onnx
@@ -164,7 +212,7 @@ def _load_member(file: Path, hardware: Hardware, flips: bool) -> Member:
     else:
         info, network = read_model(file)
         folded = hardware.place_frozen(fold_for_inference(network))
-        engine = TorchEngine(folded, hardware, graphs=True)
+        engine = TorchEngine(folded, hardware, graphs)
     return Member(info if flips else info.decoded(flips=()), engine)
 
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 from lamina.axes import PLANES, Plane
 from lamina.errors import LaminaError
 from lamina.geometry import Geometry
-from lamina.scan import Scan
+from lamina.scan import LabelMap, Scan
 from lamina.settings import Settings
 
 MAX_SIDE = 8192  # of a slice after resampling
@@ -96,9 +96,13 @@ class Preprocessing(Settings):
             "Give the model's channels on a fourth axis, or as a data set with a file for each."
         )
 
+    def slices_of(self, image: Scan | LabelMap) -> np.ndarray:
+        """A scan or its mask, cut and turned: a view [slice, row, column, frame or channel]."""
+        return self.upright(image.cut_in(self.plane).slices_4d)
+
     def prepare(self, scan: Scan) -> Iterator["Stack"]:
         """One stack of slices for each frame of the scan. Grey stands for each of three colours."""
-        slices = self.upright(scan.cut_in(self.plane).slices_4d)
+        slices = self.slices_of(scan)
         if scan.rgb and self.channels == 1:
             slices = slices[..., :3] @ LUMINANCE[:, None]
         size = self._working_size(scan, slices.shape[1], slices.shape[2])
@@ -109,7 +113,7 @@ class Preprocessing(Settings):
             yield Stack(volume, size, self._windows_for(volume))
 
     def restore(self, frames: Sequence[np.ndarray], geometry: Geometry) -> np.ndarray:
-        """Undo `prepare`'s cutting and turning: maps [slice, row, column] as voxels[i, j, k]."""
+        """Undo `slices_of`: each frame's map [slice, row, column] as voxels[i, j, k]."""
         slices = frames[0] if len(frames) == 1 else np.stack(frames, axis=3)
         return geometry.cut_in(self.plane).from_slices(self.as_stored(slices))
 
@@ -159,8 +163,7 @@ class Stack:
 
     def chunks(self, pixels: int) -> Iterator[slice]:
         """Runs of slices that hold about `pixels` at the network's resolution."""
-        step = max(1, pixels // (self.size[0] * self.size[1]))
-        return (slice(n, min(n + step, len(self))) for n in range(0, len(self), step))
+        return chunks(len(self), pixels // (self.size[0] * self.size[1]))
 
     def images(self, chunk: slice, device: torch.device | None = None) -> Tensor:
         """Network input [slice, channel, row, column]."""
@@ -170,6 +173,12 @@ class Stack:
         ).T[..., None, None]
         images = (torch.from_numpy(raw).to(device).clamp(low, high) - centre) / width
         return resize(images, self.size)
+
+
+def chunks(slices: int, most: int) -> Iterator[slice]:
+    """Runs of `most` slices, or of one if that is less, which together cover `slices`."""
+    step = max(1, most)
+    return (slice(first, min(first + step, slices)) for first in range(0, slices, step))
 
 
 def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:

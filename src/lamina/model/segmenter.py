@@ -11,8 +11,7 @@ from lamina.model.postprocessing import best_class, ordered_classes
 from lamina.model.preprocessing import Stack, resize
 from lamina.model.review.evidence import Doubt, Evidence, profile
 
-# Per batch. A CPU is fastest when a batch's maps stay near its cache.
-BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21, "mps": 2**19}
+# Held at once, on the scan's own grid.
 _NATIVE_LOGITS = {"cpu": 2**22, "cuda": 2**27, "mps": 2**25}
 
 

@@ -1,13 +1,14 @@
 """Which device to use, and in what precision."""
 
 import os
+import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal, Self, TypeVar
 
 import torch
 
-from lamina.errors import LaminaError
+from lamina.errors import LaminaError, warn
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Module = TypeVar("Module", bound=torch.nn.Module)
@@ -27,12 +28,21 @@ class Hardware:
     def is_cuda(self) -> bool:
         return self.device.type == "cuda"
 
+    @property
+    def layout(self) -> torch.memory_format:
+        """Channels last is faster, but on MPS older releases of torch get its batch norm wrong."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    def upload(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Copy to the device. Only CUDA need not wait: MPS may read a tensor after it is freed."""
+        return tensor.to(self.device, non_blocking=self.is_cuda)
+
     def place(self, module: Module) -> Module:
-        """Move a module to the device, with its convolutions' weights channels-last."""
+        """Move a module to the device, with its convolutions' weights in its `layout`."""
         module.to(self.device)
         for layer in module.modules():
             if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
-                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+                layer.weight.data = layer.weight.data.to(memory_format=self.layout)
         return module
 
     def place_frozen(self, module: Module) -> Module:
@@ -71,8 +81,28 @@ def _device(name: str) -> torch.device:
     if kind != "cuda":
         return torch.device(kind)
     device = torch.device(kind, int(index or os.environ.get("LOCAL_RANK", "0")) % counts[kind])
-    torch.cuda.set_device(device)
-    return device
+    if (fault := _try_cuda(device)) is None:
+        return device
+    problem = f"This build of torch cannot use the GPU {device} ({fault})."
+    fix = "Update the NVIDIA driver, or install a build of torch that supports the card."
+    if name != "auto":
+        raise LaminaError(f"{problem} {fix} Until then, use --device cpu.")
+    warn(f"{problem} Lamina runs on the CPU instead. {fix}")
+    return torch.device("cpu")
+
+
+def _try_cuda(device: torch.device) -> str | None:
+    """Make `device` current and run a kernel on it. Returns what went wrong, if anything did."""
+    try:
+        torch.cuda.set_device(device)
+        major, minor = torch.cuda.get_device_capability(device)
+        built = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+        if built and 10 * major + minor < min(map(int, built)):
+            return f"it has no kernels for compute capability {major}.{minor}"
+        torch.ones(1, device=device).add_(1).item()
+    except (RuntimeError, AssertionError) as error:  # the second, from a build with no CUDA
+        return str(error).strip().partition("\n")[0]
+    return None
 
 
 def _fastest(device: torch.device) -> torch.dtype:

@@ -15,7 +15,7 @@ from lamina.errors import LaminaError
 from lamina.runtime.hardware import Hardware
 
 T = TypeVar("T")
-_PATIENCE = timedelta(hours=24)  # one member may check or predict for hours while another waits
+_PATIENCE = timedelta(hours=24)  # one process may check or predict for hours while another waits
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,15 @@ class Processes:
 
     @property
     def leads(self) -> bool:
+        """Whether this is the first process, which alone writes shared files."""
         return self.rank == 0
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
-        """This member's part of `items`. Each item goes to exactly one member."""
+        """This process's part of `items`. Each item goes to exactly one process."""
         return items[self.rank :: self.size]
 
     def gather(self, value: Any) -> list[Any]:
-        """Every member's JSON `value`, by rank. (torch's own object gathering uses pickle.)"""
+        """Each process's JSON `value`, by rank. (torch's own object gathering uses pickle.)"""
         if self.size == 1:
             return [value]
         data = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
@@ -44,7 +45,7 @@ class Processes:
         return [json.loads(part.numpy().tobytes()) for part in parts]
 
     def each(self, work: Callable[[], Any]) -> list[Any]:
-        """Gather the results of `work`. If it refuses on one member, all of them refuse."""
+        """Gather the results of `work`. If it refuses in one process, all of them refuse."""
         if self.size == 1:
             return [work()]
         try:
@@ -58,7 +59,7 @@ class Processes:
         return [outcome["result"] for outcome in outcomes]
 
     def first(self, work: Callable[[], Any]) -> Any:
-        """Do `work` on the leader alone, and give every member its result."""
+        """Do `work` in the first process alone, and give every process its result."""
         return self.each(lambda: work() if self.leads else None)[0]
 
 

@@ -2,12 +2,15 @@
 
 import os
 import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 
 import torch
 from torch import Tensor, nn
 
 from lamina.errors import warn
+from lamina.runtime.graphs import own_stream
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Plan
 
@@ -36,15 +39,17 @@ def accelerated(
     if not compiled and not (graphs and hardware.is_cuda):
         return objective
     try:
-        with hardware.autocast():
-            if compiled:
-                mode = "reduce-overhead" if graphs and hardware.is_cuda else None
-                faster = _Calls(
-                    objective, torch.compile(objective.forward, mode=mode, dynamic=False)
-                )
-            else:
-                faster = _Calls(objective, objective.forward)
+        if compiled:
+            mode = "reduce-overhead" if graphs and hardware.is_cuda else None
+            call = torch.compile(objective.forward, mode=mode, dynamic=False)
+            # The compiler would otherwise trace the backward pass under the forward's autocast.
+            faster = _Calls(objective, call, _backward_without_autocast)
+        else:
+            # Captured with autocast inside the call, so that the backward pass stays outside.
+            faster = _Calls(objective, objective.forward, hardware.autocast)
+            with own_stream():
                 torch.cuda.make_graphed_callables(faster, example)
+        with hardware.autocast():
             loss = faster(*example)
         loss.backward()
     except RuntimeError as error:
@@ -56,12 +61,24 @@ def accelerated(
     return faster
 
 
+def _backward_without_autocast() -> AbstractContextManager[object]:
+    from torch._functorch import config
+
+    return config.patch(backward_pass_autocast="off")  # type: ignore[no-any-return]
+
+
 class _Calls(nn.Module):
     """Owns the weights but not the call, so that validation still finds the plain network."""
 
-    def __init__(self, owner: nn.Module, call: object) -> None:
+    def __init__(
+        self,
+        owner: nn.Module,
+        call: Callable[[Tensor, Tensor], Tensor],
+        context: Callable[[], AbstractContextManager[object]],
+    ) -> None:
         super().__init__()
-        self.owner, self.call = owner, call
+        self.owner, self.call, self.context = owner, call, context
 
     def forward(self, images: Tensor, classes: Tensor) -> Tensor:
-        return self.call(images, classes)  # type: ignore[operator]
+        with self.context():
+            return self.call(images, classes)

@@ -1,73 +1,122 @@
 """Dividing a run's minutes between steps and validation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from math import inf
 from time import monotonic
 
+from lamina.datasets import Case, Dataset
 from lamina.errors import warn
+from lamina.model.inference import OutOfMemoryError
 from lamina.training import tuning
-from lamina.training.data.cache import Cache, Volume
+from lamina.training.data.cache import Cache
 from lamina.training.learner import Learner
-from lamina.training.loop import Timetable
-from lamina.training.validation import seconds_per_pixel
+from lamina.training.trials import Candidates, Trials
+from lamina.training.validation import seconds_to_score
 
-_SELECTION_SHARE = 0.04
-_TUNING_SHARE = 0.12
-_MOST_CLOSING_SHARE = 0.3
-_SAFETY = 1.25
+# Shares of the whole run.
+_SELECTION_SHARE = 0.04  # for validating along the way
+_FLIPS_SHARE = 0.12  # flips are tried if tuning then seems to take no more
+_MEASURED_FLIPS_SHARE = 0.2  # and given up if it proves to take more
+_REHEARSAL_SHARE = 0.01
+_MOST_CLOSING_SHARE = 0.5
+
+_SAFETY = 1.4
 _DECODING_SECONDS_PER_LOGIT = 2e-8
 _SAVING_SECONDS_PER_PARAMETER = 6e-8
 _FIXED_SECONDS = 3.0
 
 
-@dataclass(frozen=True)
 class Budget:
-    """Tuning must end by `deadline`, and tries `flips` only if there is time for them."""
+    """When a run must stop its steps, and by when tuning must end, on the monotonic clock.
 
-    timetable: Timetable
-    flips: bool
-    deadline: float
+    `began` is when the run would have begun, had it never paused. It validates `validations`
+    times, evenly spread. A run that is counted in epochs has no `stop`.
+    """
 
+    def __init__(
+        self, learner: Learner, cache: Cache, dataset: Dataset, valid: Sequence[Case], began: float
+    ) -> None:
+        self.learner, self.cache, self.dataset, self.began = learner, cache, dataset, began
+        self.cases = learner.processes.share(valid)
+        self.flips = True
+        self.stop: float | None = None
+        self.deadline = inf
+        plan = learner.plan
+        if plan.minutes is None:
+            self.validations = int(min(plan.recipe.validations or inf, plan.epochs or 1))
+            return
 
-def allot(learner: Learner, cache: Cache, valid: Sequence[Volume], began: float) -> Budget:
-    plan, processes = learner.plan, learner.processes
-    recipe = plan.recipe
-    if plan.minutes is None:
-        rounds = min(recipe.validations or inf, plan.epochs or 1)
-        return Budget(Timetable(began, None, int(rounds)), True, inf)
+        self.whole = 60 * plan.minutes
+        once, decoding = self._slowest(self._seconds_to_score(), self._seconds_to_decode())
+        rounds = min(plan.recipe.validations or 20, _SELECTION_SHARE * self.whole / max(once, 1e-3))
+        self.validations = int(rounds) if rounds >= 2 else 0  # one has nothing to choose between
 
-    whole = 60 * plan.minutes
-    once, decoding = (
-        max(costs) for costs in zip(*processes.gather(_costs(learner, cache, valid)), strict=True)
-    )
-    options = tuning.candidates(plan.info, recipe, flips=True)
-    views = max(2 ** len(info.decoding.flips) for info in options.values())
-    flips = views * once + len(options) * decoding < _TUNING_SHARE * whole
-    tuning_seconds = (views if flips else 1) * once + len(
-        tuning.candidates(plan.info, recipe, flips)
-    ) * decoding
-    rounds = int(min(recipe.validations or 20, _SELECTION_SHARE * whole / max(once, 1e-3)))
-    rounds = rounds if rounds > 1 else 0  # a single round has nothing to choose between
-    saving = _SAVING_SECONDS_PER_PARAMETER * sum(p.numel() for p in learner.parameters)
-    closing = min(_SAFETY * (tuning_seconds + once * bool(rounds)), _MOST_CLOSING_SHARE * whole)
-    stop = began + whole - closing - 2 * saving - _FIXED_SECONDS
-    if stop < monotonic() and not learner.resumed:
-        warn(f"Preparation used up the {plan.minutes:g} minutes, so the model is barely trained.")
-    deadline = max(stop, monotonic()) + closing + saving + _FIXED_SECONDS / 2
-    return Budget(Timetable(began, stop, rounds), flips, deadline)
+        def tuning_seconds() -> float:
+            views = max(2 ** len(info.decoding.flips) for info in self.candidates.values())
+            return views * once + len(self.candidates) * decoding
 
+        self.flips = tuning_seconds() < _FLIPS_SHARE * self.whole
+        self.tuning_seconds = tuning_seconds()
+        saving = _SAVING_SECONDS_PER_PARAMETER * sum(p.numel() for p in learner.parameters)
+        self.end = began + self.whole - saving - _FIXED_SECONDS / 2
+        self.stop = self.end - self._closing(once) - saving - _FIXED_SECONDS / 2
+        if self.stop < monotonic() and not learner.resumed:
+            warn(
+                f"Preparation used up the {plan.minutes:g} minutes, so the model is barely trained."
+            )
+        self.deadline = max(self.end, monotonic() + self._closing(once))
 
-def _costs(learner: Learner, cache: Cache, valid: Sequence[Volume]) -> tuple[float, float]:
-    """Seconds for this member to run the network over its validation cases, and to decode them."""
-    share, hardware = learner.processes.share(valid), learner.hardware
-    if not share:
-        return 0.0, 0.0
-    engine = learner.engine()
-    pixels = sum(volume.slices * volume.size[0] * volume.size[1] for volume in share)
-    voxels = sum(volume.voxels for volume in share)
-    logits = len(cache.info.values) if hardware.device.type == "cpu" else 1
-    return (
-        pixels * seconds_per_pixel(engine, cache, share[0], hardware.device),
-        voxels * logits * _DECODING_SECONDS_PER_LOGIT,
-    )
+    @property
+    def candidates(self) -> Candidates:
+        """The decodings that there is time to try."""
+        plan = self.learner.plan
+        return tuning.candidates(plan.info, plan.recipe, self.flips)
+
+    def revise(self, step_seconds: float, saving_seconds: float) -> None:
+        """Move `stop`, by timing the final validation on a sample of it.
+
+        This waits for the middle of the run: an untrained network's masks are noise, which takes
+        far longer to clean than real ones.
+        """
+        once, self.tuning_seconds, step, saving = self._slowest(
+            self._seconds_to_score(), self._rehearse(), step_seconds, saving_seconds
+        )
+        too_slow = self.tuning_seconds > _MEASURED_FLIPS_SHARE * self.whole
+        if too_slow and any(info.decoding.flips for info in self.candidates.values()):
+            self.flips = False
+            (self.tuning_seconds,) = self._slowest(self._rehearse())
+        # After `stop` come the step under way, a checkpoint, and validation.
+        self.stop = self.end - self._closing(once) - saving - step - _FIXED_SECONDS / 2
+
+    def _closing(self, once: float) -> float:
+        needed = _SAFETY * (self.tuning_seconds + once * bool(self.validations))
+        return min(needed, _MOST_CLOSING_SHARE * self.whole)
+
+    def _slowest(self, *seconds: float) -> list[float]:
+        return [max(each) for each in zip(*self.learner.processes.gather(seconds), strict=True)]
+
+    def _seconds_to_score(self) -> float:
+        """For this process to run the network once over its validation cases."""
+        if self.cases:
+            with suppress(OutOfMemoryError):  # validation itself says so
+                volumes = self.cache.volumes(self.cases)
+                return seconds_to_score(self.learner.inference(), self.cache, volumes)
+        return 0.0
+
+    def _seconds_to_decode(self) -> float:
+        on_cpu = self.learner.hardware.device.type == "cpu"
+        voxels = sum(volume.voxels for volume in self.cache.volumes(self.cases))
+        return voxels * (len(self.cache.info.values) if on_cpu else 1) * _DECODING_SECONDS_PER_LOGIT
+
+    def _rehearse(self) -> float:
+        """The seconds that tuning would take this process, from its case of median size."""
+        if self.cases:
+            sizes = {c.name: sum(v.pixels for v in self.cache.volumes([c])) for c in self.cases}
+            case = sorted(self.cases, key=lambda case: sizes[case.name])[len(sizes) // 2]
+            times = sum(sizes.values()) / sizes[case.name]
+            share = _REHEARSAL_SHARE * self.whole * times / max(self.tuning_seconds, 1e-3)
+            trials = Trials(self.learner.engine(), self.candidates, self.learner.hardware)
+            with suppress(OutOfMemoryError):
+                return times * trials.rehearse(self.dataset, case, share)
+        return 0.0

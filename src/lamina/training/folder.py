@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from lamina.errors import LaminaError
 from lamina.files import PARTIAL_PREFIX, write_json
+from lamina.locking import lock_folder
 from lamina.model.file import (
     MODEL_NAME,
     parse_versioned,
@@ -66,9 +68,22 @@ class RunFolder:
         """Written last, so it marks a finished run."""
         return self.path / "summary.json"
 
+    @property
+    def plan(self) -> Path:
+        return self.path / "plan.json"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other commands out. A folder that holds something else is refused untouched."""
+        used = self.path.is_file() or any(not f.name.startswith(".") for f in self.path.glob("*"))
+        if used and not self.plan.exists():
+            raise LaminaError(f"{self.path} is not an empty folder. Give --out a new one.")
+        with lock_folder(self.path, "train"):
+            yield
+
     def read_plan(self, resume: bool) -> Plan | None:
         """The plan to continue, or None if the folder is free for a new run."""
-        file = self.path / "plan.json"
+        file = self.plan
         if file.exists() and resume:
             return Plan.parse(parse_versioned(file.read_text("utf-8", "replace"), file), file)
         if file.exists():
@@ -76,12 +91,10 @@ class RunFolder:
                 f"{self.path} already holds a run. Continue it with --resume, or give --out "
                 "another folder."
             )
-        if self.path.is_file() or any(not f.name.startswith(".") for f in self.path.glob("*")):
-            raise LaminaError(f"{self.path} is not an empty folder. Give --out a new one.")
         return None
 
     def write_plan(self, plan: Plan) -> None:
-        write_json(self.path / "plan.json", plan.model_dump(mode="json"))
+        write_json(self.plan, plan.model_dump(mode="json"))
 
     def read_checkpoint(self) -> tuple[Position, dict[str, Tensor]] | None:
         if not self.checkpoint.exists():

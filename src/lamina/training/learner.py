@@ -10,19 +10,20 @@ from torch.nn.parallel import DistributedDataParallel
 from lamina.errors import LaminaError, warn
 from lamina.losses import MutationLoss
 from lamina.model.engine import Engine, TorchEngine
+from lamina.model.inference import Inference, Member
 from lamina.networks import fold_for_inference
 from lamina.networks.base import Network
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes
 from lamina.training.acceleration import accelerated
+from lamina.training.batch_parts import count_parts
 from lamina.training.data.intensity_augmentation import augment_intensity
 from lamina.training.data.spatial_augmentation import augment_geometry
 from lamina.training.optimisers import build_optimisers
 from lamina.training.plan import Plan
 
 MAX_BAD_STEPS = 25
-_STEADY_MOMENTUM = 0.02
-PROBED_DEVICES = ("cuda", "mps")  # a CPU that runs out of memory is killed, not told
+_STEADY_SHARE = 0.2  # of each step's change to the batch norms: a momentum of 0.02, not 0.1
 
 
 class Objective(nn.Module):
@@ -58,44 +59,43 @@ class Learner:
         )
         self.statistics = [b for name, b in network.named_buffers() if "running_" in name]
         self.forward: nn.Module = self.objective
-        self.pieces = 1
+        self.parts = 1
         self.bad_steps = 0
         self.resumed = False
 
     def get_ready(self, batch: int, compiled: bool) -> None:
-        """Find how many pieces a batch must go in, then wrap the network for speed and sharing."""
+        """Find how many parts a batch must go in, then wrap the network for speed and sharing."""
         before = {name: buffer.clone() for name, buffer in self.objective.named_buffers()}
-        while self.hardware.device.type in PROBED_DEVICES and not self._fits(batch // self.pieces):
-            smaller = [n for n in range(self.pieces + 1, batch + 1) if batch % n == 0]
-            if not smaller:
-                raise LaminaError(
-                    f"One {self.plan.patch[0]} × {self.plan.patch[1]} patch does not fit in the "
-                    "device's memory. Set a smaller patch in --config, or choose a smaller network."
-                )
-            self.pieces = smaller[0]
-        self.pieces = max(self.processes.gather(self.pieces))
-        if self.pieces > 1:
-            warn(f"A batch of {batch} does not fit in memory, so it goes in {self.pieces} parts.")
-        example = self._example(batch // self.pieces)
-        graphs = self.processes.size == 1 and self.pieces == 1
+        needed = count_parts(self._example_loss, self.parameters, batch, self.hardware)
+        # A resumed run keeps its parts, since batch norm and Dice see one part at a time.
+        kept = self.parts if batch % self.parts == 0 else 1
+        self.parts = max(self.processes.gather(max(needed, kept)))
+        if self.parts > 1:
+            warn(f"A batch of {batch} does not fit in memory, so it goes in {self.parts} parts.")
+        example = self._example(batch // self.parts)
+        graphs = self.processes.size == 1 and self.parts == 1
         self.forward = accelerated(self.objective, example, self.hardware, compiled, graphs)
         self.objective.load_state_dict(before, strict=False)
         if self.processes.size > 1:
             self.forward = DistributedDataParallel(self.forward)
 
-    def step(self, images: Tensor, classes: Tensor, number: int, rate: float) -> float | None:
-        """Learn from one batch of crops. Returns the loss, or None if the step was skipped."""
-        plan, device = self.plan, self.hardware.device
+    def step(
+        self, images: Tensor, classes: Tensor, number: int, rate: float, steady: bool = False
+    ) -> float | None:
+        """Learn from one batch of crops. Returns the loss, or None if the step was skipped.
+
+        `steady` averages the batch norms over more batches, for when the weights barely move.
+        """
+        plan = self.plan
         torch.manual_seed(hash((plan.request.seed, self.processes.rank, number)) % 2**32)
         # The papers fill with background what a rotation brings into a whole slice.
         outside = plan.info.unlabelled if plan.recipe.patch else 0
-        images, classes = (each.to(device, non_blocking=True) for each in (images, classes))
+        images, classes = self.hardware.upload(images), self.hardware.upload(classes)
         images, classes = augment_geometry(
             images, classes, plan.patch, plan.recipe.augmentation, outside
         )
-        images = augment_intensity(images, plan.recipe.augmentation).to(
-            memory_format=torch.channels_last
-        )
+        images = augment_intensity(images, plan.recipe.augmentation)
+        images = images.to(memory_format=self.hardware.layout)
         before = [buffer.clone() for buffer in self.statistics]
         loss = self._backward(images, classes)
         for optimiser in self.optimisers:
@@ -110,6 +110,8 @@ class Learner:
                 for group in optimiser.param_groups:
                     group["lr"] = rate
                 optimiser.step()
+            if steady and before:  # a compiled or captured step has its momentum built in
+                torch._foreach_lerp_(self.statistics, before, 1 - _STEADY_SHARE)
         elif before:
             torch._foreach_copy_(self.statistics, before)
         self.scaler.update()
@@ -123,19 +125,17 @@ class Learner:
             )
         return value if good else None
 
-    def steady_statistics(self) -> None:
-        """Average batch norms over more batches. For when the weights barely move any more."""
-        for module in self.network.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.momentum = _STEADY_MOMENTUM
-
     def engine(self) -> Engine:
         """The network as it now stands, made ready for prediction."""
         folded = self.hardware.place_frozen(fold_for_inference(self.network))
         return TorchEngine(folded, self.hardware)
 
+    def inference(self) -> Inference:
+        """`engine` in the inference loop, with no flips."""
+        return Inference([Member(self.plan.info.decoded(flips=()), self.engine())], self.hardware)
+
     def agree(self) -> None:
-        """Give every member the leader's batch-norm statistics, which each gathers on its own."""
+        """Give every process the first one's batch-norm statistics: each gathers its own."""
         if self.processes.size > 1:
             for buffer in self.statistics:
                 distributed.broadcast(buffer, 0)
@@ -145,13 +145,13 @@ class Learner:
         for n, optimiser in enumerate(self.optimisers):
             for index, values in optimiser.state_dict()["state"].items():
                 state |= {f"optimiser{n}/{index}/{key}": t for key, t in values.items()}
-        return state
+        return state | {"parts": torch.tensor(self.parts)}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         def under(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): t for k, t in state.items() if k.startswith(prefix)}
 
-        self.resumed = True
+        self.resumed, self.parts = True, int(state.get("parts", 1))
         self.objective.load_state_dict(under("objective/"))
         for n, optimiser in enumerate(self.optimisers):
             saved = optimiser.state_dict()
@@ -166,13 +166,13 @@ class Learner:
 
     def _backward(self, images: Tensor, classes: Tensor) -> Tensor:
         total = torch.zeros((), device=images.device)
-        for n, piece in enumerate(
-            zip(images.chunk(self.pieces), classes.chunk(self.pieces), strict=True)
+        for n, part in enumerate(
+            zip(images.chunk(self.parts), classes.chunk(self.parts), strict=True)
         ):
-            waits = isinstance(self.forward, DistributedDataParallel) and n < self.pieces - 1
+            waits = isinstance(self.forward, DistributedDataParallel) and n < self.parts - 1
             with self.forward.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 with self.hardware.autocast():
-                    loss = self.forward(*piece) / self.pieces
+                    loss = self.forward(*part) / self.parts
                 self.scaler.scale(loss).backward()
             total += loss.detach()
         return total
@@ -181,20 +181,8 @@ class Learner:
         channels, device = self.plan.info.preprocessing.channels, self.hardware.device
         images = torch.randn(batch, channels, *self.plan.patch, device=device)
         classes = torch.zeros(batch, *self.plan.patch, dtype=torch.long, device=device)
-        return images.to(memory_format=torch.channels_last), classes
+        return images.to(memory_format=self.hardware.layout), classes
 
-    def _fits(self, batch: int) -> bool:
-        try:
-            # Stands in for the optimiser's moments, which the first real step will add.
-            moments = [torch.empty_like(weight) for weight in self.parameters * 2]
-            with self.hardware.autocast():
-                loss = self.objective(*self._example(batch))
-            loss.backward()
-            del moments
-        except RuntimeError as error:
-            if "out of memory" not in str(error):
-                raise
-            return False
-        finally:
-            self.objective.zero_grad()
-        return True
+    def _example_loss(self, batch: int) -> Tensor:
+        with self.hardware.autocast():
+            return self.objective(*self._example(batch))

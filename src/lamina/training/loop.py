@@ -2,40 +2,31 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from math import floor
 from statistics import fmean
 from time import monotonic
 
 from torch import Tensor
 
+from lamina.errors import warn
 from lamina.model.file import write_model
+from lamina.model.inference import OutOfMemoryError
 from lamina.model.info import Validation
+from lamina.training.budget import Budget
 from lamina.training.curves import write_curves
 from lamina.training.data.cache import Cache, Volume
 from lamina.training.data.sampling import Sampler
 from lamina.training.folder import Point, Position, RunFolder
 from lamina.training.learner import Learner
 from lamina.training.optimisers import learning_rate
-from lamina.training.validation import mean_dice, score_cached
+from lamina.training.validation import Scores, mean_dice, score_cached
 from lamina.training.watcher import Watcher
 
 CURVE_POINTS = 100
 _SETTLED_SHARE, _SETTLED_STEPS = 0.8, 200
 _CHECKPOINT_SHARE = 0.02  # of the time, at most
 _FIRST_CHECKPOINT_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class Timetable:
-    """`began` is when the run would have begun, had it never paused; `stop` ends its steps.
-
-    Times are on the monotonic clock. The run validates `validations` times, evenly spread.
-    """
-
-    began: float
-    stop: float | None
-    validations: int
+_REVISION_PROGRESS = 0.5
 
 
 class Loop:
@@ -46,11 +37,11 @@ class Loop:
         cache: Cache,
         valid: Sequence[Volume],
         folder: RunFolder,
-        timetable: Timetable,
+        budget: Budget,
         position: Position,
     ) -> None:
         self.learner, self.sampler, self.cache, self.valid = learner, sampler, cache, valid
-        self.folder, self.timetable, self.position = folder, timetable, position
+        self.folder, self.budget, self.position = folder, budget, position
         self.plan, self.processes = learner.plan, learner.processes
         self.losses: list[float] = []
         self.rate = 0.0
@@ -58,6 +49,7 @@ class Loop:
         self.checkpoint_due = monotonic() + _FIRST_CHECKPOINT_SECONDS
 
     def run(self, watcher: Watcher) -> Position:
+        revised, first_step = self.budget.stop is None, self.position.step
         with ThreadPoolExecutor(1) as loader:
             coming = loader.submit(self.sampler, self.position.step)
             while self.position.progress < 1:
@@ -66,7 +58,10 @@ class Loop:
                 self._step(*batch)
                 progress, save = self.processes.first(self._read_clock)
                 self._update(progress=progress)
-                validate = _crosses(before, progress, self.timetable.validations)
+                if not revised and _REVISION_PROGRESS <= progress < 1:
+                    self._revise_budget(self.position.step - first_step)
+                    revised = True
+                validate = _crosses(before, progress, self.budget.validations)
                 if validate or _crosses(before, progress, CURVE_POINTS):
                     self._add_point(validate, watcher)
                 if save or validate or progress == 1:
@@ -79,21 +74,26 @@ class Loop:
         epoch = position.step // self.sampler.epoch_steps
         self.rate = learning_rate(self.plan.recipe, position.progress, epoch)
         settled = position.progress > _SETTLED_SHARE and position.step > _SETTLED_STEPS
-        if settled and self.plan.recipe.schedule == "cosine":
-            self.learner.steady_statistics()
-        loss = self.learner.step(images, classes, position.step, self.rate)
+        steady = settled and self.plan.recipe.schedule == "cosine"
+        loss = self.learner.step(images, classes, position.step, self.rate, steady)
         self.losses += [] if loss is None else [loss]
         self._update(step=position.step + 1, skipped_steps=position.skipped_steps + (loss is None))
 
+    def _revise_budget(self, steps: int) -> None:
+        start = monotonic()
+        self._save(picture=True)
+        self.budget.revise((start - self.opened[0]) / steps, monotonic() - start)
+        self.opened = monotonic(), self.position.progress
+
     def _read_clock(self) -> tuple[float, bool]:
-        """The leader alone reads it, so that all members stop and save on the same step."""
+        """The first process alone reads it, so that all of them stop and save on the same step."""
         now, (since, base) = monotonic(), self.opened
-        if self.timetable.stop is None:
+        if self.budget.stop is None:
             progress = self.position.step / ((self.plan.epochs or 1) * self.sampler.epoch_steps)
-        elif now >= self.timetable.stop:
+        elif now >= self.budget.stop:
             progress = 1.0
         else:
-            progress = base + (1 - base) * (now - since) / (self.timetable.stop - since)
+            progress = base + (1 - base) * (now - since) / (self.budget.stop - since)
         return progress, now >= self.checkpoint_due
 
     def _add_point(self, validate: bool, watcher: Watcher) -> None:
@@ -102,7 +102,7 @@ class Loop:
         point = Point(
             step=step,
             epoch=step / self.sampler.epoch_steps,
-            seconds=monotonic() - self.timetable.began,
+            seconds=monotonic() - self.budget.began,
             learning_rate=self.rate,
             loss=fmean(self.losses) if self.losses else None,
             dice=dice,
@@ -111,12 +111,18 @@ class Loop:
         self._update(history=(*self.position.history, point))
 
     def _validate(self, watcher: Watcher) -> float | None:
-        learner = self.learner
         watcher.advance("Training", self.position.progress, "validating")
-        learner.agree()
-        share = self.processes.share(self.valid)
-        own = score_cached(learner.engine(), self.cache, share, learner.hardware.device)
-        volumes = [volume for part in self.processes.gather(own) for volume in part]
+        self.learner.agree()
+        own: list[Scores] | None = None
+        try:
+            share = self.processes.share(self.valid)
+            own = score_cached(self.learner.inference(), self.cache, share)
+        except OutOfMemoryError as error:
+            warn(f"Training goes on without validation. {error}")
+        parts = self.processes.gather(own)
+        if None in parts:
+            return None
+        volumes = [volume for part in parts for volume in part]
         dice = mean_dice(volumes)
         if dice is not None and dice >= (self.position.best_dice or 0):
             self._update(best_dice=dice)
@@ -134,7 +140,7 @@ class Loop:
 
     def _save(self, picture: bool) -> None:
         start = monotonic()
-        self._update(seconds=start - self.timetable.began)
+        self._update(seconds=start - self.budget.began)
         if self.position.best_dice is None and self.position.progress == 1:
             self._write_model(None)
 

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
@@ -18,7 +19,7 @@ from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes, join_processes
 from lamina.training import tuning
 from lamina.training.acceleration import should_compile
-from lamina.training.budget import allot
+from lamina.training.budget import Budget
 from lamina.training.data.cache import Cache
 from lamina.training.data.sampling import Sampler
 from lamina.training.folder import Position, RunFolder
@@ -28,12 +29,25 @@ from lamina.training.plan import Plan, Request
 from lamina.training.planning.planner import make_plan
 from lamina.training.recipe import BENCHMARKS
 from lamina.training.transfer import transferred
+from lamina.training.trials import Trials
 from lamina.training.watcher import Watcher
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A finished run. It serves as a path to its model file."""
+    """A finished run, as `train` returns it. It serves as a path to its model file.
+
+    Args:
+        model: The model file.
+        info: The model's labels, settings and validation scores.
+        steps: How many batches it learned from.
+        seconds: How long the run took, without any pauses.
+
+    Example:
+        >>> run = lamina.train("data", "run", resume=True)  # finished, so it is only opened
+        >>> 0 < run.info.validation.dice <= 1
+        True
+    """
 
     model: Path
     info: ModelInfo
@@ -62,7 +76,31 @@ def train(
     watcher: Watcher | None = None,
     started: float | None = None,
 ) -> Trained:
-    """Train a model, as `lamina train` does. `minutes` count from `started`, a monotonic time."""
+    """Train a model, as `lamina train` does.
+
+    Args:
+        data: A data set: a folder in a known layout, or a cases.csv.
+        out: A new folder for the run. The model is model.safetensors in it.
+        network: A name from `lamina networks`, or "auto".
+        recipe: "default", "merit-synapse", "merit-acdc" or "lightreseg".
+        minutes: How long the whole call may take. With no budget, the default recipe takes 30.
+        epochs: Train for this many passes over the slices instead.
+        config: Settings that replace the recipe's, as a TOML file or a dict.
+        fold: Which fifth of the patients validates, from 0 to 4.
+        seed: Seeds the first weights, the sampling and the augmentation.
+        pretrained: False starts a backbone from random weights, and downloads nothing.
+        init: A model or run folder to fine-tune, also to other labels.
+        resume: Continue the run in `out` from its last checkpoint.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        watcher: Is told the plan and the progress.
+        started: The `time.monotonic()` from which `minutes` count, if not the call itself.
+
+    Example:
+        >>> small = {"network_options": {"widths": [16, 32]}}
+        >>> run = lamina.train("data", "first-try", network="unet", epochs=1, config=small)
+        >>> run.model.name
+        'model.safetensors'
+    """
     started = monotonic() if started is None else started
     values: dict[str, Any] = {
         "network": network,
@@ -74,10 +112,12 @@ def train(
     request = Request.parse(values | {"init": init and str(locate(init))}, "lamina train")
     folder = RunFolder(Path(out))
     hardware = Hardware.choose(device)
-    with join_processes(hardware) as processes:
+    with join_processes(hardware) as processes, ExitStack() as held:
+        processes.first(lambda: held.enter_context(folder.locked()))
         watcher = watcher if watcher and processes.leads else Watcher()
         plan = folder.read_plan(resume)
         if plan:
+            plan = _with_moved_init(plan, request)
             plan.request.must_cover(request, folder.path)
             processes.first(folder.tidy)
         if not processes.first(folder.summary.exists):
@@ -90,7 +130,7 @@ def train(
                 processes.first(lambda: _new_plan(dataset, request, hardware))
             )
             watcher.planned(plan)
-            hardware = Hardware.choose(device, plan.recipe.precision)
+            hardware = Hardware.choose(str(hardware.device), plan.recipe.precision)
             _carry_out(plan, dataset, folder, hardware, processes, watcher, started)
     position = folder.read_summary()
     return Trained(folder.model, read_info(folder.model), position.step, position.seconds)
@@ -103,6 +143,14 @@ def read_config(config: str | Path | Mapping[str, Any] | None) -> Mapping[str, A
         return tomllib.loads(Path(config).read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise LaminaError(f"{config} cannot be read as TOML in UTF-8: {error}.") from None
+
+
+def _with_moved_init(plan: Plan, request: Request) -> Plan:
+    """A starting model may be named by another path, once the project or the user has moved."""
+    old, new = plan.request.init, request.init
+    if not (old and new) or (Path(old).is_file() and not Path(old).samefile(new)):
+        return plan
+    return plan.model_copy(update={"request": plan.request.model_copy(update={"init": new})})
 
 
 def _new_plan(dataset: Dataset, request: Request, hardware: Hardware) -> dict[str, Any]:
@@ -136,32 +184,29 @@ def _carry_out(
         learner.restore(state)
         del state
     learner.get_ready(sampler.batch, should_compile(plan, hardware))
-    budget = allot(learner, cache, held_out, started - position.seconds)
-    position = Loop(learner, sampler, cache, held_out, folder, budget.timetable, position).run(
-        watcher
-    )
+    budget = Budget(learner, cache, dataset, valid, started - position.seconds)
+    position = Loop(learner, sampler, cache, held_out, folder, budget, position).run(watcher)
     if position.skipped_steps:
         warn(f"{position.skipped_steps} steps were skipped, since their gradient was not finite.")
 
     watcher.advance("Validating", 0)
     weights = read_weights(folder.model)
     network.load_state_dict(weights)
-    engine = learner.engine()
     options = tuning.candidates(read_info(folder.model), plan.recipe, budget.flips)
+    trials = Trials(learner.engine(), options, hardware, budget.deadline)
     own = []
-    for record in tuning.try_candidates(
-        engine, options, dataset, processes.share(valid), hardware.device, budget.deadline
-    ):
+    for record in trials.run(dataset, processes.share(valid)):
         own.append(record)
         watcher.advance("Validating", min(1.0, len(own) * processes.size / len(held_out)))
     records = [record for part in processes.gather(own) for record in part]
     if len(records) < len(held_out):
         warn(
-            f"There was time to score only {len(records)} of the {len(held_out)} validation scans. "
+            f"Only {len(records)} of the {len(held_out)} validation scans could be scored within "
+            "the time and memory. "
             "Use `lamina predict --split valid` and `lamina evaluate` for the rest."
         )
     info = tuning.choose(options, records, [v.profile for v in volumes], plan.recipe.tune)
-    position = position.model_copy(update={"seconds": monotonic() - budget.timetable.began})
+    position = position.model_copy(update={"seconds": monotonic() - budget.began})
     processes.first(lambda: write_model(folder.model, info, weights))
     processes.first(lambda: folder.finish(position))
 

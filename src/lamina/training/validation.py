@@ -1,15 +1,17 @@
 """Dice on the validation cases' cached slices, for choosing among a run's weights."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
 from time import monotonic
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from lamina.model.engine import Engine, tiled
+from lamina.model.inference import Inference
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import best_class
-from lamina.model.segmenter import BATCH_PIXELS
 from lamina.scoring.overlap import count_overlap
 from lamina.training.data.cache import Cache, Volume
 
@@ -28,31 +30,55 @@ def mean_dice(volumes: Iterable[Scores]) -> float | None:
     return float(np.mean(means)) if means else None
 
 
-def score_cached(
-    engine: Engine, cache: Cache, volumes: Sequence[Volume], device: torch.device
-) -> list[Scores]:
-    results = []
-    for volume in volumes:
-        step = max(1, BATCH_PIXELS[device.type] // (volume.size[0] * volume.size[1]))
-        true = cache.classes(volume, slice(None))
-        predicted = np.empty_like(true)
-        for start in range(0, volume.slices, step):
-            chunk = slice(start, min(start + step, volume.slices))
-            images = torch.from_numpy(cache.images(volume, chunk)).to(device).float()
-            predicted[chunk] = best_class(tiled(engine, images, cache.info.decoding)).cpu().numpy()
-        results.append(dice_scores(predicted, true, cache.info))
-    return results
+def score_cached(inference: Inference, cache: Cache, volumes: Sequence[Volume]) -> list[Scores]:
+    return [
+        dice_scores(
+            _Cached(cache, volume, volume.slices).classes(inference),
+            cache.classes(volume, slice(None)),
+            cache.info,
+        )
+        for volume in volumes
+    ]
 
 
-def seconds_per_pixel(engine: Engine, cache: Cache, volume: Volume, device: torch.device) -> float:
-    """The measured cost of prediction, from which a timed run sets aside time for validation."""
-    count = min(
-        volume.slices, max(1, BATCH_PIXELS[device.type] // (volume.size[0] * volume.size[1]))
-    )
-    images = torch.from_numpy(cache.images(volume, slice(0, count))).to(device).float()
+def seconds_to_score(inference: Inference, cache: Cache, volumes: Sequence[Volume]) -> float:
+    """What `score_cached` would take, judged from one batch."""
+    first = _Cached(cache, volumes[0], volumes[0].slices)
+    batch = replace(first, length=min(len(first), inference.chunk_slices([first])))
     times = []
     for _ in range(2):  # the first call of a shape also prepares its kernels
         start = monotonic()
-        best_class(tiled(engine, images, cache.info.decoding)).cpu()
+        batch.classes(inference)
         times.append(monotonic() - start)
-    return min(times) / images[:, 0].numel()
+    return min(times) * sum(volume.pixels for volume in volumes) / (len(batch) * prod(batch.size))
+
+
+@dataclass(frozen=True)
+class _Cached:
+    """The first `length` slices of a cached volume, as the inference loop takes them."""
+
+    cache: Cache
+    volume: Volume
+    length: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.volume.size
+
+    def __len__(self) -> int:
+        return self.length
+
+    def images(self, chunk: slice, device: torch.device) -> Tensor:
+        return torch.from_numpy(self.cache.images(self.volume, chunk)).to(device).float()
+
+    def classes(self, inference: Inference) -> np.ndarray:
+        classes = np.empty((len(self), *self.size), np.min_scalar_type(self.cache.info.unlabelled))
+        return inference.run([self], lambda: _Likeliest(classes)).classes
+
+
+@dataclass(frozen=True)
+class _Likeliest:
+    classes: np.ndarray
+
+    def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
+        self.classes[chunk] = best_class(views[0]).cpu().numpy()

@@ -17,7 +17,10 @@ _CHUNK_PIXELS = 2**20
 
 
 class Volume(Settings):
-    """One frame of a case. `holding` lists, for each foreground class, the slices that have it."""
+    """One frame of a case. `holding` lists, for each foreground class, the slices that have it.
+
+    `drawn` lists the slices that hold any labelled pixel, background included; None stands for all.
+    """
 
     stem: str
     slices: int
@@ -25,9 +28,15 @@ class Volume(Settings):
     size: tuple[int, int]
     holding: dict[int, tuple[int, ...]]
     profile: Profile
+    drawn: tuple[int, ...] | None = None
+
+    @property
+    def pixels(self) -> int:
+        """At the network's resolution; `voxels` counts those of the scan."""
+        return self.slices * self.size[0] * self.size[1]
 
 
-class Entry(Settings):
+class CachedCase(Settings):
     volumes: tuple[Volume, ...]
 
 
@@ -43,10 +52,10 @@ class Cache:
                 self._write(f"{case.name}.{frame}", stack, classes)
                 for frame, (stack, classes) in enumerate(prepared(dataset, case, self.info))
             ]
-            write_text(self._entry(case), Entry(volumes=tuple(volumes)).model_dump_json())
+            write_text(self._entry(case), CachedCase(volumes=tuple(volumes)).model_dump_json())
 
     def volumes(self, cases: Sequence[Case]) -> list[Volume]:
-        entries = (Entry.model_validate_json(self._entry(case).read_bytes()) for case in cases)
+        entries = (CachedCase.model_validate_json(self._entry(case).read_bytes()) for case in cases)
         return [volume for entry in entries for volume in entry.volumes]
 
     def images(self, volume: Volume, slices: slice, box: tuple[slice, ...] = ()) -> np.ndarray:
@@ -83,12 +92,13 @@ class Cache:
                 n: tuple(np.flatnonzero(present[:, n]).tolist()) for n in self.info.foreground
             },
             profile=profile(stack, classes, self.info.foreground),
+            drawn=tuple(np.flatnonzero(present.any(axis=1)).tolist()),
         )
 
 
 def prepared(dataset: Dataset, case: Case, info: ModelInfo) -> Iterator[tuple[Stack, np.ndarray]]:
     """Each frame of a case: its stack, and its true classes on the stack's own grid."""
     scan, mask = dataset.read(case)
-    labels = info.preprocessing.upright(mask.cut_in(info.preprocessing.plane).slices_4d)
+    labels = info.preprocessing.slices_of(mask)
     for frame, stack in enumerate(info.preprocessing.prepare(scan)):
         yield stack, info.to_classes(labels[..., frame if mask.frame_count > 1 else 0])

@@ -1,0 +1,110 @@
+"""Trying each way of decoding on the validation cases, on the scans' own grids."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import inf
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lamina.datasets import Case, Dataset
+from lamina.errors import warn
+from lamina.model.engine import Engine
+from lamina.model.inference import Inference, Member, OutOfMemoryError
+from lamina.model.info import ModelInfo
+from lamina.model.postprocessing import keep_largest
+from lamina.model.preprocessing import Stack
+from lamina.model.segmenter import Segmenter
+from lamina.runtime.hardware import Hardware
+from lamina.training.data.cache import prepared
+from lamina.training.validation import dice_scores
+
+Candidates = Mapping[str, ModelInfo]
+Record = dict[str, dict[str, Any]]  # for one volume, each candidate's scores and evidence
+_CASES_TO_JUDGE_PACE = 2
+
+
+class Trials:
+    """Segments each volume once for all `candidates`. No chunk starts after `deadline`."""
+
+    def __init__(
+        self, engine: Engine, candidates: Candidates, hardware: Hardware, deadline: float = inf
+    ) -> None:
+        self.engine, self.hardware, self.deadline = engine, hardware, deadline
+        self._take(candidates)
+
+    def run(self, dataset: Dataset, cases: Sequence[Case]) -> Iterator[Record]:
+        """A record for each frame. Flips are given up if they would keep a case from its turn."""
+        began = monotonic()
+        for done, case in enumerate(cases):
+            now = monotonic()
+            if now > self.deadline:
+                return
+            projected = now + (now - began) / max(done, 1) * (len(cases) - done)
+            if done >= _CASES_TO_JUDGE_PACE and projected > self.deadline and self.has_flips:
+                self._take({n: c for n, c in self.candidates.items() if not c.decoding.flips})
+            try:
+                for stack, true in prepared(dataset, case, self.info):
+                    yield self._record(stack, true)
+            except _TimeIsUp:
+                return
+            except OutOfMemoryError as error:
+                warn(f"{case.name} was not validated. {error}")
+
+    def rehearse(self, dataset: Dataset, case: Case, share: float) -> float:
+        """The seconds that `run` would take for a case, judged from a `share` of its slices."""
+        start = monotonic()
+        (stack, true), *others = prepared(dataset, case, self.info)
+        read = monotonic()
+        count = min(len(stack), max(1, round(share * len(stack))))
+        middle = slice((len(stack) - count) // 2, (len(stack) + count) // 2)
+        self._record(replace(stack, volume=stack.volume[middle]), true[middle])
+        return read - start + (monotonic() - read) * len(stack) / count * (1 + len(others))
+
+    @property
+    def has_flips(self) -> bool:
+        """Whether some candidates average over flips, and others could do without."""
+        return len({info.decoding.flips for info in self.candidates.values()}) > 1
+
+    def _take(self, candidates: Candidates) -> None:
+        self.candidates = candidates
+        self.info = max(candidates.values(), key=lambda info: len(info.decoding.flips))
+        self.inference = Inference([Member(self.info, self.engine)], self.hardware)
+
+    def _record(self, stack: Stack, true: np.ndarray) -> Record:
+        each = self.inference.run([stack], lambda: _Each(self.candidates, stack, self.deadline))
+        return {name: _outcome(segmenter, true) for name, segmenter in each.segmenters.items()}
+
+
+class _TimeIsUp(Exception):
+    pass
+
+
+class _Each:
+    """Decodes the same logits in every candidate's way."""
+
+    def __init__(self, candidates: Candidates, stack: Stack, deadline: float) -> None:
+        self.segmenters = {name: Segmenter(info, stack) for name, info in candidates.items()}
+        self.slices, self.deadline = len(stack), deadline
+
+    def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
+        for segmenter in self.segmenters.values():
+            segmenter.add(chunk, views if segmenter.info.decoding.flips else views[:1])
+        if chunk.stop < self.slices and monotonic() > self.deadline:
+            raise _TimeIsUp
+
+
+def _outcome(segmenter: Segmenter, true: np.ndarray) -> dict[str, Any]:
+    info = segmenter.info
+    evidence = segmenter.evidence().model_dump()
+    whole = dice_scores(segmenter.classes, true, info)
+    # Layers are cut by vessels and by the optic disc, so their pieces all stay.
+    cleanable = [n for n in info.foreground if info.values[n] not in info.description.layers]
+    keep_largest(segmenter.classes, cleanable, info.background[0])
+    return {
+        "evidence": evidence,
+        "whole": whole,
+        "cleaned": dice_scores(segmenter.classes, true, info),
+    }
