@@ -67,12 +67,15 @@ def test_rounding_is_forgiven_and_a_real_difference_is_not(spacing, degrees, she
 
 
 @given(st.sampled_from(ORDERS))
-def test_a_picture_stack_meets_a_volume_slice_for_slice(order):
+def test_a_picture_stack_meets_a_volume_as_stored_unless_lamina_cut_it(order):
     stored, affine = reorder(intensities(), oblique(), *order)
-    volume, stack = Geometry(stored.shape, affine), Geometry.unoriented(SHAPE)
-    assert np.array_equal(stack.order_onto(volume).apply(intensities()), stored)
-    assert np.array_equal(volume.order_onto(stack).apply(stored), intensities())
-    assert Geometry.unoriented((9, 11, 5)).order_onto(volume) is None
+    volume, stack = Geometry(stored.shape, affine), Geometry.unoriented(stored.shape)
+    assert np.array_equal(stack.order_onto(volume).apply(stored), stored)
+    assert np.array_equal(volume.order_onto(stack).apply(stored), stored)
+    assert Geometry.unoriented(stored.shape[::-1]).order_onto(volume) is None
+    cut = replace(Geometry.unoriented(SHAPE), cut="axial")
+    assert np.array_equal(cut.order_onto(volume).apply(intensities()), stored)
+    assert np.array_equal(volume.order_onto(cut).apply(stored), intensities())
 
 
 def test_uneven_slices_keep_their_places_and_match_only_their_like():

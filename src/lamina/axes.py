@@ -55,8 +55,15 @@ class AxisOrder(NamedTuple):
     def undo(self, array: np.ndarray) -> np.ndarray:
         return self._flip(array).transpose(*np.argsort(self.axes), *range(3, array.ndim))
 
+    def then_undo(self, other: "AxisOrder") -> "AxisOrder":
+        """The one order that does `apply`, and then `other.undo`."""
+        back = np.argsort(other.axes).tolist()
+        flips = tuple(self.flips[n] != other.flips[n] for n in back)
+        return AxisOrder(tuple(self.axes[n] for n in back), flips)
+
     def _flip(self, array: np.ndarray) -> np.ndarray:
         return np.flip(array, tuple(axis for axis in range(3) if self.flips[axis]))
 
 
 UNCHANGED = AxisOrder((0, 1, 2), (False, False, False))
+AS_PAGES = AxisOrder((2, 1, 0), (False, False, False))  # voxels[i, j, k] as a stack of pictures

@@ -9,7 +9,9 @@ from typing import Literal, Self
 import numpy as np
 
 from lamina.axes import (
+    AS_PAGES,
     PLANES,
+    UNCHANGED,
     AxisOrder,
     FundusDirection,
     PictureSpacing,
@@ -131,7 +133,10 @@ class Geometry:
 
     def cut_in(self, plane: Plane | None) -> Self:
         """The same grid, with its slices in `plane`. Thick slices stay as they were acquired."""
-        return self if plane is None or self.thick_sliced else replace(self, cut=plane)
+        if plane is None or self.thick_sliced:
+            return self
+        uncut = replace(self, cut=None)
+        return uncut if uncut.plane == plane else replace(self, cut=plane)
 
     @cached_property
     def slice_axis(self) -> int:
@@ -192,16 +197,10 @@ class Geometry:
     def order_onto(self, other: "Geometry") -> AxisOrder | None:
         """The order that lays this grid's voxels on `other`, or None if the grids differ.
 
-        A grid with no orientation has nothing to compare but its shape as slices.
+        Where either has no orientation, voxels pair up in the order in which they are stored.
         """
         if not (self.oriented and other.oriented):
-            if self.slices_shape != other.slices_shape:
-                return None
-            back = np.argsort(other.slicing.axes).tolist()
-            return AxisOrder(
-                tuple(self.slicing.axes[n] for n in back),
-                tuple(self.slicing.flips[n] != other.slicing.flips[n] for n in back),
-            )
+            return self._order_by_index(other)
         to_own = np.linalg.inv(self.affine) @ other.affine
         axes = tuple(np.abs(to_own[:3, :3]).argmax(axis=0).tolist())
         if len(set(axes)) < 3 or tuple(self.shape[axis] for axis in axes) != other.shape:
@@ -217,6 +216,19 @@ class Geometry:
             other.affine[:3, :3], (self.positions(own) - other.positions(corners)).T
         )
         return AxisOrder(axes, flips) if np.abs(gaps).max() <= SAME_POSITION_VOXELS else None
+
+    def _order_by_index(self, other: "Geometry") -> AxisOrder | None:
+        placed, bare = (self, other) if self.oriented else (other, self)
+        if placed.oriented and bare.cut:  # Lamina wrote these slices, in radiological view
+            view = placed.cut_in(bare.cut).slicing
+            own, theirs = (view, AS_PAGES) if self.oriented else (AS_PAGES, view)
+        else:  # the axis across a lone slice may be stored in any place
+            own, theirs = (
+                UNCHANGED._replace(axes=tuple(sorted(range(3), key=lambda n: shape[n] == 1)))
+                for shape in (self.shape, other.shape)
+            )
+        order = own.then_undo(theirs)
+        return order if tuple(self.shape[axis] for axis in order.axes) == other.shape else None
 
     def __str__(self) -> str:
         size = " × ".join(map(str, self.shape))

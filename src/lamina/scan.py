@@ -16,15 +16,30 @@ Modality = Literal["ct", "mr", "oct", "other"]
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The file behind a grid. `header` is whatever its format needs to write a matching mask.
+    """The file behind a grid, and what it leaves open.
 
-    `slice_order_known` is false for a DICOM series that programs stack in different orders.
+    Attributes:
+        path: The file or folder that was read.
+        format: The name of its format.
+        header: Whatever its format needs to write a matching mask.
+        slice_order_known: False for a DICOM series that programs stack in different orders.
+        placeholder_pose: Whether a converter made up the orientation, as in ACDC.
+        partial: Whether a mask may leave out empty parts of its scan's grid.
+        slice_depth_mm: How deep a partial mask's slices are, if they need not touch.
+        numbered_as_drawn: Whether a mask's values mean nothing, so that only its names count.
+        order_taken: In words, the order in which a mask was laid on its scan, if one of them
+            has no orientation and that order is not the standard view.
     """
 
     path: Path
     format: str
     header: Any = None
     slice_order_known: bool = True
+    placeholder_pose: bool = False
+    partial: bool = False
+    slice_depth_mm: float | None = None
+    numbered_as_drawn: bool = False
+    order_taken: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,11 +139,25 @@ class LabelMap(_Voxels):
 
     def on_grid_of(self, other: "Scan | LabelMap") -> Self:
         """These labels on `other`'s grid, if the two differ only by axis order or rounding."""
-        order = self.geometry.order_onto(other.geometry)
+        own, grid = self.geometry, other.geometry
+        order = own.order_onto(grid)
         if order is None:
+            fix = (
+                "Resample the mask to that grid, with nearest neighbours."
+                if own.oriented and grid.oriented
+                else "Without an orientation, a mask must have its scan's shape, axis for axis."
+            )
             raise LaminaError(
-                f"{self.title} ({self.geometry}) is not on the grid of {other.title} "
-                f"({other.geometry}). Resample the mask to that grid, with nearest neighbours."
+                f"{self.title} ({own}) is not on the grid of {other.title} ({grid}). {fix}"
+            )
+        in_doubt = other.source and not other.source.slice_order_known and grid.shape[2] > 1
+        if in_doubt and grid.oriented and not (own.oriented or own.cut):
+            raise LaminaError(
+                f"{self.title} states no orientation, and the slices of {other.title} are not "
+                "numbered or named in the order of their positions, so programs stack them in "
+                "different orders. Save the mask with its orientation, as NIfTI, NRRD or SEG. If "
+                'it runs by position, as in 3D Slicer and ITK-SNAP, set mask_header = "scan" in '
+                'dataset.toml (header="scan" in read_mask).'
             )
         return replace(self, voxels=order.apply(self.voxels), geometry=other.geometry)
 

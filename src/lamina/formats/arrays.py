@@ -1,5 +1,6 @@
 """NumPy and HDF5 arrays, as [row, column] or [slice, row, column] with any fourth axis."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import IO
@@ -7,10 +8,10 @@ from typing import IO
 import numpy as np
 
 from lamina.errors import LaminaError
-from lamina.formats.endings import ending
 from lamina.formats.limits import check_shape
-from lamina.formats.stored import Stored, as_volume
+from lamina.formats.stored import PLANE_KEY, Stored, as_volume
 from lamina.formats.streams import open_zip, read_voxels
+from lamina.formats.table import ending
 
 _IMAGE_KEYS = ("image", "img")
 _LABEL_KEYS = ("label", "mask", "seg")
@@ -18,9 +19,11 @@ _ONE_PICTURE = "two axes"
 
 
 def read(path: Path, *, mask: bool) -> Stored:
+    plane = None
     if ending(path) == ".npy":
         with path.open("rb") as file:
             array = _read_npy(file, path)
+            plane = _noted_plane(file)
     elif ending(path) == ".npz":
         with open_zip(path) as archive:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
@@ -29,8 +32,8 @@ def read(path: Path, *, mask: bool) -> Stored:
     else:
         array = _read_hdf5(path, mask)
     if array.ndim == 2:
-        return Stored.from_slices(array[None], header=_ONE_PICTURE)
-    return Stored.from_slices(as_volume(array, path))
+        return Stored.from_slices(array[None], header=_ONE_PICTURE).noted_in(plane)
+    return Stored.from_slices(as_volume(array, path)).noted_in(plane)
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
@@ -38,6 +41,13 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     flat = stored.header == _ONE_PICTURE and slices.ndim == 3 and len(slices) == 1
     with scratch.open("wb") as file:
         np.save(file, slices[0] if flat else slices, allow_pickle=False)
+        if plane := stored.plane_to_note(path):  # a second array, which np.load passes over
+            np.save(file, np.bytes_(f"{PLANE_KEY}={plane}"))
+
+
+def _noted_plane(file: IO[bytes]) -> str | None:
+    note = re.search(f"{PLANE_KEY}=([a-z]+)$".encode(), file.read(256))
+    return note[1].decode() if note else None
 
 
 def _choose(keys: Collection[str], path: Path, mask: bool) -> str:

@@ -1,8 +1,8 @@
 """Colours as label values: a grey is its level, and any other colour is 2**24 + 0xRRGGBB."""
 
-import colorsys
-
 import numpy as np
+
+from lamina.palette import label_colour
 
 FIRST_COLOUR = 2**24
 Colour = tuple[int, int, int]
@@ -32,8 +32,5 @@ def label_text(value: int) -> str:
 
 
 def display_colour(value: int) -> Colour:
-    """A colour label's own colour; for a number, a hue far from those of its neighbours."""
-    if is_colour(value):
-        return (value >> 16 & 255, value >> 8 & 255, value & 255)
-    red, green, blue = colorsys.hsv_to_rgb((value - 1) * 0.381966 % 1, 0.7, 0.95)
-    return (round(255 * red), round(255 * green), round(255 * blue))
+    """The colour in which every page, picture and segmentation file shows a label."""
+    return label_colour(value)

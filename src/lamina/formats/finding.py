@@ -1,15 +1,17 @@
 """Which scans a file or a folder holds."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lamina.errors import LaminaError, warn
-from lamina.formats.endings import FORMATS, case_name, ending
+from lamina.formats.endings import case_name
+from lamina.formats.links import dangling_message, is_dangling
 from lamina.formats.sniffing import is_hidden, is_scan_file
 from lamina.formats.streams import refusing
+from lamina.formats.table import DICOM, ending, format_of
 
 
 @dataclass(frozen=True)
@@ -20,17 +22,28 @@ class Found:
     path: Path
 
 
-def find_scans(path: str | Path) -> list[Found]:
+def find_scans(path: str | Path, skip: Callable[[Path], bool] = lambda _: False) -> list[Found]:
     """Every scan in a file, a zip, or a folder and those below it, in a stable order.
 
-    A damaged file is listed, so that reading it fails by name and the others carry on.
+    A damaged file or a broken link is listed, so that it fails by name and the others carry on.
+
+    Args:
+        path: Where to look.
+        skip: Says which of the files and folders below `path` to pass over.
+
+    Example:
+        >>> [found.name for found in lamina.formats.find_scans("scan.nii.gz")]
+        ['scan']
     """
     path = Path(path)
-    if path.is_dir():
-        with refusing(path):
-            return [found for folder in _folders(path) for found in _in_folder(*folder)]
-    if not path.exists() and container_of(path) is None:
-        raise LaminaError(f"{path} does not exist. Check the path.")
+    with refusing(path):
+        if path.is_dir():
+            listed = (found for folder in _folders(path, skip) for found in _in_folder(*folder))
+            return [found for found in listed if found.path == path or not skip(found.path)]
+        if is_dangling(path):
+            return [Found(case_name(path), path)]
+        if not path.exists() and container_of(path) is None:
+            raise LaminaError(f"{path} does not exist. Check the path.")
     if path.name.upper() == "DICOMDIR":
         return find_scans(path.parent)
     return _in_file(path) or [Found(case_name(path), path)]
@@ -38,7 +51,7 @@ def find_scans(path: str | Path) -> list[Found]:
 
 def container_of(path: Path) -> Path | None:
     """The file that a path leads into: a zip, an E2E archive or a DICOM file."""
-    return next((parent for parent in path.parents if parent.is_file()), None)
+    return next((parent for parent in path.parents if os.path.isfile(parent)), None)  # noqa: PTH113
 
 
 def dicom_series(path: Path) -> list[Found]:
@@ -49,7 +62,7 @@ def dicom_series(path: Path) -> list[Found]:
     return [Found(*series) for series in dicom.find_series(path)]
 
 
-def _folders(root: Path) -> Iterator[tuple[Path, list[Path], bool]]:
+def _folders(root: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, list[Path], bool]]:
     """Each folder once, however links loop, with its scan files and whether it has subfolders."""
     seen = set()
     for name, folders, files in os.walk(root, onerror=_skipped, followlinks=True):
@@ -59,9 +72,19 @@ def _folders(root: Path) -> Iterator[tuple[Path, list[Path], bool]]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        paths = [folder / name for name in sorted(files)]
-        yield folder, [path for path in paths if is_scan_file(path)], bool(folders)
+        folders[:] = sorted(n for n in folders if not (is_hidden(n) or skip(folder / n)))
+        paths = [folder / n for n in sorted(files) if not (is_hidden(n) or skip(folder / n))]
+        scans = list(filter(is_scan_file, paths))
+        _note_broken_links(sorted({*paths} - {*scans}))
+        yield folder, scans, bool(folders)
+
+
+def _note_broken_links(paths: list[Path]) -> None:
+    """These may stand for folders, DICOM slices or XML exports, which names do not give away."""
+    unclear = (path for path in paths if ending(path) or not path.suffix[1:].isalpha())
+    if links := list(filter(is_dangling, unclear)):
+        names = ", ".join(link.name for link in links[:20]) + ", …" * (len(links) > 20)
+        warn(f"Left out, as broken links: {names}. {dangling_message(links[0])}")
 
 
 def _skipped(error: OSError) -> None:
@@ -69,13 +92,18 @@ def _skipped(error: OSError) -> None:
 
 
 def _in_folder(folder: Path, files: list[Path], has_subfolders: bool) -> list[Found]:
-    others = [f for f in files if ending(f) == ".zip" or FORMATS.get(ending(f), "dicom") != "dicom"]
-    scans = [path for path in _less_exported(others) if ending(path) != ".seg.nrrd"]
+    others = [path for path in files if not _is_slice(path)]
+    scans = [p for p in _less_exported(others) if not (format_of(p) or DICOM).mask_only]
     found = [scan for path in scans for scan in _in_file(path)]
     series = dicom_series(folder) if len(others) < len(files) else []
     if [scan.name for scan in series] == [case_name(folder)] and not (found or has_subfolders):
         return [Found(series[0].name, folder)]
     return sorted(found + series, key=lambda scan: scan.path)
+
+
+def _is_slice(path: Path) -> bool:
+    """Whether a scan file is left to the search for its folder's DICOM series."""
+    return format_of(path) in (None, DICOM) and ending(path) != ".zip" and not is_dangling(path)
 
 
 def _less_exported(files: list[Path]) -> list[Path]:
@@ -98,6 +126,8 @@ def _less_exported(files: list[Path]) -> list[Path]:
 
 def _in_file(path: Path) -> list[Found]:
     name = case_name(path)
+    if is_dangling(path):
+        return [Found(name, path)]
     with suppress(LaminaError):
         if ending(path) == ".zip":
             found = dicom_series(path)

@@ -12,8 +12,9 @@ import numpy as np
 
 from lamina.errors import LaminaError
 from lamina.formats import notes
+from lamina.formats.links import beside
 from lamina.formats.stored import LPS, Stored, as_volume
-from lamina.formats.streams import Inflating, beside, header_lines, read_voxels, skip_to_voxels
+from lamina.formats.streams import Inflating, header_lines, read_voxels, skip_to_voxels
 from lamina.geometry import Geometry
 
 _TYPES = {
@@ -43,8 +44,8 @@ def read(path: Path, *, mask: bool) -> Stored:
     with ExitStack() as stack:
         file: Any = stack.enter_context(path.open("rb"))
         fields = _read_header(file, path)
-        if fields["ElementDataFile"].upper() != "LOCAL":
-            file = stack.enter_context(beside(path, fields["ElementDataFile"]).open("rb"))
+        for detached in _detached(fields, path):
+            file = stack.enter_context(detached.open("rb"))
         sizes = tuple(map(int, fields["DimSize"].split()))
         shape = (int(fields.get("ElementNumberOfChannels", 1)), *sizes)
         order = ">" if _is_true(fields, "BinaryDataByteOrderMSB") else "<"
@@ -54,7 +55,14 @@ def read(path: Path, *, mask: bool) -> Stored:
         voxels = np.moveaxis(read_voxels(stream, path, shape, dtype), 0, -1)
     voxels = as_volume(voxels[:, :, None] if len(sizes) == 2 else voxels, path)
     geometry = _geometry(fields, len(sizes), voxels.shape[:3])
+    if mask and not {"TransformMatrix", "Offset"} & fields.keys():  # it is wherever its scan is
+        geometry = Geometry.unoriented(geometry.shape, geometry.spacing_mm)
     return notes.restore(Stored(voxels, geometry), fields.get(notes.KEY))
+
+
+def files(path: Path) -> list[Path]:
+    with path.open("rb") as file:
+        return [path, *_detached(_read_header(file, path), path)]
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
@@ -82,6 +90,11 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     }
     header = "".join(f"{name} = {value}\n" for name, value in fields.items())
     scratch.write_bytes(header.encode() + content)
+
+
+def _detached(fields: dict[str, str], path: Path) -> list[Path]:
+    name = fields["ElementDataFile"]
+    return [] if name.upper() == "LOCAL" else [beside(path, name)]
 
 
 def _text(numbers: Any) -> str:

@@ -36,14 +36,23 @@ def read(path: Path, *, mask: bool) -> Stored:
         header = _read_header(file, path)
         voxels = read_voxels(file, path, header.get_data_shape(), header.get_data_dtype())
     voxels = as_volume(voxels, path)
+    step = 0.0
     if rgb := voxels.dtype.names is not None:
         voxels = np.stack([voxels[name] for name in "RGB"], axis=-1)
     elif np.isfinite(slope := float(header["scl_slope"])) and slope != 0:
+        step = abs(slope) if voxels.dtype.kind in "iu" else 0.0
         voxels = rescale(voxels, slope, float(np.nan_to_num(header["scl_inter"])))
     geometry = _geometry(header, voxels.shape[:3], path)
     comments = [item.content for item in header.extensions if item.get_code() == _COMMENT]
     note = next((text[len(_NOTE) :] for text in comments if text.startswith(_NOTE)), None)
-    stored = notes.restore(Stored(voxels, geometry, rgb=rgb), note)
+    stored = Stored(
+        voxels,
+        geometry,
+        rgb=rgb,
+        placeholder_pose=_sform_lacks_scale(header),
+        value_step=step,
+    )
+    stored = notes.restore(stored, note)
     same = stored.geometry.slice_offsets_mm is None
     return replace(stored, header=_Header(header, stored.geometry) if same else None)
 
@@ -88,9 +97,7 @@ def _read_header(file: Any, path: Path) -> Any:
 
 
 def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
-    pixdim = np.abs(header["pixdim"][1:4].astype(np.float64))
-    given = np.isfinite(pixdim) & (pixdim > 0) & (np.arange(3) < header["dim"][0])
-    pixdim = np.where(given, pixdim, 1.0)
+    pixdim, given = _pixdim(header)
     to_mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
     qform = _qform(header, pixdim)
     affine: Any = header.get_sform() if header["sform_code"] > 0 else qform
@@ -102,7 +109,7 @@ def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
         return Geometry.unoriented(shape, steps)
     if affine is not qform:
         lengths = np.linalg.norm(affine[:3, :3], axis=0)
-        if np.allclose(lengths, 1, atol=1e-4) and not np.allclose(pixdim, 1, atol=1e-4):
+        if _sform_lacks_scale(header):
             # No file is named, so that a data set of such files gets one note.
             warn("A NIfTI sform has unit scale, as in ACDC, so its spacing is taken from pixdim.")
             affine[:3, :3] *= pixdim
@@ -119,6 +126,20 @@ def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
                 "viewers built on ITK may show the other."
             )
     return geometry
+
+
+def _pixdim(header: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The three steps, with 1 for any that is not given, and which are given."""
+    pixdim = np.abs(header["pixdim"][1:4].astype(np.float64))
+    given = np.isfinite(pixdim) & (pixdim > 0) & (np.arange(3) < header["dim"][0])
+    return np.where(given, pixdim, 1.0), given
+
+
+def _sform_lacks_scale(header: Any) -> bool:
+    """A converter's placeholder, as in ACDC. It calls every short-axis stack axial."""
+    lengths = np.linalg.norm(header.get_sform()[:3, :3], axis=0)
+    unit = header["sform_code"] > 0 and np.allclose(lengths, 1, atol=1e-4)
+    return bool(unit and not np.allclose(_pixdim(header)[0], 1, atol=1e-4))
 
 
 def _qform(header: Any, pixdim: np.ndarray) -> np.ndarray | None:

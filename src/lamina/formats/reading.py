@@ -1,21 +1,39 @@
 """One way in for every format, with the checks that they share."""
 
-from dataclasses import replace
-from importlib import import_module
+from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 from lamina.errors import LaminaError
-from lamina.formats import colours, grids, values
-from lamina.formats.endings import FORMATS, ending
+from lamina.formats import colours, values
 from lamina.formats.finding import container_of, dicom_series, find_scans
+from lamina.formats.links import dangling_message, is_dangling
+from lamina.formats.placing import MaskHeader, place
 from lamina.formats.sniffing import is_dicom_file
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
+from lamina.formats.table import (
+    DICOM,
+    ENDINGS,
+    Format,
+    ending,
+    format_behind,
+    format_of,
+)
 from lamina.scan import LabelMap, Scan, Source
 
 
 def read_scan(path: str | Path) -> Scan:
-    """Read a scan. A DICOM series is named by its folder, its zip or any one of its files."""
+    """Read a scan, in any format.
+
+    Args:
+        path: The scan's file. A DICOM series is named by its folder, its zip or any of its files.
+
+    Example:
+        >>> scan = lamina.read_scan("scan.nii.gz")
+        >>> scan.slices.shape == scan.geometry.slices_shape
+        True
+    """
     path = Path(path)
     with refusing(path):
         stored, source = _read(path, mask=False)
@@ -24,27 +42,72 @@ def read_scan(path: str | Path) -> Scan:
         return Scan(voxels, stored.geometry, source, *facts)
 
 
-def read_mask(path: str | Path, like: Scan | LabelMap | None = None) -> LabelMap:
-    """Read a mask. With `like`, it comes back on that grid, or is refused with both grids."""
+def read_mask(
+    path: str | Path, like: Scan | LabelMap | None = None, header: MaskHeader = "own"
+) -> LabelMap:
+    """Read a mask, in any format.
+
+    Args:
+        path: The mask's file.
+        like: Its scan. The mask comes back on that grid, or is refused with both grids shown.
+        header: "scan" says that the mask was drawn on `like` voxel for voxel. It then takes the
+            scan's header if its own is lost, and is not refused where its order is in doubt.
+
+    Example:
+        >>> scan = lamina.read_scan("scan.nii.gz")
+        >>> lamina.read_mask("mask.nii.gz", like=scan).geometry is scan.geometry
+        True
+    """
     path = Path(path)
+    if header not in get_args(MaskHeader):
+        raise LaminaError(f'The header of {path} can be "own" or "scan", not {header!r}.')
     with refusing(path):
-        stored, source = _read(path, mask=True)
+        stored, source = _read(path, mask=True, like=like)
         voxels = colours.to_labels(stored.voxels) if stored.rgb else stored.voxels
-        voxels = values.as_labels(voxels, path)
+        voxels = values.as_labels(voxels, path, stored.value_step)
         mask = LabelMap(
             voxels, stored.geometry, source, stored.laterality, stored.names, stored.colours
         )
-        picture = source.format == "pictures"
+        picture = format_behind(source).picture
         values.check_crisp(mask.slices, path, picture=picture, named=bool(stored.names))
-        return mask if like is None else _onto(mask, like, stored.partial)
+        return mask if like is None else place(mask, like, header)
 
 
-def _read(path: Path, *, mask: bool) -> tuple[Stored, Source]:
+def files_of(path: str | Path) -> list[Path]:
+    """Every file on disk that reading a scan or mask takes its voxels and its grid from.
+
+    Args:
+        path: What `read_scan` takes. If it cannot be read, it alone is listed.
+
+    Example:
+        >>> [file.name for file in lamina.formats.files_of("scan.nii.gz")]
+        ['scan.nii.gz']
+    """
+    path = Path(path)
+    with suppress(LaminaError), refusing(path):
+        file = _only_file(path)
+        row = _format(file)
+        return [file] if row.self_contained else list(row.module.files(file))
+    return [container_of(path) or path]
+
+
+def _read(path: Path, *, mask: bool, like: Scan | LabelMap | None = None) -> tuple[Stored, Source]:
     file = _only_file(path)
-    name = _format(file)
+    row = _format(file)
     with refusing(file):
-        stored = import_module(f"lamina.formats.{name}").read(file, mask=mask)
-    return stored, Source(path, name, stored.header, stored.slice_order_known)
+        stored = row.module.read(file, mask=mask)
+        if like is not None and row.names_its_scan:
+            stored = row.module.fit(stored, like, path)
+    return stored, Source(
+        path,
+        row.name,
+        stored.header,
+        slice_order_known=stored.slice_order_known,
+        placeholder_pose=stored.placeholder_pose,
+        partial=stored.partial,
+        slice_depth_mm=stored.slice_depth_mm,
+        numbered_as_drawn=row.numbered_as_drawn,
+    )
 
 
 def _only_file(path: Path) -> Path:
@@ -66,29 +129,18 @@ def _only_file(path: Path) -> Path:
     return _only_file(paths[0])
 
 
-def _format(path: Path) -> str:
+def _format(path: Path) -> Format:
     if container := container_of(path):
-        return FORMATS.get(ending(container), "dicom")
+        return format_of(container) or DICOM
+    if link := next(filter(is_dangling, (path, *path.parents)), None):
+        raise LaminaError(dangling_message(link))
     if not path.is_file():
         raise LaminaError(f"{path} does not exist, or is not a file. Check the path.")
     if path.stat().st_size == 0:
         raise LaminaError(f"{path} is empty. Copy or export it again.")
     if ending(path) or is_dicom_file(path):
-        return FORMATS.get(ending(path), "dicom")
+        return format_of(path) or DICOM
     raise LaminaError(
         f"{path} is not a DICOM image, and has none of the endings that Lamina reads: "
-        f"{', '.join(FORMATS)}. Convert it to one of them."
+        f"{', '.join(ENDINGS)}. Convert it to one of them."
     )
-
-
-def _onto(mask: LabelMap, like: Scan | LabelMap, partial: bool) -> LabelMap:
-    grid = like.geometry
-    mask = replace(mask, laterality=mask.laterality or like.laterality)
-    if mask.geometry.order_onto(grid) is None and mask.geometry.oriented and grid.oriented:
-        voxels = grids.expand(mask.voxels, mask.geometry, grid) if partial else None
-        if voxels is None and grid.slice_offsets_mm is not None:
-            order = mask.geometry.order_onto(grids.even_grid(grid)[0])
-            voxels = order and grids.from_even_grid(order.apply(mask.voxels), grid)
-        if voxels is not None:
-            return replace(mask, voxels=voxels, geometry=grid)
-    return mask.on_grid_of(like)

@@ -9,10 +9,11 @@ import numpy as np
 
 from lamina.errors import LaminaError
 from lamina.formats import notes, nrrd
-from lamina.formats.colours import display_colour, label_text
+from lamina.formats.colours import label_text
 from lamina.formats.segments import check_count, paint
 from lamina.formats.stored import Stored
 from lamina.formats.values import integer_type, label_values
+from lamina.palette import label_colour
 
 
 def read(path: Path, *, mask: bool) -> Stored:
@@ -54,7 +55,7 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         "Segmentation_ReferenceImageExtentOffset": "0 0 0",
     }
     for index, value in enumerate(sorted({*label_values(even.voxels), *stored.names} - {0})):
-        colour = stored.colours.get(value) or display_colour(value)
+        colour = stored.colours.get(value) or label_colour(value)
         segment = {
             "ID": f"Segment_{value}",
             "Name": stored.names.get(value, label_text(value)),

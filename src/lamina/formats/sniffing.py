@@ -1,8 +1,10 @@
 """Telling DICOM and Spectralis exports, whose names say little, from the files around them."""
 
+import os
 from pathlib import Path
 
-from lamina.formats.endings import FORMATS, ending
+from lamina.formats.links import is_dangling
+from lamina.formats.table import DICOM, ending, format_of
 
 HEAD_BYTES = 1024
 # Older files lack the preamble, and open with the first tags of group 2 or 8.
@@ -17,7 +19,7 @@ def is_dicom(path: Path, head: bytes) -> bool:
     if is_hidden(path.name) or path.stem.upper() == "DICOMDIR":
         return False
     if ending(path):
-        return FORMATS[ending(path)] == "dicom" and ending(path) != ".zip"
+        return format_of(path) is DICOM and ending(path) != ".zip"
     return head[128:132] == b"DICM" or (head[:4] in _FIRST_TAGS and not path.suffix[1:].isalpha())
 
 
@@ -26,10 +28,20 @@ def is_dicom_file(path: Path) -> bool:
 
 
 def is_scan_file(path: str | Path) -> bool:
-    """Whether this is a visible file of a format that Lamina reads."""
+    """Whether this is a visible file of a format that Lamina reads.
+
+    Args:
+        path: The file. A link to a missing file counts by its name, so that it is not passed over.
+
+    Example:
+        >>> lamina.formats.is_scan_file("scan.nii.gz")
+        True
+    """
     path = Path(path)
-    if is_hidden(path.name) or not path.is_file():
+    if is_hidden(path.name):
         return False
+    if not os.path.isfile(path):  # noqa: PTH113 (never raises)
+        return ending(path) not in ("", ".xml") and is_dangling(path)
     if ending(path) == ".xml":
         return b"<HEDX" in _head(path)
     return bool(ending(path)) or is_dicom_file(path)

@@ -1,19 +1,20 @@
 """What every reader returns and every writer takes: a file's content, before it is judged."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from lamina.axes import StatedAxis
-from lamina.errors import LaminaError
+from lamina.axes import AS_PAGES, PLANES, Plane, StatedAxis
+from lamina.errors import LaminaError, warn
 from lamina.formats.colours import Colour
 from lamina.geometry import Geometry
 from lamina.scan import Modality
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and the world of DICOM and ITK, either way
+PLANE_KEY = "lamina_plane"  # of the note in a picture or array that was cut from an oriented grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,9 @@ class Stored:
     partial: bool = False  # a segmentation that may leave out empty parts of its scan's grid
     stated_axis: StatedAxis | None = None
     slice_order_known: bool = True  # false where programs stack the slices in different orders
+    placeholder_pose: bool = False  # a converter made up the orientation
+    slice_depth_mm: float | None = None  # of a partial mask's slices, if they need not touch
+    value_step: float = 0.0  # what a scale factor has rounded the values to
 
     @classmethod
     def from_slices(
@@ -43,6 +47,20 @@ class Stored:
     @property
     def slices(self) -> np.ndarray:
         return self.geometry.to_slices(self.voxels)
+
+    def plane_to_note(self, path: Path) -> Plane | None:
+        """The plane that a picture or array of `slices` must note, to be laid back in place."""
+        if self.geometry.oriented and self.geometry.slicing != AS_PAGES:
+            warn(
+                f"{path} cannot hold an orientation, so it is written in radiological view with a "
+                "note for Lamina. Editors drop that note: use .nii.gz for anything to draw on."
+            )
+        return self.geometry.cut or self.geometry.plane
+
+    def noted_in(self, plane: object) -> Self:
+        """This picture or array, with the plane that Lamina noted in its file, if any."""
+        cut = next((known for known in PLANES if known == plane), None)
+        return replace(self, geometry=replace(self.geometry, cut=cut)) if cut else self
 
 
 def as_volume(voxels: np.ndarray, path: Path) -> np.ndarray:

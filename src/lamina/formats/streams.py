@@ -87,26 +87,29 @@ def header_lines(file: IO[bytes], path: Path) -> Iterator[str]:
     size = 0
     while line := file.readline(MAX_HEADER_BYTES + 1):
         check_header(path, size := size + len(line))
-        yield line.decode(errors="replace").rstrip("\r\n")
+        yield line.decode(errors="surrogateescape").rstrip("\r\n")
 
 
 def skip_to_voxels(
     file: Any, path: Path, skip_bytes: int, shape: tuple[int, ...], dtype: np.dtype
 ) -> None:
-    """Pass over a foreign header. A size of −1 means that the voxels end the file."""
+    """Pass over a foreign header in a plain file. A size of −1 means that the voxels end it."""
     check_shape(path, shape)
     check_header(path, skip_bytes)
     if skip_bytes >= 0:
         file.read(skip_bytes)
-    elif isinstance(file, io.BufferedReader):
+    else:
         start, end = file.tell(), file.seek(0, io.SEEK_END)
         file.seek(max(start, end - math.prod(shape) * dtype.itemsize))
-    else:
-        raise LaminaError(f"{path} skips {skip_bytes} bytes of compressed data. Export it again.")
 
 
-def read_voxels(file: Any, path: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Read an array whose first axis runs fastest, in this machine's byte order."""
+def read_voxels(
+    file: Any, path: Path, shape: tuple[int, ...], dtype: np.dtype, *, at_end: bool = False
+) -> np.ndarray:
+    """Read an array whose first axis runs fastest, in this machine's byte order.
+
+    `at_end` says that a header of unknown size comes first, in a stream that cannot seek.
+    """
     check_shape(path, shape)
     # Pages are taken only as they are filled, so a header that overstates costs nothing.
     content = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
@@ -120,6 +123,11 @@ def read_voxels(file: Any, path: Path, shape: tuple[int, ...], dtype: np.dtype) 
             )
         content[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
         filled += len(chunk)
+    if at_end and (rest := file.read(MAX_HEADER_BYTES + 1)):
+        check_header(path, len(rest))
+        tail = np.frombuffer(rest, np.uint8)[-content.size :]
+        content[: -tail.size] = content[tail.size :]
+        content[-tail.size :] = tail
     file.read(1)  # a compressed stream checks its sum only at its end
     voxels = content.view(dtype)
     if not dtype.isnative:
@@ -131,18 +139,3 @@ def write_voxels(file: IO[bytes] | Any, voxels: np.ndarray, dtype: np.dtype) -> 
     """Write an array with its first axis running fastest."""
     for index in np.ndindex(voxels.shape[:1:-1]):
         file.write(voxels.T[index].astype(dtype, copy=False).tobytes())
-
-
-def beside(header: Path, name: str) -> Path:
-    """The file that a header names, which must lie in the header's folder or below it."""
-    relative = Path(name.replace("\\", "/"))
-    target = header.parent / relative
-    # A link is followed only to where the header itself, perhaps a link too, really lies.
-    folders = (header.parent.resolve(), header.resolve().parent)
-    if relative.anchor or not any(target.resolve().is_relative_to(f) for f in folders):
-        raise LaminaError(
-            f"{header} points to {name}, outside its own folder. Keep the two files together."
-        )
-    if not target.is_file():
-        raise LaminaError(f"{header} needs {name}, which is not beside it. Copy that file too.")
-    return target

@@ -78,8 +78,8 @@ def label_values(voxels: np.ndarray) -> list[int]:
     return sorted(found)
 
 
-def as_labels(voxels: np.ndarray, path: Path) -> np.ndarray:
-    """Whole numbers, in the smallest type that holds them."""
+def as_labels(voxels: np.ndarray, path: Path, step: float = 0.0) -> np.ndarray:
+    """Whole numbers in the smallest type, from values that a scale factor rounded to `step`."""
     voxels = _real(voxels, path)
     low, high = voxels.min().item(), voxels.max().item()
     if not -(2**31) <= low <= high < 2**31:
@@ -88,11 +88,12 @@ def as_labels(voxels: np.ndarray, path: Path) -> np.ndarray:
             "Check that it is a mask."
         )
     if voxels.dtype.kind == "f":
-        # A scale factor in the header leaves whole numbers a little off.
+        # With steps of 1 or more, a value could have been either of two labels.
+        tolerance = 1e-3 + (step / 2 if step < 1 else 0)
         voxels = voxels if voxels.flags.writeable else voxels.copy(order="K")
         for plane in planes(voxels):
             whole = np.rint(plane)
-            if (off := np.abs(plane - whole) > 1e-3).any():
+            if (off := np.abs(plane - whole) > tolerance).any():
                 raise LaminaError(
                     f"{path} holds fractions such as {plane[off][0]:.4g}, so it is not a mask, "
                     f"or was blurred by resizing. {_BLUR_FIX}"

@@ -8,8 +8,10 @@ import numpy as np
 from lamina.errors import LaminaError
 from lamina.formats.heidelberg.device import as_stored, raster_step_mm
 from lamina.formats.limits import MAX_LABELS, check_header, check_shape
+from lamina.formats.links import beside
 from lamina.formats.stored import Stored
-from lamina.formats.streams import beside, refusing
+from lamina.formats.streams import refusing
+from lamina.formats.table import PICTURES, format_of
 
 _BSCANS = "Image/ImageType[Type='OCT']/.."
 _CONTEXT = "OphthalmicAcquisitionContext"
@@ -22,8 +24,6 @@ def picture_names(path: Path) -> set[str]:
 
 
 def read(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
-    from lamina.formats import pictures
-
     found = [series for series in _parse(path).iter("Series") if series.findall(_BSCANS)]
     if len(found) != 1:
         raise LaminaError(
@@ -34,7 +34,7 @@ def read(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
     for image in images:
         picture = beside(path, _picture_name(image))
         with refusing(picture):
-            pixels = pictures.read(picture, mask=False).slices
+            pixels = (format_of(picture) or PICTURES).module.read(picture, mask=False).slices
         check_shape(path, (len(images), *pixels.shape))
         stated = (1, _number(images[0], "Height"), _number(images[0], "Width"))
         if pixels.shape != stated:
