@@ -3,27 +3,74 @@
 from pathlib import Path
 
 from lamina.errors import LaminaError
-from lamina.formats.dicom import pixels, seg_reader, series
+from lamina.formats.dicom import finding, seg_reader
+from lamina.formats.dicom.frames import frames_of
+from lamina.formats.dicom.headers import content_of
+from lamina.formats.dicom.reading import read_stack
+from lamina.formats.dicom.seg_fitting import fit
 from lamina.formats.dicom.seg_writer import write
 from lamina.formats.dicom.store import Store
 from lamina.formats.stored import Stored
+from lamina.formats.streams import refusing
 
-__all__ = ["find_series", "read", "write"]
+__all__ = ["alone", "files", "find_masks", "find_series", "fit", "read", "write"]
 
 
 def read(path: Path, *, mask: bool) -> Stored:
-    """Read the series of the file at `path`, which may lie in a zip."""
-    with Store(path) as store:
-        header = store.read(path, pixels=False)
-        if "SegmentSequence" not in header:
-            return pixels.read_series(series.series_of(path, header, store), store)
-        if not mask:
-            raise LaminaError(f"{path} is a DICOM segmentation. Name the scan that it belongs to.")
-        return seg_reader.read(store.read(path, pixels=True), path)
+    """Read the scan or the segmentation that `path` stands for, which may lie in a zip."""
+    store = Store(path)
+    file, _ = finding.split_path(path, store)
+    stack, listing = finding.stack_at(path, store)
+    if stack is not None:
+        for damaged in finding.check_neighbours(path, stack, listing, store):
+            with refusing(damaged):  # parsed again, to refuse it with its cause
+                frames_of(store.read(damaged, pixels=False), damaged)
+        return read_stack(stack.frames, file.parent, store)
+    dataset = store.read(file, pixels=True)
+    match content_of(dataset):
+        case "segmentation" if mask:
+            return seg_reader.read(dataset, file)
+        case "segmentation":
+            raise LaminaError(f"{file} is a DICOM segmentation. Name the scan that it belongs to.")
+        case "image":  # damaged, or hidden from its folder's listing
+            return read_stack(frames_of(dataset, file), file.parent, store)
+    raise LaminaError(f"{file} is DICOM, but holds no image. Name a scan.")
 
 
 def find_series(path: Path) -> list[tuple[str, Path]]:
-    """A name and one file for each series directly in a folder, or anywhere in a zip."""
-    with Store(path) as store:
-        folders = store.zip_folders() if store.zipped else [path]
-        return [found for folder in folders for found in series.find_series(folder, store)]
+    """A name and a path for each scan directly in a folder, or anywhere in a zip.
+
+    For a DICOM file: the scans that share it, or none if it is part of only one.
+    """
+    store = Store(path)
+    if path != store.archive and store.is_file(path):
+        return finding.scans_sharing(path, store)
+    return [found for folder in _folders(path, store) for found in finding.scans_in(folder, store)]
+
+
+def find_masks(path: Path) -> list[tuple[str, Path]]:
+    """A name and a path for each SEG and each series directly in a folder, or anywhere in a zip."""
+    store = Store(path)
+    segs = [seg for f in _folders(path, store) for seg in finding.segmentations_in(f, store)]
+    return sorted([*segs, *find_series(path)], key=lambda found: found[1])
+
+
+def alone(file: Path) -> Path:
+    """The path that stands for one file without the rest of its series."""
+    return file / finding.ALONE
+
+
+def files(path: Path) -> list[Path]:
+    """The files on disk that reading `path` reads, by name. For a zipped scan, that is its zip."""
+    store = Store(path)
+    if store.archive:
+        return [store.archive]
+    if path.is_dir():
+        return sorted(store.files_in(path))
+    file, _ = finding.split_path(path, store)
+    stack, _ = finding.stack_at(path, store)
+    return [file] if stack is None else [file.parent / name for name in stack.names]
+
+
+def _folders(path: Path, store: Store) -> list[Path]:
+    return [f for f in store.zip_folders() if f.is_relative_to(path)] if store.zipped else [path]

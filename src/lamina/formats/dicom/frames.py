@@ -1,62 +1,86 @@
-"""What a header says about each of its frames, whether it has one or many."""
+"""One picture of a file: where it lies, and what tells it from others in the same place."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset
 
 from lamina.errors import LaminaError
+from lamina.formats.dicom.headers import FrameHeader, Instance, instance_of
 from lamina.formats.limits import MAX_FRAMES, check_shape
 
 SAME_DIRECTION = 1e-3
-# What tells apart frames at one position, most telling first: (functional group, attribute).
-_ORDER = (
+# Each is (functional group, attribute), the most telling first.
+_TIME = (
     ("FrameContentSequence", "TemporalPositionIndex"),
     ("", "TemporalPositionIdentifier"),
     ("CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime"),
     ("", "TriggerTime"),
+    ("CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase"),
+    ("RespiratorySynchronizationSequence", "NominalPercentageOfRespiratoryPhase"),
+    ("", "FrameReferenceTime"),
+)
+_CONTRAST = (
     ("MREchoSequence", "EffectiveEchoTime"),
     ("", "EchoTime"),
+    ("", "EchoNumbers"),
     ("MRDiffusionSequence", "DiffusionBValue"),
-    ("", "AcquisitionNumber"),
-    ("", "InstanceNumber"),
 )
+_TYPE_GROUPS = ("MRImageFrameTypeSequence", "CTImageFrameTypeSequence", "PETFrameTypeSequence")
+_GE_COMPONENT = 0x0043102F  # GE's private word for magnitude, phase, real or imaginary
 
 
-@dataclass(frozen=True, eq=False)
+class Reconstruction(NamedTuple):
+    """How a picture was made. Two of these over one range of positions are two scans."""
+
+    image_type: tuple[str, ...]
+    component: tuple[str, ...]
+    kernel: tuple[str, ...]
+    energy_kev: float | None
+    thickness_mm: float | None
+    stack: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Frame:
-    """One picture of a file. Positions and directions are DICOM's: LPS millimetres."""
+    """Positions and directions are DICOM's: LPS millimetres."""
 
-    path: Path
-    header: Dataset
+    file: Instance
     index: int
     position: np.ndarray | None
     directions: np.ndarray | None  # [across or down, x y z]
     spacing_mm: tuple[float, float] | None  # across, down
-
-    def get(self, group: str, name: str) -> Any:
-        return attribute(self.header, self.index, group, name)
-
-    def number(self, group: str, name: str) -> float | None:
-        found = _numbers(self.get(group, name), 1)
-        return None if found is None else float(found[0])
+    stated_step_mm: float | None
+    reconstruction: Reconstruction
+    time: tuple[float, ...]
+    contrast: tuple[float, ...]
+    acquisition: float
+    acquired_at: str
+    fundus_ends: np.ndarray | None  # of a B-scan: [first or last column, x or y], in fundus pixels
 
     @property
-    def size(self) -> tuple[int, int]:
-        return (int(self.header.Columns), int(self.header.Rows))
+    def placed(self) -> bool:
+        """Whether it stacks by position. A B-scan's says nothing of which way is up in it."""
+        return self.position is not None and self.file.modality != "OPT"
 
     @property
     def order(self) -> tuple[float, ...]:
-        return (*(self.number(group, name) or 0 for group, name in _ORDER), self.index)
+        return (*self.time, *self.contrast, self.acquisition, self.file.number, self.index)
 
     @property
-    def is_localizer(self) -> bool:
-        return "LOCALIZER" in (self.header.get("ImageType") or ())
+    def normal(self) -> np.ndarray:
+        normal = np.cross(*np.asarray(self.directions))
+        return normal / np.linalg.norm(normal)
+
+    @property
+    def lone_step_mm(self) -> float | None:
+        """The step of a slice that has no neighbour to measure it by."""
+        return self.stated_step_mm or self.reconstruction.thickness_mm
 
     def stacks_with(self, other: "Frame") -> bool:
-        if self.directions is None or other.directions is None or self.size != other.size:
+        if self.directions is None or other.directions is None or self.file.size != other.file.size:
             return False
         spacings = zip(self.spacing_mm or (0, 0), other.spacing_mm or (0, 0), strict=True)
         return np.abs(self.directions - other.directions).max() < SAME_DIRECTION and all(
@@ -64,58 +88,62 @@ class Frame:
         )
 
 
-def attribute(header: Dataset, index: int, group: str, name: str) -> Any:
-    """A frame's own value, else the one that all frames share, else a single-frame file's."""
-    if group and "PerFrameFunctionalGroupsSequence" in header:
-        own = header.PerFrameFunctionalGroupsSequence[index]
-        if (items := own.get(group)) and name in items[0]:
-            return items[0].get(name)
-    for shared in header.get("SharedFunctionalGroupsSequence") or ():
-        if group and (items := shared.get(group)) and name in items[0]:
-            return items[0].get(name)
-    return header.get(name)
-
-
 def frames_of(header: Dataset, path: Path) -> list[Frame]:
-    count = int(header.get("NumberOfFrames") or 1)
-    check_shape(path, (header.Columns, header.Rows))
-    if not 0 < count <= MAX_FRAMES:
-        raise LaminaError(f"{path} claims {count:,} frames, and the limit is {MAX_FRAMES:,}.")
-    # A B-scan's place in the patient says nothing of which way is up in the retina.
-    placed = header.get("Modality") != "OPT" and (
-        count == 1 or "PerFrameFunctionalGroupsSequence" in header
-    )
-    frames = []
-    for index in range(count):
-        spacing, position, directions = (
-            _numbers(attribute(header, index, group, name), size)
-            for group, name, size in (
-                ("PixelMeasuresSequence", "PixelSpacing", 2),
-                ("PlanePositionSequence", "ImagePositionPatient", 3),
-                ("PlaneOrientationSequence", "ImageOrientationPatient", 6),
-            )
-        )
-        if not placed or position is None or directions is None:
-            position = directions = None
-        else:
-            directions = _unit_directions(directions.reshape(2, 3), path)
-        # PixelSpacing gives the step between rows first.
-        steps = (spacing[1], spacing[0]) if spacing is not None and spacing.min() > 0 else None
-        frames.append(Frame(path, header, index, position, directions, steps))
-    return frames
-
-
-def _unit_directions(directions: np.ndarray, path: Path) -> np.ndarray:
-    if np.abs(directions @ directions.T - np.eye(2)).max() > 0.05:
+    file = instance_of(header, path)
+    check_shape(path, file.size)
+    if not 0 < file.frame_count <= MAX_FRAMES:
         raise LaminaError(
-            f"{path} has the orientation {directions.ravel().tolist()}, which is not two "
+            f"{path} claims {file.frame_count:,} frames, and the limit is {MAX_FRAMES:,}."
+        )
+    return [_frame(header, file, index, path) for index in range(file.frame_count)]
+
+
+def _frame(header: Dataset, file: Instance, index: int, path: Path) -> Frame:
+    own = FrameHeader(header, index)
+    position = own.numbers("PlanePositionSequence", "ImagePositionPatient", 3)
+    directions = own.numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6)
+    enhanced = "PerFrameFunctionalGroupsSequence" in header
+    if position is None or directions is None or not (enhanced or file.frame_count == 1):
+        position = directions = None
+    elif np.abs((pair := directions.reshape(2, 3)) @ pair.T - np.eye(2)).max() <= 0.05:
+        directions = pair / np.linalg.norm(pair, axis=1, keepdims=True)
+    elif file.modality == "OPT" or file.secondary_capture:  # these often hold mere placeholders
+        position = directions = None
+    else:
+        raise LaminaError(
+            f"{path} has the orientation {directions.tolist()}, which is not two "
             "directions at right angles. Export the series again."
         )
-    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    # PixelSpacing and ReferenceCoordinates give the row first.
+    spacing = own.numbers("PixelMeasuresSequence", "PixelSpacing", 2)
+    ends = own.numbers("OphthalmicFrameLocationSequence", "ReferenceCoordinates", 4)
+    acquisition = own.number("FrameContentSequence", "FrameAcquisitionNumber")
+    return Frame(
+        file,
+        index,
+        position,
+        directions,
+        (spacing[1], spacing[0]) if spacing is not None and spacing.min() > 0 else None,
+        abs(own.number("PixelMeasuresSequence", "SpacingBetweenSlices") or 0) or None,
+        _reconstruction(header, own, enhanced),
+        tuple(own.number(*attribute) or 0 for attribute in _TIME),
+        tuple(own.number(*attribute) or 0 for attribute in _CONTRAST),
+        acquisition or own.number("", "AcquisitionNumber") or 0,
+        str(own.get("", "AcquisitionTime") or ""),
+        None if ends is None else ends.reshape(2, 2)[:, ::-1],
+    )
 
 
-def _numbers(value: Any, size: int) -> np.ndarray | None:
-    if value is None or value == "":
-        return None
-    numbers = np.array(value, np.float64).ravel()
-    return numbers if numbers.size == size and np.isfinite(numbers).all() else None
+def _reconstruction(header: Dataset, own: FrameHeader, enhanced: bool) -> Reconstruction:
+    types = (own.words(group, "FrameType") for group in _TYPE_GROUPS if enhanced)
+    component = own.words("MRImageFrameTypeSequence", "ComplexImageComponent")
+    if _GE_COMPONENT in header and str(header.get("Manufacturer")).startswith("GE"):
+        component += (str(header[_GE_COMPONENT].value),)
+    return Reconstruction(
+        next(filter(None, types), None) or own.words("", "ImageType"),
+        component,
+        own.words("CTReconstructionSequence", "ConvolutionKernel"),
+        own.number("MultienergyCTCharacteristicsSequence", "MonoenergeticEnergyEquivalent"),
+        round(abs(own.number("PixelMeasuresSequence", "SliceThickness") or 0), 3) or None,
+        own.words("FrameContentSequence", "StackID"),
+    )

@@ -17,13 +17,16 @@ _REQUIRED = (
 _OPTIONAL = ("IssuerOfPatientID", "StudyDescription", "PatientAge")
 
 
-def uid_of(header: Dataset, name: str, fallback: str) -> UID:
+def valid_uid(text: str, name: str, fallback: str = "") -> UID:
     """A source's UID. One that is absent or malformed is replaced, the same way each time."""
-    text = str(header.get(name) or "")
     given = UID(text, validation_mode=config.IGNORE)
     if given.is_valid and text[:2] in ("0.", "1.", "2."):
         return given
     return generate_uid(entropy_srcs=[name, text or fallback])
+
+
+def uid_of(header: Dataset, name: str, fallback: str) -> UID:
+    return valid_uid(str(header.get(name) or ""), name, fallback)
 
 
 def derived_from(source: Dataset, fallback: str) -> Dataset:

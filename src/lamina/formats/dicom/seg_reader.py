@@ -12,30 +12,33 @@ from lamina.formats import grids
 from lamina.formats.colours import Colour
 from lamina.formats.dicom import stacking
 from lamina.formats.dicom.frames import Frame, frames_of
+from lamina.formats.dicom.headers import FrameHeader
+from lamina.formats.dicom.places import by_place, even_line, positions_of
+from lamina.formats.dicom.seg_fitting import Drawn, Picture, origin_of_seg
 from lamina.formats.dicom.seg_note import SegNote
 from lamina.formats.limits import check_shape
 from lamina.formats.segments import check_count, paint
 from lamina.formats.stored import LPS, Stored
 from lamina.formats.values import integer_type
-from lamina.geometry import SAME_POSITION_VOXELS, Geometry
+from lamina.geometry import Geometry
+
+_ROUNDING_STEPS = 0.35  # the most that `even_line` lets rounding move a slice
 
 
 def read(seg: Dataset, path: Path) -> Stored:
     frames = frames_of(seg, path)
-    if not all(frame.stacks_with(frames[0]) for frame in frames):
-        raise LaminaError(f"{path} has frames with no position, or in several planes. Use NIfTI.")
+    headers = [FrameHeader(seg, frame.index) for frame in frames]
+    sources = [_source(header) for header in headers]
     segments = {int(item.SegmentNumber): item for item in seg.SegmentSequence if item.SegmentNumber}
     check_count(path, len(segments))
     note = SegNote.of(seg)
     values, names, colours = _labels(segments, note)
-    geometry = note.geometry if note else None
-    if geometry is None or _slice_indices(frames, geometry) is None:
-        geometry = _grid(frames, path)
-    indices = _slice_indices(frames, geometry)
-    if indices is None:
-        raise LaminaError(f"{path} has frames that lie on no one grid. Export it again.")
+    if all(frame.position is None for frame in frames):
+        geometry, indices = _by_source(frames[0], sources, len(segments), path)
+    else:
+        geometry, indices = _by_position(frames, note, path)
     times = [
-        int(f.number("FrameContentSequence", "TemporalPositionIndex") or 1) - 1 for f in frames
+        int(own.number("FrameContentSequence", "TemporalPositionIndex") or 1) - 1 for own in headers
     ]
     shape = (*geometry.shape, max(max(times) + 1, note.times if note else 1))
     check_shape(path, shape)
@@ -44,14 +47,49 @@ def read(seg: Dataset, path: Path) -> Stored:
     if fractional := seg.get("SegmentationType") == "FRACTIONAL":
         warn(f"{path} holds fractions. A voxel counts as inside where it is above one half.")
     half = int(seg.MaximumFractionalValue) / 2 if fractional else 0
-    for frame, k, time, picture in zip(frames, indices, times, _pictures(seg, path), strict=True):
+    for own, k, time, picture in zip(headers, indices, times, _pictures(seg, path), strict=True):
         if seg.get("SegmentationType") == "LABELMAP":
             labels[:, :, k, time] = picture.T
         else:
-            number = int(frame.get("SegmentIdentificationSequence", "ReferencedSegmentNumber"))
+            number = int(own.get("SegmentIdentificationSequence", "ReferencedSegmentNumber"))
             paint(labels[:, :, k, time], (picture > half).T, values[number], names, path)
     voxels = labels if shape[3] > 1 else labels[..., 0]
-    return Stored(voxels, geometry, names=names, colours=colours, partial=True)
+    slices = dict(zip(indices, zip(frames, sources, strict=True), strict=True))
+    drawn = Drawn(origin_of_seg(seg, sources), slices)
+    return Stored(voxels, geometry, drawn, names=names, colours=colours, partial=True)
+
+
+def _source(header: FrameHeader) -> Picture | None:
+    """The picture that a frame was drawn on."""
+    images = header.get("DerivationImageSequence", "SourceImageSequence")
+    if not images or not (uid := images[0].get("ReferencedSOPInstanceUID")):
+        return None
+    return str(uid), int(np.ravel(images[0].get("ReferencedFrameNumber") or 1)[0]) - 1
+
+
+def _by_source(first: Frame, sources: list[Picture | None], segments: int, path: Path) -> tuple[Geometry, list[int]]:
+    """A SEG of a radiograph or of B-scans has no positions. Its slices are its source's frames."""
+    files = {source and source[0] for source in sources}
+    if len(files) == 1:
+        indices = [source[1] if source else 0 for source in sources]
+    else:
+        ranks = {source: rank for rank, source in enumerate(dict.fromkeys(sources))}
+        indices = [ranks[source] for source in sources]
+    if min(indices) < 0 or (None in files and len(sources) > segments):
+        raise LaminaError(f"{path} does not say which image each frame lies on. Export it again.")
+    spacing_mm = (*(first.spacing_mm or (None, None)), first.stated_step_mm)
+    return Geometry.unoriented((*first.file.size, max(indices) + 1), spacing_mm), indices
+
+
+def _by_position(frames: list[Frame], note: SegNote | None, path: Path) -> tuple[Geometry, list[int]]:
+    if not all(frame.stacks_with(frames[0]) for frame in frames):
+        raise LaminaError(f"{path} has frames in several planes, or some in none. Use NIfTI.")
+    if note and (indices := _slice_indices(frames, note.geometry)) is not None:
+        return note.geometry, indices
+    geometry = _grid(frames, path)
+    if (indices := _slice_indices(frames, geometry)) is None:
+        raise LaminaError(f"{path} has frames that lie on no one grid. Export it again.")
+    return geometry, indices
 
 
 def _labels(
@@ -76,32 +114,35 @@ def _labels(
 
 def _grid(frames: list[Frame], path: Path) -> Geometry:
     """The even grid through the frames, with the empty ones put back, if there is one."""
-    positions = np.array([place[0].position for place in stacking.by_place(frames)])
-    depths = (positions - positions[0]) @ stacking.normal_of(frames[0])
-    stated = frames[0].number("PixelMeasuresSequence", "SpacingBetweenSlices")
-    for step in (abs(stated or 0), np.diff(depths).min()) if len(depths) > 1 else ():
-        steps = round(depths[-1] / step) if step else 0
-        places = depths / depths[-1] * steps
-        fits = np.abs(places - np.rint(places)).max() <= stacking.EVEN_STEPS
-        if steps and fits and abs(depths[-1] / steps - step) < 0.02 * step:
-            check_shape(path, (*frames[0].size, steps + 1))
-            if steps < 2**16:
-                positions = np.linspace(positions[0], positions[-1], steps + 1)
+    first, places = frames[0], by_place(frames)
+    stacking.check_whole_slices(places, path.parent)
+    positions = positions_of([place[0] for place in places])
+    gaps = np.diff(positions @ first.normal)
+    steps = (first.stated_step_mm, gaps.min()) if gaps.size else ()
+    for step in filter(None, steps):
+        # Gap by gap, so that the rounding of positions or of the step does not add up.
+        counts = np.rint(gaps / step)
+        indices = np.concatenate([[0], np.cumsum(counts)])
+        close = abs(gaps.sum() - indices[-1] * step) <= 0.02 * gaps.sum() + min(0.1, step / 4)
+        if counts.min() >= 1 and close and (line := even_line(positions, indices, step)):
+            check_shape(path, (*first.file.size, indices[-1] + 1))
+            if indices[-1] < 2**16:
+                positions = line[0] + np.outer(np.arange(indices[-1] + 1), line[1])
                 break
-    return stacking.grid_through(frames[0], positions, path)
+    return stacking.grid_through(first, positions, path)
 
 
 def _slice_indices(frames: list[Frame], geometry: Geometry) -> list[int] | None:
     """The slice of each frame, or None if they do not lie on this grid."""
     first = frames[0]
     axes = np.asarray(first.directions).T * (first.spacing_mm or 1)
-    found = grids.indices_of(np.array([f.position for f in frames]) @ LPS[:3, :3], geometry)
+    found = grids.indices_of(positions_of(frames) @ LPS[:3, :3], geometry)
     slices = np.rint(found[:, 2])
     fits = (
-        first.size == geometry.shape[:2]
+        first.file.size == geometry.shape[:2]
         and np.allclose(LPS[:3, :3] @ axes, geometry.affine[:3, :2], atol=1e-3)
         and np.abs(found[:, :2]).max() <= 0.5
-        and np.abs(found[:, 2] - slices).max() <= SAME_POSITION_VOXELS
+        and np.abs(found[:, 2] - slices).max() <= _ROUNDING_STEPS
         and 0 <= slices.min() <= slices.max() < geometry.shape[2]
     )
     return slices.astype(int).tolist() if fits else None

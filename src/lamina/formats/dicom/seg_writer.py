@@ -1,4 +1,7 @@
-"""A binary DICOM segmentation, each of whose frames has the position of the image it refers to."""
+"""A binary DICOM segmentation, each of whose frames has the position of the image it refers to.
+
+It is written by hand, as highdicom refuses anonymised sources and cannot hold a cine's frames.
+"""
 
 import hashlib
 import re
@@ -12,14 +15,15 @@ from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
 from lamina.errors import LaminaError
-from lamina.formats.colours import Colour, display_colour, label_text
+from lamina.formats.colours import Colour, label_text
 from lamina.formats.dicom import identity
 from lamina.formats.dicom.frames import Frame
 from lamina.formats.dicom.seg_note import SegNote
-from lamina.formats.dicom.stacking import Series, normal_of, stated_step_mm
+from lamina.formats.dicom.stacking import Series
 from lamina.formats.segments import check_count
 from lamina.formats.stored import Stored
 from lamina.formats.values import label_values
+from lamina.palette import label_colour
 
 _TISSUE = ("85756007", "SCT", "Tissue")  # a label's name is free text, from which no code follows
 _SOURCE_IMAGE = ("121322", "DCM", "Source image for image processing operation")
@@ -45,16 +49,17 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     numbers = {value: n for n, value in enumerate(sorted({entry[0] for entry in entries}), 1)}
     check_count(path, len(numbers))
     first = series.frames[0][0]
-    fallback = hashlib.sha256(series.geometry.affine.tobytes() + bytes(first.path)).hexdigest()
-    seg = identity.derived_from(first.header, fallback)
+    source = bytes(series.folder / first.file.name)
+    fallback = hashlib.sha256(series.geometry.affine.tobytes() + source).hexdigest()
+    seg = identity.derived_from(series.header, fallback)
     _describe(seg, series, times)
     seg.SegmentSequence = [
         _segment(number, value, stored.names.get(value), stored.colours.get(value))
         for value, number in numbers.items()
     ]
-    sources = {frame.path: frame for place in series.frames for frame in place}
+    sources = {frame.file: frame for place in series.frames for frame in place}
     seg.ReferencedSeriesSequence = _items(
-        SeriesInstanceUID=identity.uid_of(first.header, "SeriesInstanceUID", fallback),
+        SeriesInstanceUID=identity.uid_of(series.header, "SeriesInstanceUID", fallback),
         ReferencedInstanceSequence=[_reference(frame, fallback) for frame in sources.values()],
     )
     ranks = {k: rank for rank, k in enumerate(sorted({entry[1] for entry in entries}), 1)}
@@ -111,10 +116,10 @@ def _describe(seg: Dataset, series: Series, times: int) -> None:
     seg.ContentLabel, seg.ContentCreatorName = "SEGMENTATION", ""
     seg.ImageType = ["DERIVED", "PRIMARY"]
     seg.SegmentationType, seg.SegmentsOverlap = "BINARY", "NO"
-    seg.Columns, seg.Rows = first.size
+    seg.Columns, seg.Rows = first.file.size
     seg.SamplesPerPixel, seg.PhotometricInterpretation = 1, "MONOCHROME2"
     seg.BitsAllocated, seg.BitsStored, seg.HighBit, seg.PixelRepresentation = 1, 1, 0, 0
-    seg.LossyImageCompression = "01" if first.header.get("LossyImageCompression") == "01" else "00"
+    seg.LossyImageCompression = "01" if series.header.get("LossyImageCompression") == "01" else "00"
     organisation = uid.generate_uid(None)
     seg.DimensionOrganizationSequence = _items(DimensionOrganizationUID=organisation)
     seg.DimensionIndexSequence = [
@@ -127,9 +132,9 @@ def _describe(seg: Dataset, series: Series, times: int) -> None:
         for name, group in _DIMENSIONS[: 2 + (times > 1)]
     ]
     # Readers rebuild the grid from this step, so it is measured, and not copied from a tag.
-    gaps = np.diff(np.array([place[0].position for place in series.frames]) @ normal_of(first))
+    gaps = np.diff(np.array([place[0].position for place in series.frames]) @ first.normal)
     uneven = series.geometry.slice_offsets_mm is not None
-    step = (gaps.min() if uneven else gaps.mean()) if gaps.size else stated_step_mm(first)
+    step = (gaps.min() if uneven else gaps.mean()) if gaps.size else first.lone_step_mm
     measures = _items(PixelSpacing=_decimals(np.asarray(first.spacing_mm)[::-1]))
     measures[0].SliceThickness = _decimals([step or 1])
     if step and (not uneven or np.allclose(gaps / step, np.rint(gaps / step), atol=0.01)):
@@ -144,7 +149,7 @@ def _segment(number: int, value: int, name: str | None, colour: Colour | None) -
     import highdicom
 
     plain = re.sub(r"[\\\x00-\x1f\x7f]", " ", name or "").encode()[:64].decode(errors="ignore")
-    lab = highdicom.color.CIELabColor.from_rgb(*(colour or display_colour(value)))
+    lab = highdicom.color.CIELabColor.from_rgb(*(colour or label_colour(value)))
     return _items(
         SegmentNumber=number,
         SegmentLabel=plain.strip() or label_text(value),
@@ -159,7 +164,7 @@ def _segment(number: int, value: int, name: str | None, colour: Colour | None) -
 
 def _frame(source: Frame, indices: list[int], fallback: str) -> Dataset:
     image = _reference(source, fallback)
-    if int(source.header.get("NumberOfFrames") or 1) > 1:
+    if source.file.frame_count > 1:
         image.ReferencedFrameNumber = source.index + 1
     image.PurposeOfReferenceCodeSequence = _code(*_SOURCE_IMAGE)
     image.SpatialLocationsPreserved = "YES"
@@ -177,13 +182,10 @@ def _frame(source: Frame, indices: list[int], fallback: str) -> Dataset:
 
 
 def _reference(source: Frame, fallback: str) -> Dataset:
-    header = source.header
-    kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+    file = source.file
     return _items(
-        ReferencedSOPClassUID=kind or uid.SecondaryCaptureImageStorage,
-        ReferencedSOPInstanceUID=identity.uid_of(
-            header, "SOPInstanceUID", fallback + source.path.name
-        ),
+        ReferencedSOPClassUID=file.sop_class or uid.SecondaryCaptureImageStorage,
+        ReferencedSOPInstanceUID=identity.valid_uid(file.uid, "SOPInstanceUID", fallback + file.name),
     )[0]
 
 

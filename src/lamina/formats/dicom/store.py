@@ -1,8 +1,10 @@
 """DICOM files on disk or in a zip. A member is named `study.zip/inner/path`, and never unpacked."""
 
+import io
 import zipfile
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import IO, Self
+from typing import IO, NamedTuple, cast
 
 import pydicom
 from pydicom.filereader import read_dataset, read_preamble
@@ -14,26 +16,42 @@ from lamina.formats.limits import MAX_DEFLATED_BYTES
 from lamina.formats.sniffing import HEAD_BYTES, is_dicom, is_dicom_file, is_hidden
 from lamina.formats.streams import CHUNK_BYTES, Inflating, open_zip, refusing
 
+_Members = dict[Path, dict[str, zipfile.ZipInfo]]  # by folder, then by name
+
+
+class Stamp(NamedTuple):
+    """What changes when a file or a folder does."""
+
+    inode: int
+    size: int
+    changed_ns: int
+    modified_ns: int
+
+
+def stamp_of(path: Path) -> Stamp:
+    status = path.stat()
+    return Stamp(status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
+
 
 class Store:
     """Opens the files around `path`, in its zip if it lies in one."""
 
     def __init__(self, path: Path) -> None:
+        self.archive = next(
+            (p for p in (path, *path.parents) if ending(p) == ".zip" and p.is_file()), None
+        )
         self._zip: zipfile.ZipFile | None = None
-        self._members: dict[Path, dict[str, zipfile.ZipInfo]] = {}  # by folder, then by name
-        for archive in (path, *path.parents):
-            if ending(archive) == ".zip" and archive.is_file():
-                with refusing(archive):
-                    self._zip = open_zip(archive)
-                self._members = _members(self._zip, archive)
-                break
+        self._members: _Members = {}
+        if self.archive:
+            with refusing(self.archive):
+                version = (self.archive.absolute(), stamp_of(self.archive))
+                self._zip, self._members = _opened(self.archive, *version)
 
-    def __enter__(self) -> Self:
-        return self
+    def stamp(self, path: Path) -> Stamp:
+        return stamp_of(self.archive or path)
 
-    def __exit__(self, *_: object) -> None:
-        if self._zip is not None:
-            self._zip.close()
+    def is_file(self, path: Path) -> bool:
+        return path.name in self._members.get(path.parent, ()) if self._zip else path.is_file()
 
     @property
     def zipped(self) -> bool:
@@ -56,7 +74,7 @@ class Store:
     def open(self, path: Path) -> IO[bytes]:
         if self._zip is None:
             return path.open("rb")
-        if path.name not in self._members.get(path.parent, ()):
+        if not self.is_file(path):
             raise LaminaError(f"{path} is not in that zip. Check the path.")
         return self._zip.open(self._members[path.parent][path.name])
 
@@ -67,12 +85,41 @@ class Store:
             dataset = pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)
             if "TransferSyntaxUID" not in dataset.file_meta:
                 dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
-            dataset.buffer = None  # so that a header can be copied once its zip is closed
+            dataset.buffer = None  # a zip's member cannot be copied or pickled
             return dataset
 
 
-def _members(archive: zipfile.ZipFile, path: Path) -> dict[Path, dict[str, zipfile.ZipInfo]]:
-    members: dict[Path, dict[str, zipfile.ZipInfo]] = {}
+class _Unheld(io.RawIOBase):
+    """A file that is open only during each read, so that it can be moved or deleted meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._absolute, self._at = path, path.absolute(), 0
+
+    def __str__(self) -> str:
+        return str(self._path)
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END:
+            offset += self._absolute.stat().st_size
+        self._at = max(0, offset + (self._at if whence == io.SEEK_CUR else 0))
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        with self._absolute.open("rb") as file:
+            file.seek(self._at)
+            content = file.read(size)
+        self._at += len(content)
+        return content
+
+
+@lru_cache(maxsize=2)
+def _opened(path: Path, absolute: Path, stamp: Stamp) -> tuple[zipfile.ZipFile, _Members]:
+    """Remembered, or a zip of n series would have its list of members parsed n times."""
+    archive = open_zip(cast(Path, _Unheld(path)))
+    members: _Members = {}
     for entry in archive.infolist():
         inner = PurePosixPath(entry.filename.replace("\\", "/"))
         if inner.is_absolute() or ".." in inner.parts or inner.as_posix()[1:3] == ":/":
@@ -81,7 +128,7 @@ def _members(archive: zipfile.ZipFile, path: Path) -> dict[Path, dict[str, zipfi
             )
         if not entry.is_dir() and not any(map(is_hidden, inner.parts)):
             members.setdefault(path / inner.parent, {})[inner.name] = entry
-    return members
+    return archive, members
 
 
 def _check_deflated(file: IO[bytes], path: Path) -> None:

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from lamina.errors import LaminaError
-from lamina.formats.heidelberg.device import LINE_NAMES, as_stored, displayed, raster_step_mm
+from lamina.formats.heidelberg.device import LINE_NAMES, as_stored, displayed
 from lamina.formats.limits import check_header, check_shape
+from lamina.formats.rasters import raster_of, raster_step
 from lamina.formats.stored import Stored
 
 _HEADER_BYTES = 2048
@@ -31,14 +32,14 @@ def read(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
             )
         file.seek(start)
         slices = np.empty((count, rows, columns), np.uint8)
-        ends_mm = np.empty((count, 4))
+        ends_mm = np.empty((count, 2, 2))
         lines: dict[str, np.ndarray] = {}
         for index in range(count):
             header = file.read(_BSCAN_HEADER.size)
             header_bytes, *ends, line_count, offset = _BSCAN_HEADER.unpack(header)
             check_header(path, header_bytes)
             header += file.read(max(0, header_bytes - len(header)))
-            ends_mm[index] = ends
+            ends_mm[index].flat = ends
             drawn = np.frombuffer(header, "<f4", line_count * columns, offset)
             for name, line in zip(LINE_NAMES, drawn.reshape(-1, columns), strict=False):
                 if name not in lines:
@@ -46,8 +47,9 @@ def read(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
                 lines[name][index] = line
             raw = np.frombuffer(file.read(4 * rows * columns), "<f4").reshape(rows, columns)
             slices[index] = displayed(raw, empty_above=1e30)
-    step_mm = None
+    step_mm = raster = None
     if count > 1 and pattern not in (_CIRCLE, _STAR):
-        measured_mm = raster_step_mm(ends_mm.reshape(-1, 2, 2), path)
-        step_mm = between_mm or measured_mm
-    return as_stored(slices, (across_mm, down_mm, step_mm), eye[:2].decode("latin-1")), lines
+        measured_mm = raster_step(ends_mm)
+        step_mm = abs(between_mm) or measured_mm
+        raster = raster_of(ends_mm, path) if measured_mm else None
+    return as_stored(slices, (across_mm, down_mm, step_mm), eye[:2].decode("latin-1"), raster), lines

@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 import numpy as np
 
 from lamina.errors import LaminaError
-from lamina.formats.heidelberg.device import as_stored, raster_step_mm
+from lamina.formats.heidelberg.device import as_stored
 from lamina.formats.limits import MAX_LABELS, check_header, check_shape
 from lamina.formats.links import beside
+from lamina.formats.rasters import raster_of, raster_step
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 from lamina.formats.table import PICTURES, format_of
@@ -45,9 +46,11 @@ def read(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
         slices.append(pixels[0])
     corners = [f"{end}/Coord/{axis}" for end in ("Start", "End") for axis in "XY"]
     ends_mm = np.array([[_number(image, corner) for corner in corners] for image in images])
-    step_mm = raster_step_mm(ends_mm.reshape(-1, 2, 2), path)
+    step_mm = raster_step(ends_mm := ends_mm.reshape(-1, 2, 2))
+    raster = raster_of(ends_mm, path) if step_mm else None
     spacing_mm = (_number(images[0], "ScaleX"), _number(images[0], "ScaleY"), step_mm)
-    stored = as_stored(np.stack(slices), spacing_mm, found[0].findtext("Laterality", "").strip())
+    eye = found[0].findtext("Laterality", "").strip()
+    stored = as_stored(np.stack(slices), spacing_mm, eye, raster)
     return stored, _lines(images, slices[0].shape[1])
 
 

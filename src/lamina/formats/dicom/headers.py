@@ -1,0 +1,124 @@
+"""The few facts of a header that Lamina needs to sort a file, small enough to keep for a folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydicom import Dataset
+
+from lamina.errors import LaminaError
+
+Content = Literal["image", "segmentation", "other"]
+
+
+class SeriesKey(NamedTuple):
+    """A series' UID, or its number where an anonymiser removed that."""
+
+    uid: str
+    number: str
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Instance:
+    """One file. It is known by its `name` alone, so that any spelling of its folder will do."""
+
+    name: str
+    uid: str
+    sop_class: str
+    secondary_capture: bool
+    modality: str
+    series_number: str
+    description: str
+    number: float
+    size: tuple[int, int]  # columns, rows
+    colour: bool
+    frame_count: int
+    laterality: str
+
+
+def series_key(header: Dataset) -> SeriesKey:
+    if not any(name in header for name in ("SeriesInstanceUID", "Rows", "DirectoryRecordSequence")):
+        raise LaminaError("It holds neither a series nor an image. Copy or export it again.")
+    uid = text(header, "SeriesInstanceUID")
+    return SeriesKey(uid, "" if uid else text(header, "SeriesNumber"))
+
+
+def content_of(header: Dataset) -> Content:
+    if "SegmentSequence" in header:
+        return "segmentation"
+    kind = _sop_class(header)
+    image = "Rows" in header or not kind or "Image Storage" in getattr(kind, "name", "")
+    return "image" if image and header.get("Modality") != "RTDOSE" else "other"
+
+
+def instance_of(header: Dataset, path: Path) -> Instance:
+    if not header.get("Rows") or not header.get("Columns"):
+        raise LaminaError(f"{path} is cut short, or is not DICOM. Copy or export it again.")
+    kind = _sop_class(header)
+    sides = (
+        header.get("ImageLaterality"),
+        header.get("Laterality"),
+        FrameHeader(header, 0).get("FrameAnatomySequence", "FrameLaterality"),
+    )
+    return Instance(
+        name=path.name,
+        uid=text(header, "SOPInstanceUID"),
+        sop_class=str(kind or ""),
+        secondary_capture="Secondary Capture" in getattr(kind, "name", ""),
+        modality=text(header, "Modality"),
+        series_number=text(header, "SeriesNumber"),
+        description=text(header, "SeriesDescription"),
+        number=FrameHeader(header, 0).number("", "InstanceNumber") or 0,
+        size=(int(header.Columns), int(header.Rows)),
+        colour=header.get("SamplesPerPixel") == 3 or has_palette(header),
+        frame_count=int(header.get("NumberOfFrames") or 1),
+        laterality=str(next(filter(None, sides), "")),
+    )
+
+
+def has_palette(header: Dataset) -> bool:
+    return header.get("PhotometricInterpretation") == "PALETTE COLOR"
+
+
+def text(header: Dataset, name: str) -> str:
+    return str(header.get(name) or "")
+
+
+class FrameHeader:
+    """What a header says of one of its frames, whether it has one or many."""
+
+    def __init__(self, header: Dataset, index: int) -> None:
+        own = header.get("PerFrameFunctionalGroupsSequence")
+        self._header = header
+        self._groups = [own[index]] if own else []
+        self._groups += header.get("SharedFunctionalGroupsSequence") or []
+
+    def get(self, group: str, name: str) -> Any:
+        """A frame's own value, else the one that all frames share, else a single-frame file's."""
+        for groups in self._groups if group else ():
+            if group in groups and (items := groups.get(group)) and name in items[0]:
+                return items[0].get(name)
+        return self._header.get(name) if name in self._header else None
+
+    def numbers(self, group: str, name: str, size: int) -> np.ndarray | None:
+        """The attribute, if it is `size` finite numbers."""
+        try:
+            if (value := self.get(group, name)) is None:
+                return None
+            numbers = np.array(value, np.float64).ravel()
+        except ValueError:  # anonymisers write words in place of numbers
+            return None
+        return numbers if numbers.size == size and np.isfinite(numbers).all() else None
+
+    def number(self, group: str, name: str) -> float | None:
+        found = self.numbers(group, name, 1)
+        return None if found is None else float(found[0])
+
+    def words(self, group: str, name: str) -> tuple[str, ...]:
+        value = self.get(group, name) or ()
+        return (value,) if isinstance(value, str) else tuple(map(str, value))
+
+
+def _sop_class(header: Dataset) -> Any:
+    return header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
