@@ -57,7 +57,7 @@ def stack_at(path: Path, store: Store) -> tuple[Stack | None, Listing]:
     if not (stacks := _stacks_with(file.name, listing)):
         return None, listing
     if part == ALONE:
-        stacks = stacks_of({0: list(listing.members[file.name].frames)})[0]
+        stacks = stacks_of({None: list(listing.members[file.name].frames)})[None]
     if part in ("", ALONE):
         return max(stacks, key=lambda stack: len(stack.frames)), listing
     if part not in map(str, range(1, len(stacks) + 1)):

@@ -1,12 +1,13 @@
 """From the frames of a folder's series to stacks, each of which is a scan or is left out."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from lamina.formats.dicom import acquisitions, ancillary, bscans
 from lamina.formats.dicom.ancillary import Ancillary
 from lamina.formats.dicom.frames import Frame
+from lamina.formats.dicom.headers import SeriesKey
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,9 @@ class Stack:
         return sorted({frame.file.name for frame in self.frames})
 
 
-def stacks_of[Key: Hashable](series: Mapping[Key, list[Frame]]) -> dict[Key, list[Stack]]:
+def stacks_of(
+    series: Mapping[SeriesKey | None, list[Frame]],
+) -> dict[SeriesKey | None, list[Stack]]:
     """The stacks of each series of one folder, in the order in which they were acquired."""
     stacks = {key: _split(frames) for key, frames in series.items()}
     beside_volumes = any(ancillary.is_volume(stack) for own in stacks.values() for stack in own)
