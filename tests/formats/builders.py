@@ -99,6 +99,19 @@ def _image(pixels, name, **attributes):
     return dataset
 
 
+def save_image(path, pixels, position, **attributes):
+    """An axial image, 5 mm thick, unless `attributes` say otherwise."""
+    plane = {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": [1, 1]}
+    attributes = plane | {"SliceThickness": 5} | attributes
+    if position is not None:
+        # Only the part along the normal counts, so that one position serves any plane.
+        normal = np.cross(*np.reshape(attributes["ImageOrientationPatient"], (2, 3)))
+        attributes["ImagePositionPatient"] = decimals(np.abs(normal) * position)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _image(pixels.astype(np.int16), path.name, **attributes).save_as(path, enforce_file_format=True)
+    return path
+
+
 def _plane(affine, k):
     lps = LPS @ affine
     spacing = np.linalg.norm(lps[:3, :2], axis=0)

@@ -129,18 +129,31 @@ def test_compressed_pixels(tmp_path, syntax):
         "J2K_pixelrep_mismatch",  # signed CT values, compressed as if unsigned
         "JPEGLSNearLossless_16",
         "JPGExtended",
+        "GDCMJ2K_TextGBR",
         "SC_rgb_jpeg_dcmtk",
         "MR_small_bigendian",
     ],
 )
 def test_files_from_other_encoders(tmp_path, name):
     file = shutil.copy(get_testdata_file(f"{name}.dcm", download=False), tmp_path)
-    if name == "JPGExtended":  # 12 bits, which pydicom cannot decode without a copyleft plug-in
+    if name in ("JPGExtended", "GDCMJ2K_TextGBR"):  # pydicom's plug-ins here cannot decode these
         expected = sitk.GetArrayFromImage(sitk.ReadImage(file))[0]
     else:
         dataset = pydicom.dcmread(file)
         expected = apply_modality_lut(dataset.pixel_array, dataset)
     assert np.array_equal(read_scan(file).voxels[:, :, 0], expected.swapaxes(0, 1))
+
+
+def test_pixels_that_cannot_be_decoded_are_refused_with_the_true_cause(tmp_path):
+    dataset = pydicom.dcmread(save_series(tmp_path / "a", intensities(), oblique())[0])
+    noise = Image.fromarray(dataset.pixel_array.astype(np.uint16))
+    noise.save(stream := io.BytesIO(), "JPEG2000", no_jp2=True)
+    dataset.PixelData = encapsulate([stream.getvalue()[:-60]])
+    for syntax, cause in ((uid.JPEG2000Lossless, "damaged"), (uid.MPEG4HP41, "encoded as MPEG-4")):
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.save_as(tmp_path / "b.dcm")
+        with pytest.raises(LaminaError, match=f"b.dcm.*{cause}"):
+            read_scan(tmp_path / "b.dcm")
 
 
 def test_repeated_positions_are_frames_in_order_of_time(tmp_path):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from lamina import LaminaError, LaminaWarning, read_scan
+from lamina import LaminaError, read_scan
 from lamina.formats import find_scans
-from lamina.formats.heidelberg import read_device_lines
+from lamina.formats.heidelberg import files, read_device_lines
 from tests.formats.builders import save_e2e, save_vol, save_xml
 
 EMPTY = np.finfo(np.float32).max
@@ -42,14 +42,19 @@ def test_an_xml_export_is_one_scan(tmp_path):
     assert scan.geometry.spacing_mm == pytest.approx((0.0118, 0.0039, 0.25))
     assert scan.laterality == "left"
     assert np.array_equal(read_device_lines(path)["ILM"][2, :2], [np.nan, 2.5], equal_nan=True)
+    assert [file.name for file in files(path)] == ["eye.xml", "B0.tif", "B1.tif", "B2.tif"]
     (tmp_path / "B1.tif").unlink()
     with pytest.raises(LaminaError, match=r"needs B1\.tif"):
         read_scan(path)
 
 
-def test_a_raster_from_the_top_down_is_pointed_out(tmp_path):
-    with pytest.warns(LaminaWarning, match="mirrored"):
-        read_scan(save_xml(tmp_path / "eye.xml", PICTURES, step_mm=-0.25))
+@pytest.mark.parametrize(("step_mm", "way"), [(0.25, "up"), (-0.25, "down")])
+def test_a_raster_keeps_its_order_and_states_its_direction(tmp_path, step_mm, way):
+    raw = np.exp(PICTURES / 255 * 8.285 - 8.3) - 2.44e-4
+    vol = save_vol(tmp_path / "eye.vol", raw, np.ones((3, 1, 12)), distance=step_mm)
+    for scan in map(read_scan, (vol, save_xml(tmp_path / "eye.xml", PICTURES, step_mm))):
+        assert np.array_equal(scan.slices, PICTURES)
+        assert (scan.geometry.raster, scan.geometry.spacing_mm[2]) == (("right", way), 0.25)
 
 
 def test_each_series_of_an_e2e_is_a_scan_with_no_scale(tmp_path):
@@ -57,7 +62,7 @@ def test_each_series_of_an_e2e_is_a_scan_with_no_scale(tmp_path):
     words = 52000 + 40 * PICTURES.astype(np.uint16)
     path = save_e2e(tmp_path / "exam.E2E", words, words[:2, ::-1])
     first, second = find_scans(path)
-    assert (first.name, second.name) == ("exam_1", "exam_2")
+    assert (first.name, second.name, files(second.path)) == ("exam_1", "exam_2", [path])
     with eyepy.io.HeE2eReader(path) as reader:
         raw = np.stack([part.get_bscan() for part in reader.series[0].slices.values()])
     expected = eyepy.core.utils.from_e2e_intensity(raw)

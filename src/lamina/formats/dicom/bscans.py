@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from lamina.axes import Raster
 from lamina.formats.dicom.acquisitions import grouped
 from lamina.formats.dicom.frames import Frame
 from lamina.formats.dicom.places import SAME_PLACE_MM, positions_of
 from lamina.formats.rasters import raster_of, raster_step
-from lamina.geometry import Raster
 
 
 def volumes(frames: list[Frame]) -> list[list[Frame]]:

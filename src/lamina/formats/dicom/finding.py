@@ -61,7 +61,9 @@ def stack_at(path: Path, store: Store) -> tuple[Stack | None, Listing]:
     if part in ("", ALONE):
         return max(stacks, key=lambda stack: len(stack.frames)), listing
     if part not in map(str, range(1, len(stacks) + 1)):
-        raise LaminaError(f"{file} holds {len(stacks)} scan(s), and none is {path}. Check the path.")
+        raise LaminaError(
+            f"{file} holds {len(stacks)} scan(s), and none is {path}. Check the path."
+        )
     return stacks[int(part) - 1], listing
 
 

@@ -55,7 +55,7 @@ def read(seg: Dataset, path: Path) -> Stored:
             paint(labels[:, :, k, time], (picture > half).T, values[number], names, path)
     voxels = labels if shape[3] > 1 else labels[..., 0]
     slices = dict(zip(indices, zip(frames, sources, strict=True), strict=True))
-    drawn = Drawn(origin_of_seg(seg, sources), slices)
+    drawn = Drawn(origin_of_seg(seg, sources), geometry, slices)
     return Stored(voxels, geometry, drawn, names=names, colours=colours, partial=True)
 
 
@@ -67,7 +67,9 @@ def _source(header: FrameHeader) -> Picture | None:
     return str(uid), int(np.ravel(images[0].get("ReferencedFrameNumber") or 1)[0]) - 1
 
 
-def _by_source(first: Frame, sources: list[Picture | None], segments: int, path: Path) -> tuple[Geometry, list[int]]:
+def _by_source(
+    first: Frame, sources: list[Picture | None], segments: int, path: Path
+) -> tuple[Geometry, list[int]]:
     """A SEG of a radiograph or of B-scans has no positions. Its slices are its source's frames."""
     files = {source and source[0] for source in sources}
     if len(files) == 1:
@@ -81,7 +83,9 @@ def _by_source(first: Frame, sources: list[Picture | None], segments: int, path:
     return Geometry.unoriented((*first.file.size, max(indices) + 1), spacing_mm), indices
 
 
-def _by_position(frames: list[Frame], note: SegNote | None, path: Path) -> tuple[Geometry, list[int]]:
+def _by_position(
+    frames: list[Frame], note: SegNote | None, path: Path
+) -> tuple[Geometry, list[int]]:
     if not all(frame.stacks_with(frames[0]) for frame in frames):
         raise LaminaError(f"{path} has frames in several planes, or some in none. Use NIfTI.")
     if note and (indices := _slice_indices(frames, note.geometry)) is not None:

@@ -185,7 +185,9 @@ def _reference(source: Frame, fallback: str) -> Dataset:
     file = source.file
     return _items(
         ReferencedSOPClassUID=file.sop_class or uid.SecondaryCaptureImageStorage,
-        ReferencedSOPInstanceUID=identity.valid_uid(file.uid, "SOPInstanceUID", fallback + file.name),
+        ReferencedSOPInstanceUID=identity.valid_uid(
+            file.uid, "SOPInstanceUID", fallback + file.name
+        ),
     )[0]
 
 

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from lamina.axes import Raster
 from lamina.formats.stored import Stored
-from lamina.geometry import Raster
 
 # The device's boundaries, in the order of their numbers.
 LINE_NAMES = (

@@ -52,4 +52,6 @@ def read(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
         measured_mm = raster_step(ends_mm)
         step_mm = abs(between_mm) or measured_mm
         raster = raster_of(ends_mm, path) if measured_mm else None
-    return as_stored(slices, (across_mm, down_mm, step_mm), eye[:2].decode("latin-1"), raster), lines
+    return as_stored(
+        slices, (across_mm, down_mm, step_mm), eye[:2].decode("latin-1"), raster
+    ), lines
