@@ -63,17 +63,27 @@ def test_a_seg_of_another_series_in_the_same_space_is_laid_with_a_warning(tmp_pa
         assert np.array_equal(read_mask(seg, like=read_scan(tmp_path / "t2")).slices, organ())
 
 
-@pytest.mark.parametrize("count", [1, 6])
-def test_a_seg_without_positions_lies_on_the_pictures_that_it_names(tmp_path, count):
-    kinds = {1: uid.ComputedRadiographyImageStorage, 6: uid.UltrasoundMultiFrameImageStorage}
+def test_a_seg_of_a_radiograph_lies_on_the_picture_that_it_names(tmp_path):
     own, other = (
-        picture(tmp_path / name, np.zeros((count, 5, 7)).squeeze(), SOPClassUID=kinds[count])
+        picture(tmp_path / name, np.zeros((5, 7)), SOPClassUID=uid.ComputedRadiographyImageStorage)
         for name in ("own.dcm", "other.dcm")
     )
-    seg = save_seg(tmp_path / "seg.dcm", [own], organ(count))
-    assert np.array_equal(read_mask(seg, like=read_scan(own)).slices, organ(count))
+    seg = save_seg(tmp_path / "seg.dcm", [own], organ(1))
+    assert np.array_equal(read_mask(seg, like=read_scan(own)).slices, organ(1))
     with pytest.raises(LaminaError, match="other images"):
         read_mask(seg, like=read_scan(other))
+
+
+def test_a_seg_of_b_scans_lies_on_the_frames_that_it_names(tmp_path):
+    eye = picture(tmp_path / "eye.dcm", np.zeros((6, 5, 7)), Modality="OPT")
+    seg = pydicom.dcmread(save_seg(tmp_path / "seg.dcm", series(tmp_path / "ct"), organ()))
+    for frame in seg.PerFrameFunctionalGroupsSequence:
+        source = frame.DerivationImageSequence[0].SourceImageSequence[0]
+        source.ReferencedSOPInstanceUID = pydicom.dcmread(eye).SOPInstanceUID
+        depth = frame.pop("PlanePositionSequence")[0].ImagePositionPatient[2]
+        source.ReferencedFrameNumber = DEPTHS.index(depth) + 1
+    seg.save_as(tmp_path / "seg.dcm")
+    assert np.array_equal(read_mask(tmp_path / "seg.dcm", like=read_scan(eye)).slices, organ())
 
 
 def test_segs_of_a_series_with_rounded_positions(tmp_path):
@@ -84,6 +94,7 @@ def test_segs_of_a_series_with_rounded_positions(tmp_path):
     assert np.array_equal(read_mask(tmp_path / "ours.dcm").slices, slices)
     for seg in (tmp_path / "ours.dcm", save_seg(tmp_path / "theirs.dcm", sources, slices)):
         assert np.array_equal(read_mask(seg, like=scan).slices, slices)
+    assert np.array_equal(read_mask(tmp_path / "theirs.dcm").slices, slices[4:10])
 
 
 @pytest.mark.parametrize(

@@ -117,9 +117,13 @@ class _Slab:
         return same_count and np.abs(self.depths - other.depths).max() <= SAME_PLACE_MM
 
     def continues(self, other: "_Slab", steps: float) -> bool:
+        """Whether it starts within so many steps of the other's end, or fills a hole in it."""
         gap = max(self.depths[0] - other.depths[-1], other.depths[0] - self.depths[-1])
         step = max(self.step_mm, other.step_mm)
-        return gap > SAME_PLACE_MM and (not step or gap <= steps * step)
+        if gap > SAME_PLACE_MM:
+            return not step or gap <= steps * step
+        nearest = np.abs(self.depths[:, None] - other.depths).min()
+        return bool(step and nearest >= 0.9 * step)
 
 
 def _joined(slabs: list[_Slab], steps: float) -> list[_Slab]:

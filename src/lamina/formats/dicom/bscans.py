@@ -1,4 +1,4 @@
-"""Ophthalmic tomography: the order of B-scans, the step between them, and their way on the fundus."""
+"""Ophthalmic tomography: the order of B-scans, their step, and their way on the fundus."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ def volumes(frames: list[Frame]) -> list[list[Frame]]:
     scans = []
     for group in grouped(frames, lambda f: (f.file.size, f.file.laterality, f.acquisition)):
         files = grouped(sorted(group, key=lambda frame: frame.order), lambda frame: frame.file)
-        if len(files) == len(group) > 2 and _is_raster(whole := _in_order(sum(files, []))):
+        if len(files) == len(group) > 2 and _is_raster(whole := _in_order([f for (f,) in files])):
             scans.append(whole)
         else:
             scans += [_in_order(sorted(file, key=lambda frame: frame.index)) for file in files]

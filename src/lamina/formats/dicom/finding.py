@@ -1,7 +1,7 @@
 """The name and path of each scan in a folder, and the scan that such a path stands for.
 
 A scan's path is one of its files. If it shares them all with other scans, as the stacks of one
-multi-frame file do, it is `file/NUMBER`, counting from 1. `file/alone` is a file without its series.
+multi-frame file do, it is `file/NUMBER`, counting from 1. `file/alone` is that file only.
 """
 
 from collections import Counter

@@ -122,7 +122,11 @@ def _grid(frames: list[Frame], path: Path) -> Geometry:
     stacking.check_whole_slices(places, path.parent)
     positions = positions_of([place[0] for place in places])
     gaps = np.diff(positions @ first.normal)
-    steps = (first.stated_step_mm, gaps.min()) if gaps.size else ()
+    if not gaps.size:
+        return stacking.grid_through(first, positions, path)
+    # The thickness is the truer step only where rounding alone sets it apart from the least gap.
+    thickness = first.reconstruction.thickness_mm or 0
+    steps = (first.stated_step_mm, abs(thickness - gaps.min()) < 0.1 and thickness, gaps.min())
     for step in filter(None, steps):
         # Gap by gap, so that the rounding of positions or of the step does not add up.
         counts = np.rint(gaps / step)
