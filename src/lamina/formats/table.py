@@ -91,10 +91,11 @@ ARRAYS = Format(
     "arrays", "arrays", (".npy.h5", ".npy", ".npz", ".h5", ".hdf5"), (".npy",), lambda *_: ".npy",
     bare=True, array=True,
 )
-HEIDELBERG = Format("heidelberg", "heidelberg", (".vol", ".xml", ".e2e"))
+HEIDELBERG = Format("heidelberg", "heidelberg", (".vol", ".xml", ".e2e"), self_contained=False)
 DICOM = Format(
     "dicom", "dicom", (".dcm", ".dicom", ".ima", ".zip"), (".dcm",),
     takes_scans=False, partial=True, numbered_as_drawn=True,
+    self_contained=False, names_its_scan=True,
 )
 # fmt: on
 

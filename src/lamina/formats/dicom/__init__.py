@@ -7,13 +7,13 @@ from lamina.formats.dicom import finding, seg_reader
 from lamina.formats.dicom.frames import frames_of
 from lamina.formats.dicom.headers import content_of
 from lamina.formats.dicom.reading import read_stack
-from lamina.formats.dicom.seg_fitting import lay_on
+from lamina.formats.dicom.seg_fitting import fit
 from lamina.formats.dicom.seg_writer import write
 from lamina.formats.dicom.store import Store
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 
-__all__ = ["alone", "files", "find_masks", "find_series", "lay_on", "read", "write"]
+__all__ = ["alone", "files", "find_masks", "find_series", "fit", "read", "write"]
 
 
 def read(path: Path, *, mask: bool) -> Stored:

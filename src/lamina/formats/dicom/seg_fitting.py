@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
@@ -12,7 +13,7 @@ from lamina.formats.dicom.frames import Frame
 from lamina.formats.dicom.headers import text
 from lamina.formats.dicom.places import SAME_PLACE_MM, positions_of
 from lamina.formats.dicom.stacking import Series
-from lamina.geometry import Geometry
+from lamina.formats.stored import Stored
 from lamina.scan import LabelMap, Scan
 
 Picture = tuple[str, int]  # an instance's UID, and a frame of it counted from 0
@@ -35,10 +36,9 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Drawn:
-    """The `Source.header` of a SEG: its origin and grid, and each slice's frame and source."""
+    """The `Source.header` of a SEG: its origin, and each slice's frame and source."""
 
     origin: Origin
-    geometry: Geometry
     slices: dict[int, tuple[Frame, Picture | None]]
 
 
@@ -55,19 +55,18 @@ def origin_of_seg(seg: Dataset, pictures: list[Picture | None]) -> Origin:
     )
 
 
-def lay_on(mask: LabelMap, like: Scan | LabelMap) -> LabelMap:
+def fit(stored: Stored, like: Scan | LabelMap, path: Path) -> Stored:
     """Refuse a SEG of another scan. Lay one of this scan on the very slices that it refers to."""
-    drawn, other = mask.source and mask.source.header, like.source and like.source.header
+    drawn, other = stored.header, like.source and like.source.header
     if not isinstance(drawn, Drawn):
-        return mask
+        return stored
     if isinstance(other, Drawn):
-        _check(drawn.origin, other.origin, mask.title, f"{like.title} on", mask.geometry.oriented)
+        _check(drawn.origin, other.origin, path, f"{like.title} on", stored.geometry.oriented)
     elif isinstance(other, Series):
         placed = other.frames[0][0].placed
-        _check(drawn.origin, _origin_of_scan(other), mask.title, f"{like.title} is", placed)
-        if mask.geometry is drawn.geometry:  # it has not been laid on a scan yet
-            return _on_slices(mask, drawn, other) or mask
-    return mask
+        _check(drawn.origin, _origin_of_scan(other), path, f"{like.title} is", placed)
+        return _on_slices(stored, drawn, other, path) or stored
+    return stored
 
 
 def _origin_of_scan(series: Series) -> Origin:
@@ -82,7 +81,7 @@ def _origin_of_scan(series: Series) -> Origin:
     )
 
 
-def _check(own: Origin, other: Origin, title: str, other_is: str, placed: bool) -> None:
+def _check(own: Origin, other: Origin, path: Path, other_is: str, placed: bool) -> None:
     if own.instances & other.instances:
         return
     same_series = _agree(own.series, other.series, "SeriesInstanceUID")
@@ -94,7 +93,7 @@ def _check(own: Origin, other: Origin, title: str, other_is: str, placed: bool) 
     other_images = bool(own.instances and other.instances)
     if same_series and (placed or not other_images):
         return
-    found = f"{title} was drawn on {own}, and {other_is} {other}"
+    found = f"{path} was drawn on {own}, and {other_is} {other}"
     if not (placed and same_space and same_patient):
         raise LaminaError(
             f"{found}{', but on other images of it' if same_series else ''}. Pair it with its own "
@@ -111,29 +110,29 @@ def _agree(first: Set[str], second: Set[str], name: str) -> bool | None:
     return any(identity.valid_uid(uid, name) in valid for uid in second)
 
 
-def _on_slices(mask: LabelMap, drawn: Drawn, series: Series) -> LabelMap | None:
+def _on_slices(stored: Stored, drawn: Drawn, series: Series, path: Path) -> Stored | None:
     """On the scan's grid, if each frame is a picture of the scan; else it is left to geometry."""
     slices = [place[0] for place in series.frames]
-    if mask.geometry.shape[:2] != series.geometry.shape[:2]:
+    if stored.geometry.shape[:2] != series.geometry.shape[:2]:
         return None
-    if slices[0].placed and mask.geometry.oriented:
+    if slices[0].placed and stored.geometry.oriented:
         targets = _by_position(drawn, series)
     else:
         places = {(f.file.uid, f.index): k for k, own in enumerate(series.frames) for f in own}
         targets = [places.get(picture or ("", -1)) for _, picture in drawn.slices.values()]
         if len(slices) == len(targets) == 1:
             targets = [0]
-        elif None in targets and not mask.geometry.oriented:
+        elif None in targets and not stored.geometry.oriented:
             raise LaminaError(
-                f"{mask.title} has no positions, and refers to images that its scan lacks. "
+                f"{path} has no positions, and refers to images that its scan lacks. "
                 "Pair it with the scan that it was drawn on."
             )
     if None in targets:
         return None
-    shape = (*series.geometry.shape, *mask.voxels.shape[3:])
-    voxels = np.zeros(shape, mask.voxels.dtype, order="F")
-    voxels[:, :, np.array(targets)] = mask.voxels[:, :, list(drawn.slices)]
-    return replace(mask, voxels=voxels, geometry=series.geometry)
+    shape = (*series.geometry.shape, *stored.voxels.shape[3:])
+    voxels = np.zeros(shape, stored.voxels.dtype, order="F")
+    voxels[:, :, np.array(targets)] = stored.voxels[:, :, list(drawn.slices)]
+    return replace(stored, voxels=voxels, geometry=series.geometry)
 
 
 def _by_position(drawn: Drawn, series: Series) -> list[int | None]:

@@ -55,8 +55,12 @@ def read(seg: Dataset, path: Path) -> Stored:
             paint(labels[:, :, k, time], (picture > half).T, values[number], names, path)
     voxels = labels if shape[3] > 1 else labels[..., 0]
     slices = dict(zip(indices, zip(frames, sources, strict=True), strict=True))
-    drawn = Drawn(origin_of_seg(seg, sources), geometry, slices)
-    return Stored(voxels, geometry, drawn, names=names, colours=colours, partial=True)
+    drawn = Drawn(origin_of_seg(seg, sources), slices)
+    # With the empty frames left out, the step between those that remain may be no thickness.
+    depth_mm = frames[0].lone_step_mm and min(frames[0].lone_step_mm, geometry.steps[2])
+    return Stored(
+        voxels, geometry, drawn, names=names, colours=colours, partial=True, slice_depth_mm=depth_mm
+    )
 
 
 def _source(header: FrameHeader) -> Picture | None:
