@@ -126,7 +126,7 @@ def test_the_scans_of_one_enhanced_file_are_numbered(tmp_path, zipped, name):
     ]
     pixels = np.broadcast_to(np.tile([100, 200], 4)[:, None, None], (8, 3, 4))
     path = save_image(tmp_path / "a/mr", pixels, None, PerFrameFunctionalGroupsSequence=frames)
-    root = shutil.make_archive(tmp_path / "a", "zip", path.parent) if zipped else path
+    root = shutil.make_archive(tmp_path / "a", "zip", path.parent) if zipped else path.parent
     assert [found.name for found in find_scans(root)] == ["mr_1", "mr_2"]
     assert runs_in(root) == [[1] * 4, [2] * 4]
     with pytest.warns(LaminaWarning, match="holds 2 scans"):

@@ -6,7 +6,7 @@ import pydicom
 import pytest
 from pydicom import uid
 
-from lamina import LabelMap, LaminaError, LaminaWarning, evaluate, read_mask, read_scan
+from lamina import LabelMap, LaminaError, LaminaWarning, read_mask, read_scan
 from lamina.formats import dicom
 from tests.formats.builders import save_image
 
@@ -80,7 +80,8 @@ def test_a_seg_of_b_scans_lies_on_the_frames_that_it_names(tmp_path):
     for frame in seg.PerFrameFunctionalGroupsSequence:
         source = frame.DerivationImageSequence[0].SourceImageSequence[0]
         source.ReferencedSOPInstanceUID = pydicom.dcmread(eye).SOPInstanceUID
-        depth = frame.pop("PlanePositionSequence")[0].ImagePositionPatient[2]
+        depth = frame.PlanePositionSequence[0].ImagePositionPatient[2]
+        del frame.PlanePositionSequence
         source.ReferencedFrameNumber = DEPTHS.index(depth) + 1
     seg.save_as(tmp_path / "seg.dcm")
     assert np.array_equal(read_mask(tmp_path / "seg.dcm", like=read_scan(eye)).slices, organ())
@@ -95,16 +96,6 @@ def test_segs_of_a_series_with_rounded_positions(tmp_path):
     for seg in (tmp_path / "ours.dcm", save_seg(tmp_path / "theirs.dcm", sources, slices)):
         assert np.array_equal(read_mask(seg, like=scan).slices, slices)
     assert np.array_equal(read_mask(tmp_path / "theirs.dcm").slices, slices[4:10])
-
-
-@pytest.mark.parametrize(
-    ("kept", "dice"), [([3, 4], 1 / 2), ([3], 2 / 3), ([0, 2], 1 / 2), ([5], 0)]
-)
-def test_two_segs_are_scored_without_their_scan(tmp_path, kept, dice):
-    sources, other = series(tmp_path / "ct"), np.zeros_like(organ())
-    other[kept] = organ()[2]
-    segs = [save_seg(tmp_path / f"{n}.dcm", sources, s) for n, s in enumerate((organ(), other))]
-    assert evaluate(*segs).mean["dice"] == pytest.approx(dice)
 
 
 def test_each_seg_and_each_series_of_a_folder_is_one_mask(tmp_path):

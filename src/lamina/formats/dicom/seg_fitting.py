@@ -146,8 +146,10 @@ def _by_position(drawn: Drawn, series: Series) -> list[int | None]:
     nearest = [int(gap.argmin()) for gap in gaps]
     # A SEG on thicker slices skips slices of the scan that it is meant to fill. One that only
     # copied the thickness of overlapping slices does not.
-    step_mm = frames[0].lone_step_mm or 0
-    thicker = step_mm > 1.25 * series.geometry.steps[2] and step_mm != slices[0].lone_step_mm
+    copied = frames[0].reconstruction.thickness_mm == slices[0].reconstruction.thickness_mm
+    step_mm = frames[0].stated_step_mm if copied else frames[0].lone_step_mm
+    thicker = (step_mm or 0) > 1.25 * series.geometry.steps[2]
+    thicker &= step_mm != slices[0].stated_step_mm
     if thicker and 1 not in np.diff(sorted(nearest)):
         return [None]
     return [k if gap[k] <= SAME_PLACE_MM else None for k, gap in zip(nearest, gaps, strict=True)]
