@@ -1,10 +1,12 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import lamina
-from lamina import LaminaError
+from lamina import LaminaError, LaminaWarning
 from lamina.model import onnx as exporting
+from lamina.runtime.hardware import Hardware
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +38,12 @@ def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
     with pytest.raises(LaminaError, match="differs"):
         exporting.export(trained.model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_gpu_that_onnxruntime_cannot_use_is_not_passed_over_in_silence(exported, monkeypatch):
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.warns(LaminaWarning, match="runs on the CPU.*onnxruntime-gpu"):
+        exporting.read_onnx(exported, Hardware(torch.device("cuda", 0), torch.float32))
 
 
 def test_a_graph_that_reads_other_files_is_refused(exported, tmp_path):

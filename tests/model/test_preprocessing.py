@@ -62,6 +62,20 @@ def test_a_fourth_axis_is_frames_channels_or_colour():
         images_of(Preprocessing(channels=2), scan_of(slices))
 
 
+def test_a_grey_scan_is_repeated_for_a_colour_model():
+    slices = np.random.default_rng(0).random((1, 8, 8))
+    images = images_of(Preprocessing(channels=3, rgb=True), scan_of(slices))
+    torch.testing.assert_close(
+        images, images_of(Preprocessing(), scan_of(slices)).repeat(1, 3, 1, 1)
+    )
+
+
+def test_stated_channels_are_not_segmented_as_frames():
+    scan = scan_of(np.zeros((2, 8, 8, 4)), stated_axis="channels")
+    with pytest.raises(LaminaError, match="has 4 channel.*takes 1"):
+        images_of(Preprocessing(), scan)
+
+
 def test_an_absurd_resampling_is_refused():
     with pytest.raises(LaminaError, match="limit is 8192"):
         images_of(Preprocessing(spacing_mm=(0.004, 0.02)), scan_of(np.zeros((1, 512, 512)), (1, 1)))

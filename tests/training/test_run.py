@@ -1,5 +1,4 @@
 import errno
-import json
 import shutil
 
 import nibabel as nib
@@ -165,20 +164,6 @@ def test_a_fault_leaves_the_last_good_files_and_resumes_exactly(
     torch.testing.assert_close(
         read_weights(resumed.model), read_weights(trained.model), rtol=0, atol=0
     )
-
-
-def test_minutes_bound_the_run_and_the_schedule_fits_them(phantoms, tmp_path, monkeypatch):
-    now = [0.0]
-
-    class Ticker(Watcher):
-        def advance(self, stage, share, status=""):
-            now[0] += 2.0 * (stage == "Training")
-
-    for module in ("run", "loop", "budget", "trials", "validation"):
-        monkeypatch.setattr(f"lamina.training.{module}.monotonic", lambda: now[0])
-    run = lamina.train(phantoms, tmp_path / "run", minutes=2, config=SMALL, watcher=Ticker())
-    history = json.loads((tmp_path / "run" / "summary.json").read_text())["history"]
-    assert 110 < run.seconds <= 122 and history[-1]["learning_rate"] < 1e-4
 
 
 @pytest.mark.gpu

@@ -1,0 +1,75 @@
+import pytest
+import torch
+from torch import nn
+
+from lamina.model.file import build_network
+from lamina.runtime.hardware import Hardware
+from lamina.runtime.processes import Processes
+from lamina.training import acceleration
+from lamina.training.folder import RunFolder
+from lamina.training.learner import Learner
+
+HALF = Hardware(torch.device("cpu"), torch.bfloat16)
+
+
+def test_steady_steps_average_batch_norms_as_a_momentum_of_one_fiftieth_would(trained):
+    plan = RunFolder(trained.model.parent).read_plan(resume=True)
+    batch = torch.rand(2, 1, 64, 64), torch.zeros(2, 64, 64, dtype=torch.int16)
+
+    def statistics(momentum, steady):
+        torch.manual_seed(0)
+        network = build_network(plan.info)
+        norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
+        for norm in norms:
+            norm.momentum = momentum
+        learner = Learner(network, plan, Hardware.choose("cpu", "float32"), Processes())
+        learner.step(*batch, number=0, rate=0, steady=steady)
+        assert {norm.momentum for norm in norms} == {momentum}  # or a compiled step would recompile
+        return learner.statistics
+
+    torch.testing.assert_close(statistics(0.1, steady=True), statistics(0.02, steady=False))
+
+
+class Exact(torch.autograd.Function):
+    """Its gradient is a float32 product that bfloat16 would round to 1."""
+
+    @staticmethod
+    def forward(context, weight):
+        return weight.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return (gradient @ torch.full((1, 1), 1.001)).float()
+
+
+class Probe(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(1, 1))
+
+    def forward(self, images, classes):
+        assert torch.is_autocast_enabled("cpu")
+        return Exact.apply(self.weight).sum()
+
+
+def test_a_captured_backward_pass_is_outside_autocast(monkeypatch):
+    probe, captured = Probe(), []
+
+    def capture(module, example):
+        captured.extend(torch.autograd.grad(module(*example), probe.weight))
+
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", capture)
+    monkeypatch.setattr(acceleration, "own_stream", torch.enable_grad)
+    monkeypatch.setattr(Hardware, "is_cuda", True)
+    acceleration.accelerated(probe, (torch.ones(1),) * 2, HALF, compiled=False, graphs=True)
+    assert captured[0].item() == pytest.approx(1.001)
+
+
+def test_a_compiled_backward_pass_is_outside_autocast(monkeypatch):
+    compile_, probe, example = torch.compile, Probe(), (torch.ones(1),) * 2
+    monkeypatch.setattr(torch, "compile", lambda call, **_: compile_(call, backend="aot_eager"))
+    faster = acceleration.accelerated(probe, example, HALF, compiled=True, graphs=False)
+    with HALF.autocast():
+        loss = faster(*example)
+    loss.backward()
+    assert faster is not probe and probe.weight.grad.item() == pytest.approx(1.001)

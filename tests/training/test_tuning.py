@@ -1,0 +1,67 @@
+import pytest
+
+from lamina import LaminaWarning
+from lamina.description import Description
+from lamina.model.info import Architecture, ModelInfo
+from lamina.model.preprocessing import Preprocessing
+from lamina.model.review.evidence import Evidence, Profile
+from lamina.training.tuning import choose
+
+PLAIN = ModelInfo(
+    network=Architecture(name="unet"),
+    values=(0, 4, 9),
+    description=Description(labels={4: "liver", 9: "spleen"}),
+    preprocessing=Preprocessing(),
+)
+FLIPS = PLAIN.decoded(flips=("across",))
+PROFILE = Profile(appearance=(0,) * 10, sizes=(1, 1), pieces=(1, 1))
+EVIDENCE = Evidence(doubt=(0.1, 0.1), disagreement=0, disorder=0, profile=PROFILE).model_dump()
+
+
+def outcome(whole, cleaned=None):
+    return {"evidence": EVIDENCE, "whole": whole, "cleaned": cleaned or whole}
+
+
+def chosen(options, *records, tune=True):
+    return choose(options, records, [PROFILE], tune)
+
+
+@pytest.mark.parametrize(("gain", "flips"), [(0.0005, ()), (0.002, ("across",))])
+def test_flips_must_repay_their_time(gain, flips):
+    record = {"plain": outcome([0.8, 0.9]), "flips": outcome([0.8 + gain, 0.9 + gain])}
+    info = chosen({"plain": PLAIN, "flips": FLIPS}, record)
+    assert info.decoding.flips == flips
+    assert info.validation.trials == pytest.approx({"plain": 0.85, "flips": 0.85 + gain})
+
+
+def test_a_candidate_that_missed_a_case_does_not_compete():
+    easy = {"plain": outcome([0.9, 0.9]), "flips": outcome([0.9, 0.9])}
+    info = chosen({"plain": PLAIN, "flips": FLIPS}, easy, {"plain": outcome([0.5, 0.5])})
+    assert not info.decoding.flips and info.validation.dice == pytest.approx(0.7)
+
+
+def test_layers_are_ordered_even_at_a_cost():
+    options = {order: PLAIN.decoded(layers=order) for order in ("free", "solid", "gaps")}
+    scores = {"free": outcome([0.9] * 2), "solid": outcome([0.7] * 2), "gaps": outcome([0.8] * 2)}
+    assert chosen(options, scores).decoding.layers == "gaps"
+
+
+def test_a_label_is_cleaned_if_that_gains_and_costs_no_case_much():
+    outcomes = outcome([0.6, 0.6], [0.8, 0.8]), outcome([0.9, 0.9], [0.89, 0.85])
+    info = chosen({"plain": PLAIN}, *({"plain": each} for each in outcomes))
+    assert info.decoding.largest_only == (4,)
+    assert info.validation.labels == pytest.approx({4: 0.845, 9: 0.75})
+
+
+@pytest.mark.parametrize("records", [[], [{"plain": outcome([0.9, 0.9])}]])
+@pytest.mark.parametrize("tune", [True, False])
+def test_a_starting_model_s_clean_up_stays_where_nothing_speaks_against_it(records, tune):
+    options = {"plain": PLAIN.decoded(largest_only=(9,))}
+    assert chosen(options, *records, tune=tune).decoding.largest_only == (9,)
+
+
+def test_a_starting_model_s_clean_up_goes_with_a_word_where_it_harms():
+    options = {"plain": PLAIN.decoded(largest_only=(4, 9))}
+    with pytest.warns(LaminaWarning, match="largest piece of spleen.*0.300 Dice"):
+        info = chosen(options, {"plain": outcome([0.9, 0.9], [0.9, 0.6])})
+    assert info.decoding.largest_only == (4,)
