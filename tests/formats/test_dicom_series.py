@@ -93,8 +93,8 @@ def test_one_pass_stays_one_scan(tmp_path, runs, expected):
         (2, lambda n: acquired(lambda k: k, TriggerTime=40 * n, **MR), "frames"),
         (2, lambda n: acquired(lambda k: 9 * n + k, TriggerTime=40 * n, **MR), "frames"),
         (2, lambda n: acquired(n, TemporalPositionIdentifier=n + 1), "frames"),
-        (3, lambda n: acquired(n, **MR), "frames"),
-        (6, acquired, "frames"),
+        (3, lambda n: acquired(n, **MR), "unstated"),
+        (6, acquired, "unstated"),
         (2, lambda n: MR | {"EchoTime": 10 + 70 * n}, "channels"),
         (2, lambda n: MR | {"DiffusionBValue": 800 * n}, "channels"),
         (2, lambda n: {"InstanceNumber": n}, "unstated"),
@@ -126,7 +126,7 @@ def test_the_scans_of_one_enhanced_file_are_numbered(tmp_path, zipped, name):
     ]
     pixels = np.broadcast_to(np.tile([100, 200], 4)[:, None, None], (8, 3, 4))
     path = save_image(tmp_path / "a/mr", pixels, None, PerFrameFunctionalGroupsSequence=frames)
-    root = shutil.make_archive(tmp_path / "a", "zip", path.parent) if zipped else path.parent
+    root = shutil.make_archive(tmp_path / "a", "zip", path.parent) if zipped else path
     assert [found.name for found in find_scans(root)] == ["mr_1", "mr_2"]
     assert runs_in(root) == [[1] * 4, [2] * 4]
     with pytest.warns(LaminaWarning, match="holds 2 scans"):
@@ -216,6 +216,13 @@ def test_rounded_positions_are_an_even_series_until_a_slice_is_missing(tmp_path,
 @pytest.mark.parametrize("depths", [(0, 2, 4, 7, 9), (0, 1, 2, 4, 5), (0, 0.6, 1.2, 2, 2.8)])
 def test_uneven_steps_are_not_taken_for_rounding(tmp_path, depths):
     assert save_at(tmp_path, depths, 2).slice_offsets_mm == pytest.approx(depths)
+
+
+def test_a_slice_that_is_a_broken_link_is_named(tmp_path):
+    save(tmp_path, (FOUR, {}))
+    (tmp_path / "IM5").symlink_to(tmp_path / "not fetched")
+    with pytest.warns(LaminaWarning, match="IM5 is a link to"):
+        read_scan(tmp_path / "1-0.dcm")
 
 
 def test_a_file_alone(tmp_path):

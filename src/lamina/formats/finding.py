@@ -9,7 +9,7 @@ from pathlib import Path
 from lamina.errors import LaminaError, warn
 from lamina.formats.endings import case_name
 from lamina.formats.links import dangling_message, is_dangling
-from lamina.formats.sniffing import is_hidden, is_scan_file
+from lamina.formats.sniffing import is_dicom_file, is_hidden, is_scan_file
 from lamina.formats.streams import refusing
 from lamina.formats.table import DICOM, ending, format_of
 
@@ -135,6 +135,8 @@ def _in_file(path: Path) -> list[Found]:
                 warn(f"{path} holds no DICOM images. Unpack it, if it holds other scans.")
             if len(found) != 1:
                 return found
+        elif is_dicom_file(path):
+            return dicom_series(path) or [Found(name, path)]
         elif ending(path) == ".e2e":
             from lamina.formats import heidelberg
 

@@ -1,12 +1,11 @@
 """One series can hold several scans: planes, kinds of image, and acquisitions."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import cached_property
 
 import numpy as np
 
-from lamina.formats.dicom.frames import Frame
+from lamina.formats.dicom.frames import Frame, grouped
 from lamina.formats.dicom.places import SAME_PLACE_MM, by_place, positions_of
 
 _LONGEST_JOIN_STEPS = 3.5  # a slab that starts further on than this is a scan of its own
@@ -79,12 +78,15 @@ def _passes(groups: list[list[Frame]]) -> list[list[Frame]]:
     if len(groups) == 1:
         return groups
     slabs = [_Slab(group, frames[0]) for group in groups]
+    per_slice = all(len(slab.depths) == 1 for slab in slabs)
+    moves = np.diff([slab.depths[0] for slab in slabs])
+    if per_slice and (moves * np.sign(moves[0]) > SAME_PLACE_MM).all():  # one sweep: the usual case
+        return [frames]
     counts = {len({frame.time for frame in place}) for place in by_place(frames)}
     cine = len(counts) == 1 and counts != {1} and not any(slab.is_timed for slab in slabs)
     if cine or _are_packages(slabs):
         return [frames]
     ct = frames[0].file.modality == "CT"
-    per_slice = all(len(slab.depths) == 1 for slab in slabs)
     passes = _joined(slabs, np.inf if per_slice else _LONGEST_JOIN_STEPS)
     if per_slice and len(slabs) == len(by_place(frames)):
         # A number for each slice, in whatever order they were taken.
@@ -149,10 +151,3 @@ def _are_packages(slabs: list[_Slab]) -> bool:
         and 0.9 * thickness <= gaps.min()
         and gaps.max() <= _LONGEST_JOIN_STEPS * gaps.min()
     )
-
-
-def grouped(frames: list[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:
-    groups: dict[Hashable, list[Frame]] = defaultdict(list)
-    for frame in frames:
-        groups[key(frame)].append(frame)
-    return list(groups.values())

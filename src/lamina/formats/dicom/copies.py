@@ -4,8 +4,7 @@ import hashlib
 from pathlib import Path
 
 from lamina.errors import warn
-from lamina.formats.dicom.acquisitions import grouped
-from lamina.formats.dicom.frames import Frame
+from lamina.formats.dicom.frames import Frame, grouped
 from lamina.formats.dicom.pixels import pictures_of
 from lamina.formats.dicom.stacking import Places
 from lamina.formats.dicom.store import Store

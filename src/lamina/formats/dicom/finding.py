@@ -12,6 +12,7 @@ from lamina.formats.dicom.folders import Listing, listing_of
 from lamina.formats.dicom.series import Stack, stacks_of
 from lamina.formats.dicom.store import Store
 from lamina.formats.endings import case_name, safe_name
+from lamina.formats.links import dangling_message
 
 ALONE = "alone"
 Named = tuple[str, Path]
@@ -83,6 +84,11 @@ def check_neighbours(path: Path, chosen: Stack, listing: Listing, store: Store) 
         warn(
             f"{file.parent / name} is damaged, and is left out. It may be a slice of a series "
             "beside it."
+        )
+    if links := listing.broken_links:
+        warn(
+            f"{file.parent} holds {len(links)} broken link(s), which may be slices of its series. "
+            + dangling_message(file.parent / links[0])
         )
     return [file.parent / n for n in listing.series[key] if listing.members[n].content is None]
 

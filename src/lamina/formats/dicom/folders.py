@@ -37,6 +37,7 @@ class Listing:
 
     members: dict[str, Member] = field(default_factory=dict)
     stamp: Stamp | None = None
+    broken_links: list[str] = field(default_factory=list)
 
     @cached_property
     def series(self) -> dict[SeriesKey | None, list[str]]:
@@ -81,6 +82,7 @@ def listing_of(folder: Path, store: Store, around: str | None = None) -> Listing
             own, member = store.stamp(path), known.members.get(path.name)
         members[path.name] = member if member and member.stamp == own else _parse(path, own, store)
     listing = known if members == known.members else Listing(members)
+    listing.broken_links = store.broken_links_in(folder)
     settled = now - max(stamp.changed_ns, stamp.modified_ns) > _CLOCK_TICK_NS
     listing.stamp = stamp if settled or store.zipped else None
     with _lock:
@@ -94,6 +96,8 @@ def listing_of(folder: Path, store: Store, around: str | None = None) -> Listing
 
 def _holds(known: Listing, folder: Path, around: str | None) -> bool:
     if around is None or around not in known.members or len(known.members) <= _SMALL_FOLDER:
+        return False
+    if known.broken_links:
         return False
     names = [*known.series[known.members[around].series], *known.series.get(None, ())]
     try:

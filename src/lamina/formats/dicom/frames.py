@@ -1,5 +1,7 @@
 """One picture of a file: where it lies, and what tells it from others in the same place."""
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +40,7 @@ class Reconstruction(NamedTuple):
     image_type: tuple[str, ...]
     component: tuple[str, ...]
     kernel: tuple[str, ...]
-    energy_kev: float | None
+    energy_kev: float
     thickness_mm: float | None
     stack: tuple[str, ...]
 
@@ -88,6 +90,13 @@ class Frame:
         )
 
 
+def grouped(frames: list[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:
+    groups: dict[Hashable, list[Frame]] = defaultdict(list)
+    for frame in frames:
+        groups[key(frame)].append(frame)
+    return list(groups.values())
+
+
 def frames_of(header: Dataset, path: Path) -> list[Frame]:
     file = instance_of(header, path)
     check_shape(path, file.size)
@@ -117,18 +126,18 @@ def _frame(header: Dataset, file: Instance, index: int, path: Path) -> Frame:
     # PixelSpacing and ReferenceCoordinates give the row first.
     spacing = own.numbers("PixelMeasuresSequence", "PixelSpacing", 2)
     ends = own.numbers("OphthalmicFrameLocationSequence", "ReferenceCoordinates", 4)
-    acquisition = own.number("FrameContentSequence", "FrameAcquisitionNumber")
+    acquisition = own.hint("FrameContentSequence", "FrameAcquisitionNumber")
     return Frame(
         file,
         index,
         position,
         directions,
         (spacing[1], spacing[0]) if spacing is not None and spacing.min() > 0 else None,
-        abs(own.number("PixelMeasuresSequence", "SpacingBetweenSlices") or 0) or None,
+        abs(own.hint("PixelMeasuresSequence", "SpacingBetweenSlices")) or None,
         _reconstruction(header, own, enhanced),
-        tuple(own.number(*attribute) or 0 for attribute in _TIME),
-        tuple(own.number(*attribute) or 0 for attribute in _CONTRAST),
-        acquisition or own.number("", "AcquisitionNumber") or 0,
+        tuple(own.hint(*attribute) for attribute in _TIME),
+        tuple(own.hint(*attribute) for attribute in _CONTRAST),
+        acquisition or own.hint("", "AcquisitionNumber"),
         str(own.get("", "AcquisitionTime") or ""),
         None if ends is None else ends.reshape(2, 2)[:, ::-1],
     )
@@ -140,10 +149,10 @@ def _reconstruction(header: Dataset, own: FrameHeader, enhanced: bool) -> Recons
     if _GE_COMPONENT in header and str(header.get("Manufacturer")).startswith("GE"):
         component += (str(header[_GE_COMPONENT].value),)
     return Reconstruction(
-        next(filter(None, types), None) or own.words("", "ImageType"),
+        next((words for words in types if words), ()) or own.words("", "ImageType"),
         component,
         own.words("CTReconstructionSequence", "ConvolutionKernel"),
-        own.number("MultienergyCTCharacteristicsSequence", "MonoenergeticEnergyEquivalent"),
-        round(abs(own.number("PixelMeasuresSequence", "SliceThickness") or 0), 3) or None,
+        own.hint("MultienergyCTCharacteristicsSequence", "MonoenergeticEnergyEquivalent"),
+        round(abs(own.hint("PixelMeasuresSequence", "SliceThickness")), 3) or None,
         own.words("FrameContentSequence", "StackID"),
     )

@@ -40,7 +40,7 @@ class Instance:
 def series_key(header: Dataset) -> SeriesKey:
     if not any(name in header for name in ("SeriesInstanceUID", "Rows", "DirectoryRecordSequence")):
         raise LaminaError("It holds neither a series nor an image. Copy or export it again.")
-    uid = text(header, "SeriesInstanceUID")
+    uid = uid_text(header, "SeriesInstanceUID")
     return SeriesKey(uid, "" if uid else text(header, "SeriesNumber"))
 
 
@@ -63,13 +63,13 @@ def instance_of(header: Dataset, path: Path) -> Instance:
     )
     return Instance(
         name=path.name,
-        uid=text(header, "SOPInstanceUID"),
+        uid=uid_text(header, "SOPInstanceUID"),
         sop_class=str(kind or ""),
         secondary_capture="Secondary Capture" in getattr(kind, "name", ""),
         modality=text(header, "Modality"),
         series_number=text(header, "SeriesNumber"),
         description=text(header, "SeriesDescription"),
-        number=FrameHeader(header, 0).number("", "InstanceNumber") or 0,
+        number=FrameHeader(header, 0).hint("", "InstanceNumber"),
         size=(int(header.Columns), int(header.Rows)),
         colour=header.get("SamplesPerPixel") == 3 or has_palette(header),
         frame_count=int(header.get("NumberOfFrames") or 1),
@@ -83,6 +83,12 @@ def has_palette(header: Dataset) -> bool:
 
 def text(header: Dataset, name: str) -> str:
     return str(header.get(name) or "")
+
+
+def uid_text(header: Dataset, name: str) -> str:
+    """A UID as it is stored. pydicom would warn of each malformed one, which is often each file."""
+    value = getattr(header.get_item(name), "value", None) or ""
+    return (value.decode("latin-1") if isinstance(value, bytes) else str(value)).rstrip("\0 ")
 
 
 class FrameHeader:
@@ -103,17 +109,21 @@ class FrameHeader:
 
     def numbers(self, group: str, name: str, size: int) -> np.ndarray | None:
         """The attribute, if it is `size` finite numbers."""
-        try:
-            if (value := self.get(group, name)) is None:
-                return None
-            numbers = np.array(value, np.float64).ravel()
-        except ValueError:  # anonymisers write words in place of numbers
+        if (value := self.get(group, name)) is None or value == "":
             return None
+        numbers = np.array(value, np.float64).ravel()
         return numbers if numbers.size == size and np.isfinite(numbers).all() else None
 
     def number(self, group: str, name: str) -> float | None:
         found = self.numbers(group, name, 1)
         return None if found is None else float(found[0])
+
+    def hint(self, group: str, name: str) -> float:
+        """A number that only sorts images: 0 if it is absent, or an anonymiser has spoilt it."""
+        try:
+            return self.number(group, name) or 0
+        except ValueError:
+            return 0
 
     def words(self, group: str, name: str) -> tuple[str, ...]:
         value = self.get(group, name) or ()

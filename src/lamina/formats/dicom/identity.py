@@ -8,6 +8,7 @@ from pydicom.uid import UID, generate_uid
 from pydicom.valuerep import validate_value
 
 from lamina import __version__
+from lamina.formats.dicom.headers import uid_text
 
 # The standard wants these present, even if empty.
 _REQUIRED = (
@@ -26,7 +27,7 @@ def valid_uid(text: str, name: str, fallback: str = "") -> UID:
 
 
 def uid_of(header: Dataset, name: str, fallback: str) -> UID:
-    return valid_uid(str(header.get(name) or ""), name, fallback)
+    return valid_uid(uid_text(header, name), name, fallback)
 
 
 def derived_from(source: Dataset, fallback: str) -> Dataset:

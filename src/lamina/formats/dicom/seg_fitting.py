@@ -10,7 +10,7 @@ from pydicom import Dataset
 from lamina.errors import LaminaError, warn
 from lamina.formats.dicom import identity
 from lamina.formats.dicom.frames import Frame
-from lamina.formats.dicom.headers import text
+from lamina.formats.dicom.headers import text, uid_text
 from lamina.formats.dicom.places import SAME_PLACE_MM, positions_of
 from lamina.formats.dicom.stacking import Series
 from lamina.formats.stored import Stored
@@ -48,9 +48,10 @@ def origin_of_seg(seg: Dataset, pictures: list[Picture | None]) -> Origin:
     listed = [i for item in series for i in item.get("ReferencedInstanceSequence") or ()]
     instances = {picture[0] for picture in pictures if picture}
     return Origin(
-        frozenset(text(item, "SeriesInstanceUID") for item in series) - {""},
-        frozenset(instances | {text(item, "ReferencedSOPInstanceUID") for item in listed}) - {""},
-        text(seg, "FrameOfReferenceUID"),
+        frozenset(uid_text(item, "SeriesInstanceUID") for item in series) - {""},
+        frozenset(instances | {uid_text(item, "ReferencedSOPInstanceUID") for item in listed})
+        - {""},
+        uid_text(seg, "FrameOfReferenceUID"),
         text(seg, "PatientID"),
     )
 
@@ -71,12 +72,12 @@ def fit(stored: Stored, like: Scan | LabelMap, path: Path) -> Stored:
 
 def _origin_of_scan(series: Series) -> Origin:
     """With malformed UIDs also as Lamina's own SEGs have them."""
-    uid = text(series.header, "SeriesInstanceUID")
+    uid = uid_text(series.header, "SeriesInstanceUID")
     instances = {frame.file.uid for place in series.frames for frame in place} - {""}
     return Origin(
         frozenset({uid} - {""}),
         frozenset(instances | {identity.valid_uid(own, "SOPInstanceUID") for own in instances}),
-        text(series.header, "FrameOfReferenceUID"),
+        uid_text(series.header, "FrameOfReferenceUID"),
         text(series.header, "PatientID"),
     )
 

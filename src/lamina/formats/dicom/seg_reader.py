@@ -12,7 +12,7 @@ from lamina.formats import grids
 from lamina.formats.colours import Colour
 from lamina.formats.dicom import stacking
 from lamina.formats.dicom.frames import Frame, frames_of
-from lamina.formats.dicom.headers import FrameHeader
+from lamina.formats.dicom.headers import FrameHeader, uid_text
 from lamina.formats.dicom.places import by_place, even_line, positions_of
 from lamina.formats.dicom.seg_fitting import Drawn, Picture, origin_of_seg
 from lamina.formats.dicom.seg_note import SegNote
@@ -57,7 +57,7 @@ def read(seg: Dataset, path: Path) -> Stored:
     slices = dict(zip(indices, zip(frames, sources, strict=True), strict=True))
     drawn = Drawn(origin_of_seg(seg, sources), slices)
     # With the empty frames left out, the step between those that remain may be no thickness.
-    depth_mm = frames[0].lone_step_mm and min(frames[0].lone_step_mm, geometry.steps[2])
+    depth_mm = frames[0].lone_step_mm or 0
     return Stored(
         voxels, geometry, drawn, names=names, colours=colours, partial=True, slice_depth_mm=depth_mm
     )
@@ -66,9 +66,9 @@ def read(seg: Dataset, path: Path) -> Stored:
 def _source(header: FrameHeader) -> Picture | None:
     """The picture that a frame was drawn on."""
     images = header.get("DerivationImageSequence", "SourceImageSequence")
-    if not images or not (uid := images[0].get("ReferencedSOPInstanceUID")):
+    if not images or not (uid := uid_text(images[0], "ReferencedSOPInstanceUID")):
         return None
-    return str(uid), int(np.ravel(images[0].get("ReferencedFrameNumber") or 1)[0]) - 1
+    return uid, int(np.ravel(images[0].get("ReferencedFrameNumber") or 1)[0]) - 1
 
 
 def _by_source(

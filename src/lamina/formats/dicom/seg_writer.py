@@ -4,30 +4,28 @@ It is written by hand, as highdicom refuses anonymised sources and cannot hold a
 """
 
 import hashlib
-import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.tag import Tag
-from pydicom.valuerep import format_number_as_ds
 
 from lamina.errors import LaminaError
-from lamina.formats.colours import Colour, label_text
 from lamina.formats.dicom import identity
-from lamina.formats.dicom.frames import Frame
+from lamina.formats.dicom.seg_items import (
+    decimals,
+    frame_item,
+    reference_item,
+    segment_item,
+    sequence_of,
+)
 from lamina.formats.dicom.seg_note import SegNote
 from lamina.formats.dicom.stacking import Series
 from lamina.formats.segments import check_count
 from lamina.formats.stored import Stored
 from lamina.formats.values import label_values
-from lamina.palette import label_colour
 
-_TISSUE = ("85756007", "SCT", "Tissue")  # a label's name is free text, from which no code follows
-_SOURCE_IMAGE = ("121322", "DCM", "Source image for image processing operation")
-_SEGMENTATION = ("113076", "DCM", "Segmentation")
 _DIMENSIONS = (
     ("ReferencedSegmentNumber", "SegmentIdentificationSequence"),
     ("ImagePositionPatient", "PlanePositionSequence"),
@@ -54,17 +52,17 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     seg = identity.derived_from(series.header, fallback)
     _describe(seg, series, times)
     seg.SegmentSequence = [
-        _segment(number, value, stored.names.get(value), stored.colours.get(value))
+        segment_item(number, value, stored.names.get(value), stored.colours.get(value))
         for value, number in numbers.items()
     ]
     sources = {frame.file: frame for place in series.frames for frame in place}
-    seg.ReferencedSeriesSequence = _items(
+    seg.ReferencedSeriesSequence = sequence_of(
         SeriesInstanceUID=identity.uid_of(series.header, "SeriesInstanceUID", fallback),
-        ReferencedInstanceSequence=[_reference(frame, fallback) for frame in sources.values()],
+        ReferencedInstanceSequence=[reference_item(frame, fallback) for frame in sources.values()],
     )
     ranks = {k: rank for rank, k in enumerate(sorted({entry[1] for entry in entries}), 1)}
     seg.PerFrameFunctionalGroupsSequence = [
-        _frame(
+        frame_item(
             series.frames[k][time],
             [numbers[value], ranks[k], time + 1][: 2 + (times > 1)],
             fallback,
@@ -121,9 +119,9 @@ def _describe(seg: Dataset, series: Series, times: int) -> None:
     seg.BitsAllocated, seg.BitsStored, seg.HighBit, seg.PixelRepresentation = 1, 1, 0, 0
     seg.LossyImageCompression = "01" if series.header.get("LossyImageCompression") == "01" else "00"
     organisation = uid.generate_uid(None)
-    seg.DimensionOrganizationSequence = _items(DimensionOrganizationUID=organisation)
+    seg.DimensionOrganizationSequence = sequence_of(DimensionOrganizationUID=organisation)
     seg.DimensionIndexSequence = [
-        _items(
+        sequence_of(
             DimensionOrganizationUID=organisation,
             DimensionIndexPointer=Tag(name),
             FunctionalGroupPointer=Tag(group),
@@ -135,60 +133,14 @@ def _describe(seg: Dataset, series: Series, times: int) -> None:
     gaps = np.diff(np.array([place[0].position for place in series.frames]) @ first.normal)
     uneven = series.geometry.slice_offsets_mm is not None
     step = (gaps.min() if uneven else gaps.mean()) if gaps.size else first.lone_step_mm
-    measures = _items(PixelSpacing=_decimals(np.asarray(first.spacing_mm)[::-1]))
-    measures[0].SliceThickness = _decimals([step or 1])
+    measures = sequence_of(PixelSpacing=decimals(np.asarray(first.spacing_mm)[::-1]))
+    measures[0].SliceThickness = decimals([step or 1])
     if step and (not uneven or np.allclose(gaps / step, np.rint(gaps / step), atol=0.01)):
-        measures[0].SpacingBetweenSlices = _decimals([step])
-    seg.SharedFunctionalGroupsSequence = _items(
-        PlaneOrientationSequence=_items(ImageOrientationPatient=_decimals(first.directions)),
+        measures[0].SpacingBetweenSlices = decimals([step])
+    seg.SharedFunctionalGroupsSequence = sequence_of(
+        PlaneOrientationSequence=sequence_of(ImageOrientationPatient=decimals(first.directions)),
         PixelMeasuresSequence=measures,
     )
-
-
-def _segment(number: int, value: int, name: str | None, colour: Colour | None) -> Dataset:
-    import highdicom
-
-    plain = re.sub(r"[\\\x00-\x1f\x7f]", " ", name or "").encode()[:64].decode(errors="ignore")
-    lab = highdicom.color.CIELabColor.from_rgb(*(colour or label_colour(value)))
-    return _items(
-        SegmentNumber=number,
-        SegmentLabel=plain.strip() or label_text(value),
-        SegmentDescription=f"Label {label_text(value)}",
-        SegmentAlgorithmType="AUTOMATIC",
-        SegmentAlgorithmName="Lamina",
-        SegmentedPropertyCategoryCodeSequence=_code(*_TISSUE),
-        SegmentedPropertyTypeCodeSequence=_code(*_TISSUE),
-        RecommendedDisplayCIELabValue=list(lab.value),
-    )[0]
-
-
-def _frame(source: Frame, indices: list[int], fallback: str) -> Dataset:
-    image = _reference(source, fallback)
-    if source.file.frame_count > 1:
-        image.ReferencedFrameNumber = source.index + 1
-    image.PurposeOfReferenceCodeSequence = _code(*_SOURCE_IMAGE)
-    image.SpatialLocationsPreserved = "YES"
-    content = _items(DimensionIndexValues=indices)
-    if len(indices) == 3:
-        content[0].TemporalPositionIndex = indices[2]
-    return _items(
-        DerivationImageSequence=_items(
-            SourceImageSequence=[image], DerivationCodeSequence=_code(*_SEGMENTATION)
-        ),
-        FrameContentSequence=content,
-        PlanePositionSequence=_items(ImagePositionPatient=_decimals(source.position)),
-        SegmentIdentificationSequence=_items(ReferencedSegmentNumber=indices[0]),
-    )[0]
-
-
-def _reference(source: Frame, fallback: str) -> Dataset:
-    file = source.file
-    return _items(
-        ReferencedSOPClassUID=file.sop_class or uid.SecondaryCaptureImageStorage,
-        ReferencedSOPInstanceUID=identity.valid_uid(
-            file.uid, "SOPInstanceUID", fallback + file.name
-        ),
-    )[0]
 
 
 def _pack(pictures: Iterable[np.ndarray]) -> bytes:
@@ -201,19 +153,3 @@ def _pack(pictures: Iterable[np.ndarray]) -> bytes:
         left_over = bits[whole:]
     packed += np.packbits(left_over, bitorder="little").tobytes()
     return bytes(packed + b"\0" * (len(packed) % 2))
-
-
-def _items(**attributes: Any) -> list[Dataset]:
-    """A sequence of one item."""
-    item = Dataset()
-    for keyword, value in attributes.items():
-        setattr(item, keyword, value)
-    return [item]
-
-
-def _code(value: str, scheme: str, meaning: str) -> list[Dataset]:
-    return _items(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
-
-
-def _decimals(numbers: Any) -> list[str]:
-    return [format_number_as_ds(round(number, 10)) for number in np.ravel(numbers).tolist()]

@@ -90,12 +90,11 @@ def grid_through(first: Frame, positions: np.ndarray, where: Path) -> Geometry:
 
 
 def fourth_axis(places: Places) -> StatedAxis | None:
-    """Echoes and b-values are channels; times and acquisitions are frames. None if nothing says."""
+    """Echoes and b-values are channels; and phases or times are frames. None if nothing says."""
     place = places[0]
     if len({frame.contrast for frame in place}) > 1:
         return "channels"
-    timed = len({(frame.time, frame.acquisition, frame.acquired_at) for frame in place}) > 1
-    return "frames" if timed else None
+    return "frames" if len({frame.time for frame in place}) > 1 else None
 
 
 def order_is_known(places: Places) -> bool:

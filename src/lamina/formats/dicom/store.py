@@ -1,6 +1,7 @@
 """DICOM files on disk or in a zip. A member is named `study.zip/inner/path`, and never unpacked."""
 
 import io
+import os
 import zipfile
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -13,6 +14,7 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
 from lamina.errors import LaminaError
 from lamina.formats.endings import ending
 from lamina.formats.limits import MAX_DEFLATED_BYTES
+from lamina.formats.links import is_dangling
 from lamina.formats.sniffing import HEAD_BYTES, is_dicom, is_dicom_file, is_hidden
 from lamina.formats.streams import CHUNK_BYTES, Inflating, open_zip, refusing
 
@@ -70,6 +72,15 @@ class Store:
                 if is_dicom(path, file.read(HEAD_BYTES)):
                     found.append(path)
         return found
+
+    def broken_links_in(self, folder: Path) -> list[str]:
+        """The names of links to nothing that may stand for DICOM files."""
+        if self._zip is not None:
+            return []
+        with os.scandir(folder) as entries:
+            links = [Path(entry.path) for entry in entries if entry.is_symlink()]
+        likely = (p for p in links if is_dicom(p, b"") or not p.suffix[1:].isalpha())
+        return sorted(p.name for p in likely if is_dangling(p) and not is_hidden(p.name))
 
     def open(self, path: Path) -> IO[bytes]:
         if self._zip is None:
