@@ -225,9 +225,10 @@ def test_a_slice_that_is_a_broken_link_is_named(tmp_path):
         read_scan(tmp_path / "1-0.dcm")
 
 
-def test_a_file_alone(tmp_path):
+def test_a_file_alone(tmp_path, monkeypatch):
     save(tmp_path, (FOUR, {}))
     path = dicom.alone(tmp_path / "1-2.dcm")
+    monkeypatch.delattr(store.Store, "files_in")  # it needs no look at the others
     assert read_scan(path).voxels[0, 0].tolist() == [102]
     assert dicom.files(path) == [tmp_path / "1-2.dcm"]
 

@@ -63,6 +63,13 @@ def test_a_seg_of_another_series_in_the_same_space_is_laid_with_a_warning(tmp_pa
         assert np.array_equal(read_mask(seg, like=read_scan(tmp_path / "t2")).slices, organ())
 
 
+def test_a_seg_of_one_phase_of_a_series_is_not_laid_on_the_other_in_silence(tmp_path):
+    seg = save_seg(tmp_path / "a.dcm", series(tmp_path / "a", AcquisitionNumber=1), organ())
+    series(tmp_path / "b", AcquisitionNumber=2)
+    with pytest.warns(LaminaWarning, match="other images"):
+        read_mask(seg, like=read_scan(tmp_path / "b"))
+
+
 def test_a_seg_of_a_radiograph_lies_on_the_picture_that_it_names(tmp_path):
     own, other = (
         picture(tmp_path / name, np.zeros((5, 7)), SOPClassUID=uid.ComputedRadiographyImageStorage)

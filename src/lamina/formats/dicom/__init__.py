@@ -25,6 +25,7 @@ def read(path: Path, *, mask: bool) -> Stored:
         for damaged in finding.check_neighbours(path, stack, listing, store):
             with refusing(damaged):  # parsed again, to refuse it with its cause
                 frames_of(store.read(damaged, pixels=False), damaged)
+            raise LaminaError(f"{damaged} could not be read a moment ago. Check its drive.")
         return read_stack(stack.frames, file.parent, store)
     dataset = store.read(file, pixels=True)
     match content_of(dataset):

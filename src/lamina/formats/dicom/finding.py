@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 from lamina.errors import LaminaError, warn
-from lamina.formats.dicom.folders import Listing, listing_of
-from lamina.formats.dicom.series import Stack, stacks_of
+from lamina.formats.dicom.folders import Listing, listing_around, listing_of
+from lamina.formats.dicom.series import Stack
 from lamina.formats.dicom.store import Store
 from lamina.formats.endings import case_name, safe_name
 from lamina.formats.links import dangling_message
@@ -41,7 +41,7 @@ def segmentations_in(folder: Path, store: Store) -> list[Named]:
 
 def scans_sharing(file: Path, store: Store) -> list[Named]:
     """The scans that have frames in a file, if there are several."""
-    scans = _stacks_with(file.name, listing_of(file.parent, store, file.name))
+    scans = _stacks_with(file.name, listing_around(file, store))
     numbered = [(f"{case_name(file)}_{n}", file / str(n)) for n in range(1, len(scans) + 1)]
     return numbered if len(scans) > 1 else []
 
@@ -54,11 +54,9 @@ def split_path(path: Path, store: Store) -> tuple[Path, str]:
 def stack_at(path: Path, store: Store) -> tuple[Stack | None, Listing]:
     """The stack that a path stands for, or None if its file is damaged or holds no image."""
     file, part = split_path(path, store)
-    listing = listing_of(file.parent, store, file.name)
+    listing = listing_around(file, store, alone=part == ALONE)
     if not (stacks := _stacks_with(file.name, listing)):
         return None, listing
-    if part == ALONE:
-        stacks = stacks_of({None: list(listing.members[file.name].frames)})[None]
     if part in ("", ALONE):
         return max(stacks, key=lambda stack: len(stack.frames)), listing
     if part not in map(str, range(1, len(stacks) + 1)):
@@ -77,8 +75,6 @@ def check_neighbours(path: Path, chosen: Stack, listing: Listing, store: Store) 
             f"{file} holds {len(sharing)} scans, of which the largest is read. Name another by "
             f"its number, as in {file / '2'}."
         )
-    if part == ALONE or (len(chosen.names) == 1 and not chosen.frames[0].placed):
-        return []
     _note_left_out(file.parent, [stack for stack in listing.stacks[key] if stack is not chosen])
     for name in listing.series.get(None, ()):
         warn(

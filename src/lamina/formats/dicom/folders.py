@@ -60,31 +60,45 @@ class Listing:
         return sum(len(member.frames) or 1 for member in self.members.values())
 
 
-_listings: dict[Path, Listing] = {}  # the one used last is last
+_listings: dict[str, Listing] = {}  # the one used last is last
 _lock = threading.Lock()
 
 
-def listing_of(folder: Path, store: Store, around: str | None = None) -> Listing:
-    """The folder as it is. Only files that have changed are parsed again.
-
-    `around` names a file whose series alone is wanted. In a large folder that has neither gained
-    nor lost a file, only that series and any damaged files are then checked for changes; otherwise
-    a folder of n series would cost n² looks.
-    """
-    key = Path(os.path.realpath(folder))
-    known = _listings.get(key, Listing())
-    now, stamp = time.time_ns(), store.stamp(folder)
-    if known.stamp == stamp and (store.zipped or _holds(known, folder, around)):
+def listing_of(folder: Path, store: Store) -> Listing:
+    """The folder as it is. Only files that have changed are parsed again."""
+    known = _known(folder)
+    if store.zipped and known.stamp == store.stamp(folder):
         return known
-    members = {}
-    for path in store.files_in(folder):
-        with refusing(path):
-            own, member = store.stamp(path), known.members.get(path.name)
-        members[path.name] = member if member and member.stamp == own else _parse(path, own, store)
+    return _renewed(known, folder, store, {})
+
+
+def listing_around(file: Path, store: Store, *, alone: bool = False) -> Listing:
+    """A listing that is true of the file's own series, or of just the file if it needs no other.
+
+    In a large folder that has neither gained nor lost a file, only that series and any damaged
+    files are checked for changes. Otherwise a folder of n series would cost n² looks.
+    """
+    folder, known = file.parent, _known(file.parent)
+    member = _member(file, known.members, store)
+    if alone or not any(frame.has_neighbours for frame in member.frames):
+        return Listing({file.name: member})
+    if known.stamp == store.stamp(folder) and (store.zipped or _holds(known, file)):
+        return known
+    return _renewed(known, folder, store, {file.name: member})
+
+
+def _known(folder: Path) -> Listing:
+    return _listings.get(os.path.realpath(folder)) or Listing()
+
+
+def _renewed(known: Listing, folder: Path, store: Store, parsed: dict[str, Member]) -> Listing:
+    now, stamp, earlier = time.time_ns(), store.stamp(folder), known.members | parsed
+    members = {path.name: _member(path, earlier, store) for path in store.files_in(folder)}
     listing = known if members == known.members else Listing(members)
     listing.broken_links = store.broken_links_in(folder)
     settled = now - max(stamp.changed_ns, stamp.modified_ns) > _CLOCK_TICK_NS
     listing.stamp = stamp if settled or store.zipped else None
+    key = os.path.realpath(folder)
     with _lock:
         _listings.pop(key, None)
         kept = sum(other.weight for other in _listings.values())
@@ -94,19 +108,23 @@ def listing_of(folder: Path, store: Store, around: str | None = None) -> Listing
     return listing
 
 
-def _holds(known: Listing, folder: Path, around: str | None) -> bool:
-    if around is None or around not in known.members or len(known.members) <= _SMALL_FOLDER:
+def _holds(known: Listing, file: Path) -> bool:
+    if file.name not in known.members or known.broken_links or len(known.members) <= _SMALL_FOLDER:
         return False
-    if known.broken_links:
-        return False
-    names = [*known.series[known.members[around].series], *known.series.get(None, ())]
+    names = [*known.series[known.members[file.name].series], *known.series.get(None, ())]
     try:
-        return all(stamp_of(folder / name) == known.members[name].stamp for name in names)
+        return all(stamp_of(file.parent / name) == known.members[name].stamp for name in names)
     except OSError:
         return False
 
 
-def _parse(path: Path, stamp: Stamp, store: Store) -> Member:
+def _member(path: Path, earlier: dict[str, Member], store: Store) -> Member:
+    with refusing(path):
+        stamp = store.stamp(path)
+    member = earlier.get(path.name)
+    # One that could not be read gets another try, as the drive may have been at fault.
+    if member and member.content and member.stamp == stamp:
+        return member
     series = None
     try:
         with refusing(path):

@@ -68,6 +68,12 @@ class Frame:
         return self.position is not None and self.file.modality != "OPT"
 
     @property
+    def has_neighbours(self) -> bool:
+        """Whether other files may hold more of its scan."""
+        located = self.position is not None or self.fundus_ends is not None
+        return self.placed or (located and self.file.frame_count == 1)
+
+    @property
     def order(self) -> tuple[float, ...]:
         return (*self.time, *self.contrast, self.acquisition, self.file.number, self.index)
 

@@ -62,10 +62,16 @@ def fit(stored: Stored, like: Scan | LabelMap, path: Path) -> Stored:
     if not isinstance(drawn, Drawn):
         return stored
     if isinstance(other, Drawn):
-        _check(drawn.origin, other.origin, path, f"{like.title} on", stored.geometry.oriented)
+        _check(drawn.origin, other.origin, path, like, stored.geometry.oriented)
+        common = () if stored.geometry.oriented else drawn.slices.keys() & other.slices.keys()
+        if any(drawn.slices[k][1] != other.slices[k][1] for k in common):
+            raise LaminaError(
+                f"{path} and {like.title} have no positions, and lie on different images. "
+                "Give their scan as well."
+            )
     elif isinstance(other, Series):
         placed = other.frames[0][0].placed
-        _check(drawn.origin, _origin_of_scan(other), path, f"{like.title} is", placed)
+        _check(drawn.origin, _origin_of_scan(other), path, like, placed)
         return _on_slices(stored, drawn, other, path) or stored
     return stored
 
@@ -82,25 +88,27 @@ def _origin_of_scan(series: Series) -> Origin:
     )
 
 
-def _check(own: Origin, other: Origin, path: Path, other_is: str, placed: bool) -> None:
+def _check(own: Origin, other: Origin, path: Path, like: Scan | LabelMap, placed: bool) -> None:
     if own.instances & other.instances:
         return
     same_series = _agree(own.series, other.series, "SeriesInstanceUID")
-    spaces = ({origin.frame_of_reference} - {""} for origin in (own, other))
-    same_space = _agree(next(spaces), next(spaces), "FrameOfReferenceUID")
+    spaces = [{origin.frame_of_reference} - {""} for origin in (own, other)]
+    same_space = _agree(spaces[0], spaces[1], "FrameOfReferenceUID")
     same_patient = own.patient == other.patient or not (own.patient and other.patient)
     if same_series is None and same_space is not False:
         return  # nothing speaks against it
-    other_images = bool(own.instances and other.instances)
-    if same_series and (placed or not other_images):
+    # Two SEGs of one scan may each list only the images that they have frames on.
+    seg = isinstance(like.source and like.source.header, Drawn)
+    if same_series and (not (own.instances and other.instances) or (seg and placed)):
         return
-    found = f"{path} was drawn on {own}, and {other_is} {other}"
-    if not (placed and same_space and same_patient):
+    found = f"{path} was drawn on {own}, and {like.title} {'on' if seg else 'is'} {other}"
+    found += ", but they are other images of it" if same_series else ""
+    if not (placed and same_patient and (same_space or same_series)):
         raise LaminaError(
-            f"{found}{', but on other images of it' if same_series else ''}. Pair it with its own "
-            "scan. If the two were anonymised apart, save the mask as NIfTI and give that."
+            f"{found}. Pair the mask with its own scan. If the two were anonymised separately, "
+            "save the mask as NIfTI or NRRD and give that."
         )
-    warn(f"{found}. They share a frame of reference, so the mask is laid there by position.")
+    warn(f"{found}. They share a frame of reference, so the mask is placed by position.")
 
 
 def _agree(first: Set[str], second: Set[str], name: str) -> bool | None:
