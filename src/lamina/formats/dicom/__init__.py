@@ -7,17 +7,30 @@ from lamina.formats.dicom import finding, seg_reader
 from lamina.formats.dicom.frames import frames_of
 from lamina.formats.dicom.headers import content_of
 from lamina.formats.dicom.reading import read_stack
-from lamina.formats.dicom.seg_fitting import fit
+from lamina.formats.dicom.seg_fitting import fit as fit
 from lamina.formats.dicom.seg_writer import write
 from lamina.formats.dicom.store import Store
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 
-__all__ = ["alone", "files", "find_masks", "find_series", "fit", "read", "write"]
+__all__ = ["alone", "files", "find_masks", "find_series", "read", "write"]
 
 
 def read(path: Path, *, mask: bool) -> Stored:
-    """Read the scan or the segmentation that `path` stands for, which may lie in a zip."""
+    """Read the scan or the segmentation that `path` stands for, which may lie in a zip.
+
+    Args:
+        path: A file of the scan, as `find_series` gives it.
+        mask: Whether a mask is wanted. If not, a SEG is refused.
+
+    Example:
+        >>> import pathlib, pydicom.examples
+        >>> from lamina.formats import dicom
+        >>> (exam := pathlib.Path("exam")).mkdir(exist_ok=True)
+        >>> pydicom.examples.ct.save_as(exam / "ct.dcm")
+        >>> dicom.read(exam / "ct.dcm", mask=False).voxels.shape
+        (128, 128, 1)
+    """
     store = Store(path)
     file, _ = finding.split_path(path, store)
     stack, listing = finding.stack_at(path, store)
@@ -41,7 +54,16 @@ def read(path: Path, *, mask: bool) -> Stored:
 def find_series(path: Path) -> list[tuple[str, Path]]:
     """A name and a path for each scan directly in a folder, or anywhere in a zip.
 
-    For a DICOM file: the scans that share it, or none if it is part of only one.
+    Args:
+        path: A folder or a zip. Or a file, for the scans that share it, if there are several.
+
+    Example:
+        >>> import pathlib, pydicom.examples
+        >>> from lamina.formats import dicom
+        >>> (exam := pathlib.Path("exam")).mkdir(exist_ok=True)
+        >>> pydicom.examples.ct.save_as(exam / "ct.dcm")
+        >>> [name for name, _ in dicom.find_series(exam)]
+        ['ct']
     """
     store = Store(path)
     if path != store.archive and store.is_file(path):
@@ -50,19 +72,55 @@ def find_series(path: Path) -> list[tuple[str, Path]]:
 
 
 def find_masks(path: Path) -> list[tuple[str, Path]]:
-    """A name and a path for each SEG and each series directly in a folder, or anywhere in a zip."""
+    """A name and a path for each SEG and each series, any of which may be a mask.
+
+    Args:
+        path: A folder, without those below it, or a zip.
+
+    Example:
+        >>> import pathlib, pydicom.examples
+        >>> from lamina.formats import dicom
+        >>> (exam := pathlib.Path("exam")).mkdir(exist_ok=True)
+        >>> pydicom.examples.ct.save_as(exam / "ct.dcm")
+        >>> [name for name, _ in dicom.find_masks(exam)]
+        ['ct']
+    """
     store = Store(path)
     segs = [seg for f in _folders(path, store) for seg in finding.segmentations_in(f, store)]
     return sorted([*segs, *find_series(path)], key=lambda found: found[1])
 
 
 def alone(file: Path) -> Path:
-    """The path that stands for one file without the rest of its series."""
+    """The path that stands for one file without the rest of its series.
+
+    Args:
+        file: A DICOM file.
+
+    Example:
+        >>> import pathlib, pydicom.examples
+        >>> from lamina.formats import dicom
+        >>> (exam := pathlib.Path("exam")).mkdir(exist_ok=True)
+        >>> pydicom.examples.ct.save_as(exam / "ct.dcm")
+        >>> lamina.read_scan(dicom.alone(exam / "ct.dcm")).slices.shape
+        (1, 128, 128)
+    """
     return file / finding.ALONE
 
 
 def files(path: Path) -> list[Path]:
-    """The files on disk that reading `path` reads, by name. For a zipped scan, that is its zip."""
+    """The files on disk that reading `path` reads, by name. For a zipped scan, that is its zip.
+
+    Args:
+        path: A scan's path, or a folder for all its DICOM files.
+
+    Example:
+        >>> import pathlib, pydicom.examples
+        >>> from lamina.formats import dicom
+        >>> (exam := pathlib.Path("exam")).mkdir(exist_ok=True)
+        >>> pydicom.examples.ct.save_as(exam / "ct.dcm")
+        >>> [file.name for file in dicom.files(exam / "ct.dcm")]
+        ['ct.dcm']
+    """
     store = Store(path)
     if store.archive:
         return [store.archive]

@@ -34,6 +34,25 @@ _DIMENSIONS = (
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """Write labels as a SEG. `lamina.formats.write_mask` is the usual way to call this.
+
+    Args:
+        stored: The labels, with the header of the series that they are of.
+        path: What to call the file in a message.
+        scratch: Where to write it.
+
+    Example:
+        >>> import pathlib, pydicom.examples
+        >>> from lamina.formats import dicom
+        >>> (exam := pathlib.Path("exam")).mkdir(exist_ok=True)
+        >>> pydicom.examples.ct.save_as(exam / "ct.dcm")
+        >>> from dataclasses import replace
+        >>> ct = dicom.read(exam / "ct.dcm", mask=False)
+        >>> bone, seg = (ct.voxels > 300).astype("uint8"), pathlib.Path("bone.dcm")
+        >>> dicom.write(replace(ct, voxels=bone), seg, seg)
+        >>> bool((lamina.read_mask(seg).voxels == bone).all())
+        True
+    """
     series, labels = _on_series(stored, path)
     times = labels.shape[3]
     present = {
