@@ -36,7 +36,7 @@ def clock(monkeypatch):
             monkeypatch.setattr(owner, name, slowly)
 
     clock = Clock()
-    for module in ("run", "loop", "budget", "trials", "validation"):
+    for module in ("run", "stages", "loop", "budget", "trials", "validation"):
         monkeypatch.setattr(f"lamina.training.{module}.monotonic", lambda: clock.now)
     return clock
 

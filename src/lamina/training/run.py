@@ -1,35 +1,24 @@
-"""`train`: from a data set, through plan, cache, loop and tuning, to a finished run folder."""
+"""`train`: from a data set and a request to a plan, and on to a finished run folder."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import torch
-
-from lamina.datasets import Case, Dataset, assign_splits, open_dataset
-from lamina.errors import LaminaError, warn
-from lamina.model.file import build_network, locate, read_info, read_weights, write_model
+from lamina.datasets import Dataset, assign_splits, open_dataset
+from lamina.errors import LaminaError
+from lamina.model.file import locate, read_info
 from lamina.model.info import ModelInfo
-from lamina.networks.base import Network
 from lamina.runtime.hardware import Hardware
-from lamina.runtime.processes import Processes, join_processes
-from lamina.training import tuning
-from lamina.training.acceleration import should_compile
-from lamina.training.budget import Budget
-from lamina.training.data.cache import Cache
-from lamina.training.data.sampling import Sampler
-from lamina.training.folder import Position, RunFolder
-from lamina.training.learner import Learner
-from lamina.training.loop import Loop
+from lamina.runtime.processes import join_processes
+from lamina.training.folder import RunFolder
 from lamina.training.plan import Plan, Request
 from lamina.training.planning.planner import make_plan
 from lamina.training.recipe import BENCHMARKS
-from lamina.training.transfer import transferred
-from lamina.training.trials import Trials
+from lamina.training.stages import carry_out
 from lamina.training.watcher import Watcher
 
 
@@ -131,7 +120,7 @@ def train(
             )
             watcher.planned(plan)
             hardware = Hardware.choose(str(hardware.device), plan.recipe.precision)
-            _carry_out(plan, dataset, folder, hardware, processes, watcher, started)
+            carry_out(plan, dataset, folder, hardware, processes, watcher, started)
     position = folder.read_summary()
     return Trained(folder.model, read_info(folder.model), position.step, position.seconds)
 
@@ -156,84 +145,3 @@ def _with_moved_init(plan: Plan, request: Request) -> Plan:
 def _new_plan(dataset: Dataset, request: Request, hardware: Hardware) -> dict[str, Any]:
     init = read_info(Path(request.init)) if request.init else None
     return make_plan(dataset, request, hardware, init).model_dump(mode="json")
-
-
-def _carry_out(
-    plan: Plan,
-    dataset: Dataset,
-    folder: RunFolder,
-    hardware: Hardware,
-    processes: Processes,
-    watcher: Watcher,
-    started: float,
-) -> None:
-    dataset = replace(dataset, description=plan.info.description)
-    training, valid = _planned_cases(plan, dataset, folder)
-    position, state = folder.read_checkpoint() or (Position(), None)
-    torch.manual_seed(plan.request.seed)
-    network = build_network(plan.info) if state else _first_network(plan)
-    # Only now, so that a refusal leaves nothing behind.
-    processes.first(lambda: folder.write_plan(plan))
-
-    cache = Cache(folder.cache, plan.info)
-    processes.each(lambda: _fill(cache, dataset, processes.share([*training, *valid]), watcher))
-    volumes, held_out = cache.volumes(training), cache.volumes(valid)
-    sampler = Sampler(cache, volumes, plan, processes)
-    learner = Learner(network, plan, hardware, processes)
-    if state:
-        learner.restore(state)
-        del state
-    learner.get_ready(sampler.batch, should_compile(plan, hardware))
-    budget = Budget(learner, cache, dataset, valid, started - position.seconds)
-    position = Loop(learner, sampler, cache, held_out, folder, budget, position).run(watcher)
-    if position.skipped_steps:
-        warn(f"{position.skipped_steps} steps were skipped, since their gradient was not finite.")
-
-    watcher.advance("Validating", 0)
-    weights = read_weights(folder.model)
-    network.load_state_dict(weights)
-    options = tuning.candidates(read_info(folder.model), plan.recipe, budget.flips)
-    trials = Trials(learner.engine(), options, hardware, budget.deadline)
-    own = []
-    for record in trials.run(dataset, processes.share(valid)):
-        own.append(record)
-        watcher.advance("Validating", min(1.0, len(own) * processes.size / len(held_out)))
-    records = [record for part in processes.gather(own) for record in part]
-    if len(records) < len(held_out):
-        warn(
-            f"Only {len(records)} of the {len(held_out)} validation scans could be scored within "
-            "the time and memory. "
-            "Use `lamina predict --split valid` and `lamina evaluate` for the rest."
-        )
-    info = tuning.choose(options, records, [v.profile for v in volumes], plan.recipe.tune)
-    position = position.model_copy(update={"seconds": monotonic() - budget.began})
-    processes.first(lambda: write_model(folder.model, info, weights))
-    processes.first(lambda: folder.finish(position))
-
-
-def _planned_cases(
-    plan: Plan, dataset: Dataset, folder: RunFolder
-) -> tuple[list[Case], list[Case]]:
-    cases = {case.name: case for case in dataset.cases}
-    if missing := [name for name in plan.cases if name not in cases]:
-        raise LaminaError(
-            f"{dataset.root} lacks {missing[0]}, which {folder.path} was begun with. "
-            "Resume with the same data, or start a new run."
-        )
-    return (
-        [cases[name] for name, split in plan.cases.items() if split == "train"],
-        [cases[name] for name, split in plan.cases.items() if split == "valid"],
-    )
-
-
-def _first_network(plan: Plan) -> Network:
-    if plan.request.init:
-        return transferred(Path(plan.request.init), plan.info)
-    local = {key: value for key, value in plan.recipe.network_options.items() if key == "weights"}
-    return build_network(plan.info, plan.request.pretrained, **local)
-
-
-def _fill(cache: Cache, dataset: Dataset, cases: Sequence[Case], watcher: Watcher) -> None:
-    for done, case in enumerate(cases, start=1):
-        cache.add(dataset, case)
-        watcher.advance("Preparing", done / len(cases))

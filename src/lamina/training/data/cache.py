@@ -1,13 +1,16 @@
 """Prepared slices on disk, two NumPy files a volume, so that memory does not grow with the data."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from lamina.datasets import Case, Dataset
-from lamina.files import atomic, write_text
+from lamina.errors import LaminaError
+from lamina.files import atomic, digest, write_text
+from lamina.formats import files_of
+from lamina.labels import count_labels
 from lamina.model.info import ModelInfo
 from lamina.model.preprocessing import Stack
 from lamina.model.review.evidence import Profile, profile
@@ -37,26 +40,38 @@ class Volume(Settings):
 
 
 class CachedCase(Settings):
+    """`digests` identify the files that the scan and mask were read from, wherever they lie."""
+
     volumes: tuple[Volume, ...]
+    digests: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Cache:
     folder: Path
     info: ModelInfo
+    _digests: dict[tuple[Path, ...], str] = field(default_factory=dict)  # cases may share a zip
 
-    def add(self, dataset: Dataset, case: Case) -> None:
-        """Prepare a case, unless it is there already. Its entry is written last."""
-        if not self._entry(case).exists():
-            volumes = [
-                self._write(f"{case.name}.{frame}", stack, classes)
-                for frame, (stack, classes) in enumerate(prepared(dataset, case, self.info))
-            ]
-            write_text(self._entry(case), CachedCase(volumes=tuple(volumes)).model_dump_json())
+    def add(self, dataset: Dataset, case: Case) -> bool:
+        """Prepare a case, unless it is there already. Returns whether its files had changed."""
+        digests = tuple(self._digest(path) for path in (*case.images, case.label) if path)
+        known = self._read(case).digests if self._index(case).exists() else None
+        if known == digests:
+            return False
+        if known:
+            _refuse_new_labels(dataset, case, self.info)
+        # The index is written last, so no kill leaves an old one beside new slices.
+        self._index(case).unlink(missing_ok=True)
+        volumes = tuple(
+            self._write(f"{case.name}.{frame}", stack, classes)
+            for frame, (stack, classes) in enumerate(prepared(dataset, case, self.info))
+        )
+        cached = CachedCase(volumes=volumes, digests=digests)
+        write_text(self._index(case), cached.model_dump_json())
+        return known is not None
 
     def volumes(self, cases: Sequence[Case]) -> list[Volume]:
-        entries = (CachedCase.model_validate_json(self._entry(case).read_bytes()) for case in cases)
-        return [volume for entry in entries for volume in entry.volumes]
+        return [volume for case in cases for volume in self._read(case).volumes]
 
     def images(self, volume: Volume, slices: slice, box: tuple[slice, ...] = ()) -> np.ndarray:
         """Network input [slice, channel, row, column], as `Stack.images` gives it."""
@@ -66,8 +81,22 @@ class Cache:
     def classes(self, volume: Volume, slices: slice) -> np.ndarray:
         return np.array(np.load(self.folder / f"{volume.stem}.classes.npy", mmap_mode="r")[slices])
 
-    def _entry(self, case: Case) -> Path:
+    def _index(self, case: Case) -> Path:
         return self.folder / f"{case.name}.json"
+
+    def _read(self, case: Case) -> CachedCase:
+        return CachedCase.model_validate_json(self._index(case).read_bytes())
+
+    def _digest(self, path: Path) -> str:
+        files = tuple(files_of(path))
+        if files not in self._digests:
+            try:
+                self._digests[files] = digest(files)
+            except OSError as error:
+                raise LaminaError(
+                    f"{error.filename} cannot be read: {error.strerror}. Put it back, and resume."
+                ) from None
+        return self._digests[files]
 
     def _write(self, stem: str, stack: Stack, classes: np.ndarray) -> Volume:
         images = np.empty((len(stack), len(stack.windows), *stack.size), np.float16)
@@ -93,6 +122,16 @@ class Cache:
             },
             profile=profile(stack, classes, self.info.foreground),
             drawn=tuple(np.flatnonzero(present.any(axis=1)).tolist()),
+        )
+
+
+def _refuse_new_labels(dataset: Dataset, case: Case, info: ModelInfo) -> None:
+    """The network has no class for one, so its voxels would pass as unlabelled."""
+    found = count_labels(dataset.read_mask(case).voxels)
+    if new := sorted(set(found) - {*info.values, info.description.ignore}):
+        raise LaminaError(
+            f"{case.label} holds the value {new[0]}, which no mask had when this run began. "
+            "Start a new run, with --init to keep what this one has learned."
         )
 
 
