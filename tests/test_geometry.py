@@ -109,3 +109,20 @@ def test_spacing_is_filled_in_only_where_it_is_unknown():
 def test_an_impossible_grid_cannot_exist(change):
     with pytest.raises(LaminaError):
         replace(Geometry(SHAPE, oblique()), **change)
+
+
+@given(st.sampled_from(ORDERS))
+def test_volumes_are_cut_in_the_plane_asked_for_and_thick_slices_as_acquired(order):
+    def grid(*spacing):
+        stored, affine = reorder(intensities(), oblique(spacing), *order)
+        return Geometry(stored.shape, affine), stored
+
+    for spacing, own_plane in ((1, 1, 1), "axial"), ((1.2, 1, 1), "sagittal"):
+        geometry, stored = grid(*spacing)
+        assert (geometry.plane, geometry.thick_sliced) == (own_plane, False)
+        assert np.array_equal(geometry.cut_in("axial").to_slices(stored), intensities().T)
+        assert geometry.cut_in("axial").slices_spacing_mm.across == pytest.approx(spacing[0])
+        assert geometry.cut_in("coronal").slices_shape == (9, 5, 11)
+    thick, _ = grid(3, 1, 1)
+    assert (thick.thick_sliced, thick.cut_in("axial").plane) == (True, "sagittal")
+    assert Geometry.unoriented(SHAPE).cut_in("axial").plane is None

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from lamina import Geometry, LabelMap, LaminaError, Scan
+from lamina import Geometry, LabelMap, LaminaError, Scan, read_scan
+from lamina.formats import write_scan
 from tests.formats.builders import SHAPE, intensities, labels, oblique, reorder
 
 GRID = Geometry(SHAPE, oblique())
@@ -30,3 +31,22 @@ def test_a_mask_moves_to_the_same_grid_in_another_order_and_to_no_other():
     assert moved.names == {5: "liver"}
     with pytest.raises(LaminaError, match=r"5 × 11 × 9.*11 × 9 × 5"):
         mask.on_grid_of(Scan(intensities(), Geometry(SHAPE, oblique(degrees=(0, 0, 0)))))
+
+
+@pytest.mark.parametrize(
+    ("facts", "axis", "frames", "channels"),
+    [
+        ({}, "unstated", 3, 1),
+        ({"stated_axis": "frames"}, "frames", 3, 1),
+        ({"stated_axis": "channels"}, "channels", 1, 3),
+        ({"rgb": True}, "colour", 1, 3),
+    ],
+)
+def test_the_fourth_axis_says_what_it_holds(tmp_path, facts, axis, frames, channels):
+    voxels = np.arange(72, dtype=np.uint8).reshape(2, 3, 4, 3)
+    write_scan(Scan(voxels, Geometry.unoriented((2, 3, 4)), **facts), tmp_path / "a.nii")
+    scan = read_scan(tmp_path / "a.nii")
+    assert (scan.fourth_axis, scan.frame_count, scan.channel_count) == (axis, frames, channels)
+    parts = [frame.slices_4d for frame in scan.frames()]
+    assert [part.shape for part in parts] == [(4, 3, 2, channels)] * frames
+    assert np.array_equal(np.concatenate(parts, axis=3), voxels.swapaxes(0, 2))
