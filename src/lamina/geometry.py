@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations, product
+from itertools import product
 from typing import Literal, Self
 
 import numpy as np
 
+from lamina import views
 from lamina.axes import (
     AS_PAGES,
     PLANES,
@@ -21,6 +22,7 @@ from lamina.axes import (
     StoredSpacing,
 )
 from lamina.errors import LaminaError
+from lamina.views import SAME_SPACING, THICK_SLICES
 
 __all__ = [
     "SAME_POSITION_VOXELS",
@@ -31,32 +33,29 @@ __all__ = [
     "Raster",
 ]
 
-SAME_SPACING = 0.01  # relative
 SAME_POSITION_VOXELS = 0.1  # what rounding in a header may move a corner of the grid
-THICK_SLICES = 1.51  # the step between them, over the next largest step
-
-# For a plane's normal along x, y or z: the RAS directions of (slices, down, across), as
-# radiologists view sagittal, coronal and axial images.
-_VIEWS = np.array(
-    [
-        [[-1, 0, 0], [0, 0, -1], [0, -1, 0]],
-        [[0, -1, 0], [0, 0, -1], [-1, 0, 0]],
-        [[0, 0, 1], [0, -1, 0], [-1, 0, 0]],
-    ]
-)
-# A slight turn, so that an axis at exactly 45° falls the same way in every storage order.
-_TIE_BREAK = np.array([[1, -7e-4, 3e-4], [7e-4, 1, -1.1e-3], [-3e-4, 1.1e-3, 1]])
 
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
     """A grid of `shape` voxels, whose `affine` maps indices [i, j, k] to RAS millimetres.
 
-    Pictures, arrays and OCT exports are not `oriented`: i runs across, j down, k counts slices,
-    and the affine holds only their spacing. Along an axis that is not `known`, the affine steps
-    by one, and lengths are pixels. An unevenly spaced series has `slice_offsets_mm`, the distance
-    of each slice k from the first along the affine's third column, which holds the mean step.
-    `cut` is the plane that Lamina cut the slices in, where the grid itself does not settle that.
+    Args:
+        shape: The numbers of voxels along i, j and k.
+        affine: A 4 × 4 matrix.
+        known: Which axes have a spacing. Along the others it steps by one, and lengths are pixels.
+        oriented: False for pictures, arrays and OCT exports: i runs across, j down, k counts
+            slices, and the affine holds only their spacing.
+        slice_offsets_mm: In an unevenly spaced series, the distance of each slice k from the first
+            along the affine's third column, which holds the mean step.
+        cut: The plane that Lamina cut the slices in, where the grid itself does not settle that.
+        raster: How an OCT volume lies on the fundus.
+
+    Example:
+        >>> import numpy as np
+        >>> grid = lamina.Geometry((64, 48, 10), np.diag([1.5, 1.25, 8, 1]))
+        >>> grid.plane, grid.slices_spacing_mm
+        ('axial', SliceSpacing(between=8.0, down=1.25, across=1.5))
     """
 
     shape: tuple[int, int, int]
@@ -129,7 +128,8 @@ class Geometry:
     @property
     def plane(self) -> Plane | None:
         """The anatomical plane nearest to that of the slices; None without an orientation."""
-        return PLANES[self._normal_axis] if self.oriented else None
+        normal = views.nearest_normal(self._directions, self.slice_axis)
+        return PLANES[normal] if self.oriented else None
 
     def cut_in(self, plane: Plane | None) -> Self:
         """The same grid, with its slices in `plane`. Thick slices stay as they were acquired."""
@@ -147,26 +147,12 @@ class Geometry:
             return self.shape.index(1)
         if self.cut is not None:
             return int(np.abs(self._directions[PLANES.index(self.cut)]).argmax())
-        fine, middle, coarse = np.argsort(self.steps).tolist()
-        lower = self.steps[middle] / self.steps[fine]
-        upper = self.steps[coarse] / self.steps[middle]
-        if upper > THICK_SLICES or lower < 1 + SAME_SPACING < upper:
-            return coarse
-        # Square pixels with thinner slices. A far finer axis is the depth of an OCT volume.
-        if upper < 1 + SAME_SPACING < lower < 2.51:
-            return fine
-        return int(np.abs(self._directions[2]).argmax())
+        return views.acquisition_axis(self.steps, self._directions)
 
     @cached_property
     def slicing(self) -> AxisOrder:
         """The order that turns [i, j, k] into [slice, row, column], in radiological view."""
-        others = [axis for axis in range(3) if axis != self.slice_axis]
-        cosines = _VIEWS[self._normal_axis] @ self._directions
-        down, across = max(
-            permutations(others), key=lambda a: abs(cosines[1, a[0]]) + abs(cosines[2, a[1]])
-        )
-        axes = (self.slice_axis, down, across)
-        return AxisOrder(axes, tuple(bool(cosines[n, axis] < 0) for n, axis in enumerate(axes)))
+        return views.radiological_order(self._directions, self.slice_axis)
 
     def to_slices(self, voxels: np.ndarray) -> np.ndarray:
         """A view of voxels[i, j, k, ...] as [slice, row, column, ...]."""
@@ -237,22 +223,11 @@ class Geometry:
         spacing = " × ".join("?" if step is None else f"{step:.4g}" for step in self.spacing_mm)
         if not self.oriented:
             return f"{size} voxels of {spacing} mm"
-        nearest = np.abs(self._directions).argmax(axis=0)
-        code = "".join(
-            ("RAS" if self._directions[world, axis] > 0 else "LPI")[world]
-            for axis, world in enumerate(nearest)
-        )
+        code = views.axis_code(self._directions)
         origin = ", ".join(f"{value:.2f}" for value in self.affine[:3, 3])
         uneven = " (unevenly spaced)" if self.slice_offsets_mm else ""
         return f"{size} voxels of {spacing} mm{uneven}, towards {code}, from ({origin})"
 
     @cached_property
-    def _normal_axis(self) -> int:
-        """Which of x, y and z lies nearest to the slices' normal."""
-        normal = np.cross(*np.delete(self._directions.T, self.slice_axis, axis=0))
-        return int(np.abs(normal).argmax())
-
-    @cached_property
     def _directions(self) -> np.ndarray:
-        """Unit vectors of i, j and k as columns."""
-        return _TIE_BREAK @ (self.affine[:3, :3] / self.steps)
+        return views.unit_directions(self.affine)

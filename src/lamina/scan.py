@@ -106,7 +106,24 @@ class _Voxels:
 
 @dataclass(frozen=True, eq=False)
 class Scan(_Voxels):
-    """Intensities as voxels[i, j, k]. A fourth axis holds frames, channels or, if `rgb`, colour."""
+    """Intensities as voxels[i, j, k], with any frames, channels or colours on a fourth axis.
+
+    Args:
+        voxels: The intensities, which the scan holds as a read-only view.
+        geometry: The grid that places them.
+        source: The file that they came from.
+        laterality: Which eye, or side, was scanned.
+        modality: The kind of scan, if it is known.
+        rgb: Whether the fourth axis holds colour.
+        stated_axis: What else it holds, if that is known.
+
+    Example:
+        >>> import numpy as np
+        >>> grid = lamina.Geometry.unoriented((8, 6, 2))
+        >>> cine = lamina.Scan(np.zeros((8, 6, 2, 25)), grid, stated_axis="frames")
+        >>> cine.frame_count, cine.frame(0).slices.shape
+        (25, (2, 6, 8))
+    """
 
     modality: Modality | None = None
     rgb: bool = False
@@ -127,7 +144,21 @@ class Scan(_Voxels):
 
 @dataclass(frozen=True, eq=False)
 class LabelMap(_Voxels):
-    """The user's own label values as voxels[i, j, k]. A fourth axis holds frames."""
+    """The user's own label values as voxels[i, j, k]. A fourth axis holds frames.
+
+    Args:
+        voxels: Whole numbers, which the mask holds as a read-only view.
+        geometry: The grid that places them.
+        source: The file that they, or their scan, came from.
+        laterality: Which eye, or side, was scanned.
+        names: The name of each label value.
+        colours: The red, green and blue of each label value, from 0 to 255.
+
+    Example:
+        >>> scan = lamina.read_scan("scan.nii.gz")
+        >>> bright = (scan.voxels > scan.voxels.mean()).astype("uint8")
+        >>> lamina.LabelMap(bright, scan.geometry, names={1: "bright"}).save("bright.nii.gz")
+    """
 
     names: Mapping[int, str] = field(default_factory=dict)
     colours: Mapping[int, tuple[int, int, int]] = field(default_factory=dict)

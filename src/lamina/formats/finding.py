@@ -16,7 +16,16 @@ from lamina.formats.table import DICOM, ending, format_of
 
 @dataclass(frozen=True)
 class Found:
-    """A scan that `read_scan(path)` reads. `name` is safe as a file name, but may repeat."""
+    """A scan that `read_scan(path)` reads. `name` is safe as a file name, but may repeat.
+
+    Args:
+        name: What to call its case.
+        path: What `read_scan` takes.
+
+    Example:
+        >>> (found,) = lamina.formats.find_scans("scan.nii.gz")
+        >>> scan = lamina.read_scan(found.path)
+    """
 
     name: str
     path: Path

@@ -7,10 +7,8 @@ takes only ASCII names, so both are done here.
 import bz2
 import gzip
 import io
-import re
 from collections.abc import Mapping
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +19,10 @@ from lamina.errors import LaminaError
 from lamina.formats import notes
 from lamina.formats.limits import check_shape
 from lamina.formats.links import beside
+from lamina.formats.nrrd_header import Header, escape, read_header
 from lamina.formats.stored import LPS, Stored, as_volume
 from lamina.formats.streams import header_lines, read_voxels, skip_to_voxels, write_voxels
 from lamina.geometry import Geometry
-
-_Header = dict[str, Any]
 
 _FLOATS = {"float32": "float", "float64": "double"}
 _UNPACKERS = {"gz": gzip, "gzip": gzip, "bz2": bz2, "bzip2": bz2}
@@ -39,7 +36,7 @@ _IN_SPACE = ("domain", "space", "???", "none")
 def read(path: Path, *, mask: bool) -> Stored:
     with ExitStack() as stack:
         file: Any = stack.enter_context(path.open("rb"))
-        header = _read_header(file, path)
+        header, keys = read_header(file, path)
         for detached in _detached(header, path):
             file = stack.enter_context(detached.open("rb"))
         voxels = _read_data(file, header, path)
@@ -55,7 +52,6 @@ def read(path: Path, *, mask: bool) -> Stored:
         rgb=colour,
         stated_axis="frames" if "time" in kinds else None,
     )
-    keys = {name: _unescape(text) for name, text in header.items() if isinstance(text, str)}
     if "Segment0_ID" in keys or "Segment0_Name" in keys:
         from lamina.formats.slicer import merge_segments  # which builds on this module
 
@@ -65,7 +61,7 @@ def read(path: Path, *, mask: bool) -> Stored:
 
 def files(path: Path) -> list[Path]:
     with path.open("rb") as file:
-        return [path, *_detached(_read_header(file, path), path)]
+        return [path, *_detached(read_header(file, path)[0], path)]
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
@@ -91,7 +87,7 @@ def write_with_keys(stored: Stored, scratch: Path, keys: Mapping[str, str]) -> N
         "endian: little",
         "encoding: gzip",
         f"space origin: {origin}",
-        *(f"{key}:={_escape(value)}" for key, value in keys.items()),
+        *(f"{key}:={escape(value)}" for key, value in keys.items()),
     ]
     with scratch.open("wb") as raw:
         raw.write("\n".join([*lines, "\n"]).encode())
@@ -99,38 +95,7 @@ def write_with_keys(stored: Stored, scratch: Path, keys: Mapping[str, str]) -> N
             write_voxels(file, voxels, voxels.dtype.newbyteorder("<"))
 
 
-def _escape(text: str) -> str:
-    return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", " ")
-
-
-def _unescape(text: str) -> str:
-    text = text.encode(errors="surrogateescape").decode(errors="replace")
-    return re.sub(r"\\([\\n])", lambda match: match[1].replace("n", "\n"), text)
-
-
-def _read_header(file: Any, path: Path) -> _Header:
-    """The standard's fields and the free keys. `file` is left at the first voxel."""
-    lines = header_lines(file, path)
-    if not (magic := next(lines, "")).startswith("NRRD"):
-        raise LaminaError(f"{path} has no NRRD header: it is damaged or of another format.")
-    header: _Header = pynrrd.read_header(chain([magic], map(_tidy, lines)))
-    if missing := {"type", "sizes", "encoding"} - header.keys():
-        raise LaminaError(f"{path} has no {min(missing)} in its header. Export it again.")
-    return header
-
-
-def _tidy(line: str) -> str:
-    """The standard allows capitals in a field's name and spaces in a vector; pynrrd does not."""
-    name, colon, value = line.partition(":")
-    if value.startswith("=") or not colon:
-        return line
-    name = re.sub(r"^(data|line|byte)(?=file|skip)", r"\1 ", name.lower())
-    if name in ("space directions", "space origin", "measurement frame"):
-        value = " ".join(re.findall(r"none|\([^)]*\)", "".join(value.split())))
-    return f"{name}: {value}"
-
-
-def _detached(header: _Header, path: Path) -> list[Path]:
+def _detached(header: Header, path: Path) -> list[Path]:
     return [beside(path, header["data file"])] if header.get("data file") else []
 
 
@@ -138,7 +103,7 @@ def _is_given(vector: np.ndarray | None) -> bool:
     return vector is not None and not np.isnan(vector).all()
 
 
-def _read_data(file: Any, header: _Header, path: Path) -> np.ndarray:
+def _read_data(file: Any, header: Header, path: Path) -> np.ndarray:
     shape, encoding = tuple(header["sizes"].tolist()), header["encoding"].lower()
     check_shape(path, shape)
     if header["type"] == "block" or encoding not in ("raw", *_UNPACKERS, *_TEXT):
@@ -161,7 +126,7 @@ def _read_data(file: Any, header: _Header, path: Path) -> np.ndarray:
     return read_voxels(file, path, shape, dtype)
 
 
-def _geometry(header: _Header, space: list[int], shape: Any, path: Path) -> Geometry:
+def _geometry(header: Header, space: list[int], shape: Any, path: Path) -> Geometry:
     if "space directions" not in header:
         units = _units(header, "units", path)
         steps = [abs(header["spacings"][n]) * units[n] for n in space if "spacings" in header]
@@ -184,7 +149,7 @@ def _geometry(header: _Header, space: list[int], shape: Any, path: Path) -> Geom
     return Geometry(shape, to_ras @ affine, (True, True, not flat))
 
 
-def _units(header: _Header, field: str, path: Path) -> list[float]:
+def _units(header: Header, field: str, path: Path) -> list[float]:
     """Millimetres per unit along each axis. Further axes may count time, which is not used."""
     units = header.get(field, [])
     if field == "space units" and (unknown := set(units[:3]) - _MM_PER_UNIT.keys()):
