@@ -208,6 +208,8 @@ class Geometry:
         if placed.oriented and bare.cut:  # Lamina wrote these slices, in radiological view
             view = placed.cut_in(bare.cut).slicing
             own, theirs = (view, AS_PAGES) if self.oriented else (AS_PAGES, view)
+        elif not (self.oriented or other.oriented) and self.slicing != AS_PAGES:
+            own, theirs = self.slicing, other.slicing  # Lamina's own mask, since turned by a tool
         else:  # the axis across a lone slice may be stored in any place
             own, theirs = (
                 UNCHANGED._replace(axes=tuple(sorted(range(3), key=lambda n: shape[n] == 1)))

@@ -6,6 +6,7 @@ from collections import Counter
 import nibabel as nib
 import nrrd
 import numpy as np
+import pydicom
 import pytest
 import tifffile
 from PIL import Image
@@ -135,6 +136,13 @@ def test_the_order_taken_is_told_only_where_it_is_not_the_standard_view(tmp_path
     assert np.array_equal(np.load(tmp_path / "m.npy"), labels()[::-1, ::-1].T)
 
 
+def test_laminas_mask_of_a_stack_stays_in_place_when_nibabel_reorients_it(tmp_path):
+    mask = LabelMap(labels(), Geometry.unoriented(SHAPE))
+    mask.save(tmp_path / "m.nii")
+    nib.save(nib.as_closest_canonical(nib.load(tmp_path / "m.nii")), tmp_path / "turned.nii")
+    assert np.array_equal(read_mask(tmp_path / "turned.nii", like=mask).voxels, labels())
+
+
 def test_an_array_that_fits_both_ways_is_refused_until_the_user_vouches_for_it(tmp_path):
     voxels = labels((11, 9, 11))
     scan = scan_of(tmp_path, voxels, oblique())
@@ -208,3 +216,21 @@ def test_labels_come_back_from_under_nibabels_scale_factor(tmp_path, dtype):
         nib.save(nib.Nifti1Image(voxels, np.eye(4), dtype="u1"), path)
         with pytest.raises(LaminaError, match="fractions"):
             read_mask(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("thickness", "filled"), [(2.5, [0, 2, 4]), (5, [0, 1, 2, 3, 4, 5])])
+def test_a_seg_on_every_other_slice_fills_the_rest_only_if_it_is_that_thick(
+    tmp_path, thickness, filled
+):
+    drawn = np.repeat(labels()[:, :, 1:2] == 5, 3, axis=2).astype(np.uint8)
+    paths = builders.save_series(tmp_path / "ct", drawn, oblique(), places=[0, 2, 4])
+    write_mask(read_mask(paths[0]), path := tmp_path / "m.dcm", like=read_scan(paths[0]))
+    seg = pydicom.dcmread(path)
+    seg.remove_private_tags()  # as another program would have written it
+    (measures,) = seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+    measures.SliceThickness = thickness
+    measures.pop("SpacingBetweenSlices", None)
+    seg.save_as(path)
+    mask = read_mask(path, like=scan_of(tmp_path, labels((*SHAPE[:2], 8)), oblique()))
+    assert np.flatnonzero(mask.voxels.any(axis=(0, 1))).tolist() == filled

@@ -51,6 +51,14 @@ def test_broken_links_are_named(tmp_path):
             read_scan(path)
 
 
+def test_a_series_that_lacks_a_linked_slice_says_so(tmp_path):
+    last = builders.save_series(tmp_path, intensities(), oblique())[-1]
+    last.unlink()
+    last.symlink_to("gone")
+    with pytest.warns(LaminaWarning, match=f"broken links: {last.name}"):
+        read_scan(tmp_path)
+
+
 def test_a_header_and_its_voxels_may_both_be_links_into_an_annex(tmp_path):
     for name, content in ("a.mhd", MHD.format("a.raw")), ("a.raw", "1234"):
         (folder := tmp_path / ".git" / "annex" / "objects" / name).mkdir(parents=True)

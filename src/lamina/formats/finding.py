@@ -55,6 +55,10 @@ def find_scans(path: str | Path, skip: Callable[[Path], bool] = lambda _: False)
             raise LaminaError(f"{path} does not exist. Check the path.")
     if path.name.upper() == "DICOMDIR":
         return find_scans(path.parent)
+    if is_dicom_file(path):
+        with suppress(LaminaError):
+            if sharing := dicom_series(path):
+                return sharing
     return _in_file(path) or [Found(case_name(path), path)]
 
 
@@ -64,7 +68,7 @@ def container_of(path: Path) -> Path | None:
 
 
 def dicom_series(path: Path) -> list[Found]:
-    """The series directly in a folder, or anywhere in a zip."""
+    """The series directly in a folder or anywhere in a zip, or those that share one file."""
     # Through the package: threads that import its modules directly can deadlock.
     from lamina.formats import dicom
 
@@ -84,11 +88,11 @@ def _folders(root: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, l
         folders[:] = sorted(n for n in folders if not (is_hidden(n) or skip(folder / n)))
         paths = [folder / n for n in sorted(files) if not (is_hidden(n) or skip(folder / n))]
         scans = list(filter(is_scan_file, paths))
-        _note_broken_links(sorted({*paths} - {*scans}))
+        note_broken_links(sorted({*paths} - {*scans}))
         yield folder, scans, bool(folders)
 
 
-def _note_broken_links(paths: list[Path]) -> None:
+def note_broken_links(paths: list[Path]) -> None:
     """These may stand for folders, DICOM slices or XML exports, which names do not give away."""
     unclear = (path for path in paths if ending(path) or not path.suffix[1:].isalpha())
     if links := list(filter(is_dangling, unclear)):

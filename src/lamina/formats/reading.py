@@ -6,7 +6,7 @@ from typing import get_args
 
 from lamina.errors import LaminaError
 from lamina.formats import colours, values
-from lamina.formats.finding import container_of, dicom_series, find_scans
+from lamina.formats.finding import container_of, dicom_series, find_scans, note_broken_links
 from lamina.formats.links import dangling_message, is_dangling
 from lamina.formats.placing import MaskHeader, place
 from lamina.formats.sniffing import is_dicom_file
@@ -113,7 +113,9 @@ def _read(path: Path, *, mask: bool, like: Scan | LabelMap | None = None) -> tup
 def _only_file(path: Path) -> Path:
     """A file of the one scan that a folder or a zip holds."""
     if path.is_dir():
-        paths = [found.path for found in dicom_series(path) or find_scans(path)]
+        if series := dicom_series(path):
+            note_broken_links(sorted(path.iterdir()))
+        paths = [found.path for found in series or find_scans(path)]
     elif ending(path) == ".zip" and path.is_file():
         paths = [found.path for found in dicom_series(path)]
     else:
