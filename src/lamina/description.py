@@ -1,6 +1,6 @@
 """What a data set's files cannot say: the content of `dataset.toml`, also kept in each model."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -18,6 +18,9 @@ Label = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-(2**31), lt=2**31
 
 
 class Description(Settings):
+    # The settings that hold label values, beside the keys of `labels`.
+    LABEL_KEYS: ClassVar = ("background", "ignore", "layers", "mirror_pairs")
+
     modality: Modality | None = None
     spacing_mm: (
         Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=2, max_length=3)]
@@ -28,6 +31,7 @@ class Description(Settings):
     layers: tuple[Label, ...] = ()
     mirror_pairs: tuple[tuple[Label, Label], ...] = ()
     labels: dict[Label, str] = Field(default_factory=dict)
+    mask_header: Literal["own", "scan"] = "own"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,6 +1,7 @@
 """Label values and their names: counting them, numbering segments by name, finding sides."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -34,7 +35,7 @@ def count_labels(voxels: np.ndarray) -> dict[int, int]:
 
 def name_key(name: str) -> str:
     """What two spellings of one name share."""
-    return " ".join(name.casefold().replace("_", " ").split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
 def meaningful(names: Mapping[int, str]) -> dict[int, str]:
@@ -48,22 +49,47 @@ def as_described(mask: LabelMap, description: Description, dropped: Collection[i
     Slicer and DICOM number segments in the order they were drawn, so only the name is reliable.
     """
     moves = dict.fromkeys(dropped, description.background[0]) | _moves_by_name(mask, description)
+    mask = moved(mask, moves)
+    return replace(mask, names={**mask.names, **description.labels})
+
+
+def is_numbered_as_drawn(mask: LabelMap) -> bool:
+    """If not, a name is only Lamina's note beside values that are already the user's own."""
+    return mask.source is None or mask.source.numbered_as_drawn
+
+
+def check_moves(mask: LabelMap, moves: Mapping[int, int], names: Mapping[int, str]) -> None:
+    """Refuse to move a named label onto the value of one that has no name."""
+    clashes = {old: new for old, new in moves.items() if new and new not in moves}
+    present = count_labels(mask.voxels) if clashes else {}
+    for old, new in clashes.items():
+        if old in present and new in present:
+            raise LaminaError(
+                f"{mask.title} has an unnamed segment with the value {new}, which belongs to its "
+                f"segment {names[old]!r} once they are numbered by name. Name every segment."
+            )
+
+
+def moved(mask: LabelMap, moves: Mapping[int, int]) -> LabelMap:
+    """`mask` with new values for those in `moves`. Names and colours go with them."""
     moves = {old: new for old, new in moves.items() if old != new}
     voxels = mask.voxels
     if moves:
         voxels = voxels.astype(np.result_type(voxels, *map(np.min_scalar_type, moves.values())))
         for old, new in moves.items():
             voxels[mask.voxels == old] = new
-    names = {moves.get(value, value): name for value, name in mask.names.items()}
-    colours = {moves.get(value, value): rgb for value, rgb in mask.colours.items()}
-    return replace(mask, voxels=voxels, names=names | description.labels, colours=colours)
+    # A label that moves takes the place of an empty one that stays.
+    order = sorted({*mask.names, *mask.colours}, key=moves.__contains__) if moves else ()
+    if not order:
+        return replace(mask, voxels=voxels)
+    names = {moves.get(v, v): mask.names[v] for v in order if v in mask.names}
+    colours = {moves.get(v, v): mask.colours[v] for v in order if v in mask.colours}
+    return replace(mask, voxels=voxels, names=names, colours=colours)
 
 
 def _moves_by_name(mask: LabelMap, description: Description) -> dict[int, int]:
     own, described = meaningful(mask.names), meaningful(description.labels)
-    # Elsewhere a name is only Lamina's note beside values that are already the user's own.
-    numbered_as_drawn = mask.source is None or mask.source.format in ("dicom", "slicer", "nrrd")
-    if not (own and described and numbered_as_drawn):
+    if not (own and described and is_numbered_as_drawn(mask)):
         return {}
     values = {name_key(name): value for value, name in description.labels.items()}
     present = count_labels(mask.voxels)
@@ -78,12 +104,7 @@ def _moves_by_name(mask: LabelMap, description: Description) -> dict[int, int]:
                 f"{mask.title} holds the segment {name!r}, which dataset.toml does not name. "
                 "Add it under [labels], or rename the segment."
             )
-    for old, new in moves.items():
-        if old in present and new in present and new not in moves:
-            raise LaminaError(
-                f"{mask.title} has an unnamed segment with the value {new}, which dataset.toml "
-                f"gives to its segment {own[old]!r}. Name every segment."
-            )
+    check_moves(mask, moves, own)
     return moves
 
 

@@ -4,6 +4,7 @@ from lamina.datasets.case import Author, Case, PredictionRecord, Split
 from lamina.datasets.checks.findings import Findings, check
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.description_file import read_description, write_description
+from lamina.datasets.inputs import open_inputs
 from lamina.datasets.names import pairing_key
 from lamina.datasets.opening import open_dataset, open_masks
 from lamina.datasets.splits import assign_splits, parse_split
@@ -22,6 +23,7 @@ __all__ = [
     "assign_splits",
     "check",
     "open_dataset",
+    "open_inputs",
     "open_masks",
     "pairing_key",
     "parse_split",

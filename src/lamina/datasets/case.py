@@ -27,7 +27,7 @@ SPLIT_NAMES: dict[str, Split] = {
     "testing": "test",
 }
 # The columns that describe the scan, and so hold for every mask of it.
-SCAN_COLUMNS = ("phase", "eye", "laterality", "centre_column", "centre_slice")
+SCAN_COLUMNS = ("phase", "eye", "laterality", "centre_column", "centre_slice", "visit")
 
 _EYES: dict[str, Eye] = {
     **dict.fromkeys(("left", "l", "os"), "left"),
@@ -64,8 +64,9 @@ class PredictionRecord:
 class Case:
     """One scan and its mask.
 
-    The fields `phase`, `eye`, `centre` and `prediction` are read from `extra`, so they cannot
-    disagree with it. A cell that cannot be read leaves its field None, and a message in `faults`.
+    The fields `phase` (with `phase_text`, as written), `visit`, `eye`, `centre` and `prediction`
+    are read from `extra`, so they cannot disagree with it. A cell that cannot be read leaves its
+    field None, and a message in `faults`.
 
     Args:
         name: The case's name, which is safe as a file name.
@@ -95,6 +96,8 @@ class Case:
     author: Author = "person"
     flagged: bool = False
     phase: Phase | None = field(init=False, compare=False, repr=False)
+    phase_text: str = field(init=False, compare=False, repr=False)
+    visit: str = field(init=False, compare=False, repr=False)
     eye: Eye | None = field(init=False, compare=False, repr=False)
     centre: Centre | None = field(init=False, compare=False, repr=False)
     prediction: PredictionRecord | None = field(init=False, compare=False, repr=False)
@@ -103,6 +106,8 @@ class Case:
     def __post_init__(self) -> None:
         row = _Row(self.name, self.extra)
         object.__setattr__(self, "phase", row.phase())
+        object.__setattr__(self, "phase_text", row.cell("phase"))
+        object.__setattr__(self, "visit", row.cell("visit"))
         object.__setattr__(self, "eye", row.eye())
         object.__setattr__(self, "centre", row.centre())
         object.__setattr__(self, "prediction", row.prediction())
@@ -134,18 +139,18 @@ class _Row:
 
     def phase(self) -> Phase | None:
         """Any other phase, such as a contrast phase, is no fault: it is not the heart's."""
-        text = self._cell("phase").casefold()
+        text = self.cell("phase").casefold()
         return next((p for p, words in _PHASES.items() if text and re.fullmatch(words, text)), None)
 
     def eye(self) -> Eye | None:
         try:
-            return parse_eye(self._cell("eye") or self._cell("laterality"))
+            return parse_eye(self.cell("eye") or self.cell("laterality"))
         except LaminaError as error:
             self.faults["eye"] = f"The eye of {self.case} in its table: {error}"
             return None
 
     def centre(self) -> Centre | None:
-        cells = self._cell("centre_column"), self._cell("centre_slice")
+        cells = self.cell("centre_column"), self.cell("centre_slice")
         column, index = map(_number, cells)
         if column is not None and index is not None:
             return Centre(column, index)
@@ -160,23 +165,23 @@ class _Row:
         # A user's own table may have a status too, but only Lamina's have a review score.
         if "review_score" not in self.cells:
             return None
-        score, uncertainty = self._cell("review_score"), self._cell("uncertainty")
+        score, uncertainty = self.cell("review_score"), self.cell("uncertainty")
         if score and _number(score) is None:
             self.faults["review_score"] = (
                 f"The review_score of {self.case} in cases.csv is {score!r:.40}. "
                 "Give a number with a decimal point, such as 0.25, or leave it empty."
             )
         return PredictionRecord(
-            failed=self._cell("status").casefold() == "failed",
-            message=self._cell("message"),
+            failed=self.cell("status").casefold() == "failed",
+            message=self.cell("message"),
             review_score=_number(score),
-            reasons=tuple(filter(None, self._cell("reasons").split("; "))),
+            reasons=tuple(filter(None, self.cell("reasons").split("; "))),
             uncertainty=Path(uncertainty) if uncertainty else None,
-            from_split=SPLIT_NAMES.get(self._cell("from_split")),
-            decision=_DECISIONS.get(self._cell("decision").casefold()),
+            from_split=SPLIT_NAMES.get(self.cell("from_split")),
+            decision=_DECISIONS.get(self.cell("decision").casefold()),
         )
 
-    def _cell(self, column: str) -> str:
+    def cell(self, column: str) -> str:
         return (self.cells.get(column) or "").strip()
 
 

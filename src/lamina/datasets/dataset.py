@@ -1,7 +1,8 @@
 """A data set: which files make each case, and how a case is read."""
 
+import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,17 @@ import numpy as np
 from lamina import formats
 from lamina.datasets.case import Case, Split
 from lamina.datasets.checks.mask_values import refuse_scan
+from lamina.datasets.numbering import Numbering
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.finding import container_of
+from lamina.formats.table import DICOM
 from lamina.labels import as_described, count_labels
 from lamina.scan import LabelMap, Scan
 
+BARE_MASKS = "masks"  # the layout of masks that come with no scans
+
 _LISTED_IN_A_REFUSAL = 10
-# Segmentations that may cover only part of their scan, and need it to be whole.
-_PARTIAL_ENDINGS = (".nrrd", ".nhdr", ".dcm")
-# Scans that know nothing of their spacing, and so have nothing to tell a mask.
-_BARE_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".npy", ".npz", ".h5")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Dataset:
     """Cases and their description. `problems` are those that showed without reading a voxel.
 
     Where a data set brings its own `folds`, each gives a case's split by the path of its mask.
-    Labels in `dropped` are read as background.
+    Labels in `dropped` are read as background. A `numbering` is shared with other data sets.
     """
 
     root: Path
@@ -46,6 +47,12 @@ class Dataset:
     problems: tuple[Problem, ...] = ()
     folds: tuple[Mapping[Path, Split], ...] = ()
     dropped: tuple[int, ...] = ()
+    numbering: Numbering | None = field(default=None, kw_only=True, compare=False, repr=False)
+
+    @property
+    def numbering_notes(self) -> tuple[str, ...]:
+        """What was renumbered by name in the masks read so far, and which names matched none."""
+        return tuple(self.numbering.table.notes) if self.numbering else ()
 
     def read_scan(self, case: Case) -> Scan:
         """The case's scan, with its channels on the fourth axis."""
@@ -54,7 +61,7 @@ class Dataset:
         scan, *others = (formats.read_scan(path) for path in case.images)
         if others:
             channels = [_as_channel(channel, scan) for channel in (scan, *others)]
-            scan = replace(scan, voxels=np.stack(channels, axis=3))
+            scan = replace(scan, voxels=np.stack(channels, axis=3), stated_axis="channels")
         return replace(
             scan,
             geometry=scan.geometry.with_spacing(self.description.spacing_mm),
@@ -72,21 +79,19 @@ class Dataset:
             raise LaminaError(f"{case.file} has no mask. Add one, or leave the case out.")
         if scan is None:
             # Masks are often moved away from their scans.
-            at_hand = bool(case.images) and all(map(is_present, case.images))
-            if not (at_hand and case.label.name.lower().endswith(_PARTIAL_ENDINGS)):
+            if not (has_scan(case) and _may_be_partial(case.label)):
                 mask = formats.read_mask(case.label)
-                placed = mask.geometry.oriented or case.file.name.lower().endswith(_BARE_ENDINGS)
-                if placed or not at_hand:
-                    return self._described(mask)
+                if not (has_scan(case) and self._needs_scan(mask, case)):
+                    return self.described(mask)
             scan = self.read_scan(case)
-        mask = formats.read_mask(case.label, like=scan)
+        mask = formats.read_mask(case.label, scan, self.description.mask_header)
         if mask.components > 1 and (scan.rgb or mask.components != scan.components):
             raise LaminaError(
                 f"{mask.title} has {mask.components} frames, but {scan.title} has "
                 f"{1 if scan.rgb else scan.components}. Give a mask for every frame; if the fourth "
                 "axis holds one mask per structure, merge them into one label map."
             )
-        return self._described(mask)
+        return self.described(mask)
 
     def check_output(self, path: Path, ending: str) -> None:
         """Refuse to write a file of another kind than its name says, or over the data."""
@@ -97,11 +102,20 @@ class Dataset:
         if path.exists() and any(file.exists() and path.samefile(file) for file in own):
             raise LaminaError(f"{path} is part of the data set. Give another name.")
 
-    def _described(self, mask: LabelMap) -> LabelMap:
-        if self.layout == "masks":  # a bare folder, which no check has seen
+    def described(self, mask: LabelMap) -> LabelMap:
+        """A mask of this data set as it was read, with the spacing, names and values it means."""
+        if self.layout == BARE_MASKS:  # no check has seen them
             refuse_scan(mask, count_labels(mask.voxels))
-        geometry = mask.geometry.with_spacing(self.description.spacing_mm)
-        return as_described(replace(mask, geometry=geometry), self.description, self.dropped)
+        mask = replace(mask, geometry=mask.geometry.with_spacing(self.description.spacing_mm))
+        if self.numbering:
+            return self.numbering.apply(mask, self.description, self.dropped)
+        return as_described(mask, self.description, self.dropped)
+
+    def _needs_scan(self, mask: LabelMap, case: Case) -> bool:
+        """Whether the scan's file can say more of the mask's grid than the mask's own does."""
+        if (formats.format_of(case.file) or DICOM).bare:
+            return False
+        return not mask.geometry.oriented or self.description.mask_header == "scan"
 
 
 def refuse(problems: Iterable[Problem]) -> None:
@@ -115,7 +129,15 @@ def refuse(problems: Iterable[Problem]) -> None:
 
 def is_present(path: Path) -> bool:
     """Whether a file is there, or the archive that its path leads into."""
-    return path.exists() or container_of(path) is not None
+    return os.path.exists(path) or container_of(path) is not None  # noqa: PTH110 (never raises)
+
+
+def has_scan(case: Case) -> bool:
+    return bool(case.images) and all(map(is_present, case.images))
+
+
+def _may_be_partial(mask: Path) -> bool:
+    return (formats.format_of(mask) or DICOM).partial
 
 
 def _as_channel(channel: Scan, first: Scan) -> np.ndarray:

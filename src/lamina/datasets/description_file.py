@@ -15,7 +15,6 @@ from lamina.formats.colours import label_text, to_labels
 
 DESCRIPTION_FILE = "dataset.toml"
 
-_LABEL_KEYS = ("background", "ignore", "layers", "mirror_pairs")
 _COLOUR = re.compile(r"#[0-9a-fA-F]{6}")
 
 
@@ -29,7 +28,7 @@ def read_description(path: str | Path) -> Description:
         values["modality"] = modality.strip().lower().replace("mri", "mr")
     if isinstance(values.get("background"), int | str):
         values["background"] = [values["background"]]
-    for key in _LABEL_KEYS:
+    for key in Description.LABEL_KEYS:
         if key in values:
             values[key] = _with_values(values[key])
     if isinstance(labels := values.get("labels"), dict):
@@ -50,7 +49,9 @@ def read_description(path: str | Path) -> Description:
 def write_description(description: Description, path: str | Path) -> None:
     lines = []
     for key, value in description.model_dump(exclude_defaults=True, exclude={"labels"}).items():
-        lines.append(f"{key} = {as_toml(value) if key in _LABEL_KEYS else json.dumps(value)}")
+        lines.append(
+            f"{key} = {as_toml(value) if key in Description.LABEL_KEYS else json.dumps(value)}"
+        )
     lines += ["", "[labels]"]
     for value, name in sorted(description.labels.items()):
         # JSON's escapes are TOML's, except that TOML also forbids a bare DEL.

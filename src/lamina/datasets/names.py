@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lamina.datasets.dataset import Case
+from lamina.datasets.case import Case
 
 MAX_NAME_BYTES = 180  # leaves room for an ending and a scratch prefix within the usual 255
 
-_ROLE = r"gt|masks?|seg|segmentation|labels?|annotation|manual|images?|img"
+_MASK_ROLE = r"gt|masks?|seg|segmentation|labels?|annotation|manual"
+_ROLE = rf"{_MASK_ROLE}|images?|img"
+_MASK_NAME = re.compile(rf"(.+)[ _.-](?:{_MASK_ROLE})")
 _ROLE_SUFFIX = re.compile(rf"(?<=.)[ _.-]({_ROLE})$")
 _ROLE_PREFIX = re.compile(rf"^({_ROLE}|volume)([ _.-]|(?=\d))(?=.)")
 _PATIENT = re.compile(
@@ -30,8 +32,21 @@ def folded(name: str) -> str:
 
 
 def pairing_key(name: str) -> str:
-    """What the names of an image and its mask share: `Scan7_GT` and `scan7` give `scan7`."""
+    """What the names of an image and its mask share.
+
+    Args:
+        name: A file's name less its ending.
+
+    Example:
+        >>> lamina.datasets.pairing_key("Scan7_GT")
+        'scan7'
+    """
     return _ROLE_PREFIX.sub("", _ROLE_SUFFIX.sub("", folded(name)))
+
+
+def scan_of_mask(name: str) -> str | None:
+    """The name that a mask's scan would have, if `name` is a mask's: `Scan7_GT` gives `scan7`."""
+    return match[1] if (match := _MASK_NAME.fullmatch(folded(name))) else None
 
 
 def natural(text: object) -> list[object]:

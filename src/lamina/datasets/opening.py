@@ -1,23 +1,22 @@
-"""Finding which layout a folder has."""
+"""Opening a data set or a set of masks: its layout, its cases' names and its dataset.toml."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
 from lamina.datasets.benchmarks import Benchmark, apply_benchmark
-from lamina.datasets.dataset import Case, Dataset, Problem, refuse
+from lamina.datasets.case import Case
+from lamina.datasets.dataset import BARE_MASKS, Dataset, Problem, refuse
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
-from lamina.datasets.layouts.acdc import open_acdc
-from lamina.datasets.layouts.cases_csv import TABLE_FILE, open_table
-from lamina.datasets.layouts.folders import entries, mask_files, open_folders
-from lamina.datasets.layouts.nnunet import MANIFEST_FILE, open_nnunet
-from lamina.datasets.layouts.synapse import open_prepared, open_raw_synapse
+from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.listing import entries, file_named, find_masks
 from lamina.datasets.names import named
+from lamina.datasets.own_output import is_run
+from lamina.datasets.recognition import passed_over, recognise
 from lamina.datasets.text import some
 from lamina.description import Description
-from lamina.errors import LaminaError
-
-_LAYOUTS = (open_nnunet, open_acdc, open_raw_synapse, open_folders, open_prepared)
+from lamina.errors import LaminaError, warn
+from lamina.formats import Found
 
 
 def open_dataset(
@@ -25,69 +24,62 @@ def open_dataset(
 ) -> Dataset:
     """List the cases of a folder or a table, reading no voxels.
 
-    `benchmark` applies the organs and splits that the MERIT paper uses for that public data set.
-    Unless `strict`, fatal faults of the listing are kept in `problems`, for `check` to list.
+    Args:
+        path: A folder in any of the layouts of docs/datasets.md, or a table such as cases.csv.
+        benchmark: Applies the organs and splits that the MERIT paper uses for that public data set.
+        strict: If false, fatal faults of the listing are kept in `problems`, for `check` to list.
+
+    Example:
+        >>> len(lamina.datasets.open_dataset("data").cases)
+        20
     """
     path = Path(path)
-    dataset = _recognise(path)
+    dataset = recognise(path, prefer_drawn=True)
     if dataset is None:
-        held = (
-            f"holds {some(p.name for p in entries(path)) or 'nothing'}"
-            if path.is_dir()
-            else "is one file"
-        )
-        raise LaminaError(
-            f"{path} is not a data set that Lamina knows: it {held}. Put scans in images/ and "
-            f"masks of the same names in labels/, or list them in a {TABLE_FILE} with the columns "
-            "image and label."
-        )
-    orphans = [
-        Problem(
-            case.file,
-            f"{case.file} has no image and is left out. Add its image, or match their names.",
-            False,
-        )
-        for case in dataset.cases
-        if not case.images
-    ]
-    cases = tuple(case for case in dataset.cases if case.images)
-    dataset = _finish(replace(dataset, cases=cases, problems=(*dataset.problems, *orphans)))
+        raise LaminaError(_not_a_dataset(path))
+    dataset = completed(dataset)
+    dataset = replace(dataset, problems=(*dataset.problems, *passed_over(path, dataset.root)))
     if strict:
         refuse(dataset.problems)
     return apply_benchmark(dataset, benchmark) if benchmark else dataset
 
 
 def open_masks(path: str | Path) -> Dataset:
-    """Open a data set, a folder of predictions, a bare folder of masks or one mask."""
+    """List masks, which need have no scans.
+
+    Args:
+        path: A data set, a folder of predictions, a bare folder of masks or one mask.
+
+    Example:
+        >>> [case.name for case in lamina.datasets.open_masks("mask.nii.gz").cases]
+        ['mask']
+    """
     path = Path(path)
-    dataset = _recognise(path)
-    if dataset is None and (path / "plan.json").is_file() and any(path.glob("*.safetensors")):
+    dataset = recognise(path)
+    if dataset is None and is_run(path):
         raise LaminaError(f"{path} is a training run. Make masks from it with `lamina predict`.")
     if dataset is None:
-        files = mask_files(path) if path.is_dir() else [path]
-        files = [file for file in files if file.parent != path / "uncertainty"]
-        cases = tuple(Case(formats.case_name(file), (), file) for file in files)
-        dataset = Dataset(path if path.is_dir() else path.parent, "masks", Description(), cases)
-    dataset = _finish(dataset)
+        masks = find_masks(path) if path.is_dir() else [Found(formats.case_name(path), path)]
+        # Predictions that were copied without their table still have these beside them.
+        masks = [mask for mask in masks if mask.path.parent != path / "uncertainty"]
+        cases = tuple(Case(mask.name, (), mask.path) for mask in masks)
+        dataset = Dataset(path if path.is_dir() else path.parent, BARE_MASKS, Description(), cases)
+    dataset = _described(dataset)
     refuse(dataset.problems)
+    for problem in passed_over(path, dataset.root):
+        warn(problem.message)
     return dataset
 
 
-def _recognise(path: Path) -> Dataset | None:
-    if not path.exists():
-        raise LaminaError(f"{path} does not exist. Check the path.")
-    if not path.is_dir():
-        if path.name.lower() in (DESCRIPTION_FILE, MANIFEST_FILE):
-            return _recognise(path.parent)
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise LaminaError(f'{path} is a workbook. Save it as "CSV UTF-8".')
-        return open_table(path) if path.suffix.lower() in (".csv", ".tsv") else None
-    if table := _file_named(path, TABLE_FILE):
-        return open_table(table)
-    return next(filter(None, (layout(path) for layout in _LAYOUTS)), None)
+def completed(dataset: Dataset) -> Dataset:
+    """What a layout found, less masks with no scan, named and described."""
+    message = "has no image and is left out. Add its image, or match their names."
+    orphans = [Problem(c.file, f"{c.file} {message}", False) for c in dataset.cases if not c.images]
+    cases = tuple(case for case in dataset.cases if case.images)
+    return _described(replace(dataset, cases=cases, problems=(*dataset.problems, *orphans)))
 
 
-def _finish(dataset: Dataset) -> Dataset:
+def _described(dataset: Dataset) -> Dataset:
     """Name the cases, and let dataset.toml overrule what the layout implies."""
     if not dataset.cases:
         refuse(dataset.problems)
@@ -96,7 +88,7 @@ def _finish(dataset: Dataset) -> Dataset:
             "format that Lamina reads."
         )
     dataset = replace(dataset, cases=named(dataset.cases))
-    file = _file_named(dataset.root, DESCRIPTION_FILE)
+    file = file_named(dataset.root, DESCRIPTION_FILE)
     if file is None:
         return dataset
     try:
@@ -107,5 +99,15 @@ def _finish(dataset: Dataset) -> Dataset:
         return replace(dataset, problems=(Problem(file, str(error)), *dataset.problems))
 
 
-def _file_named(folder: Path, name: str) -> Path | None:
-    return next((path for path in folder.iterdir() if path.name.lower() == name), None)
+def _not_a_dataset(path: Path) -> str:
+    held, hints = "is one file", []
+    if is_run(path):
+        held = "is a training run"
+    elif path.is_dir():
+        held = f"holds {some(p.name for p in entries(path)) or 'nothing'}"
+        hints = [problem.message for problem in passed_over(path, path)]
+    fix = (
+        "Put scans in images/ and masks of the same names in labels/, or list them in a "
+        f"{TABLE_FILE} with the columns image and label."
+    )
+    return " ".join([f"{path} is not a data set that Lamina knows: it {held}.", fix, *hints])

@@ -12,6 +12,7 @@ from lamina.datasets.checks.mask_values import check_values
 from lamina.datasets.dataset import Case, Dataset, Problem, is_present, refuse
 from lamina.description import Description
 from lamina.errors import LaminaError, LaminaWarning
+from lamina.formats.links import dangling_message, is_dangling
 from lamina.labels import meaningful
 from lamina.scan import Modality, Scan
 
@@ -84,9 +85,10 @@ class _Survey:
         files = [*case.images, *filter(None, [case.label])]
         if missing := [file for file in files if not is_present(file)]:
             for file in missing:
-                awaited = case.extra.get("decision") is not None and file.parent.name == "corrected"
+                awaited = case.author == "corrected" and file == case.label
                 fix = "Save the corrected mask there" if awaited else "Correct the path"
                 message = f"{file} does not exist. {fix}, or remove its case."
+                message = dangling_message(file) if is_dangling(file) else message
                 self.problems.append(Problem(file, message))
             return
         try:
@@ -106,7 +108,7 @@ class _Survey:
             self.problems.append(Problem(case.label or case.file, str(error)))
             return
         self.surveyed.append((case, summary))
-        self.votes[scan.modality or _guess_modality(scan)] += 1
+        self.votes[scan.modality or guess_modality(scan)] += 1
         if scan.modality:
             self.stated.setdefault(scan.modality, case.file)
 
@@ -126,7 +128,7 @@ class _Survey:
             yield Problem(list(self.stated.values())[-1], message, fatal=False)
 
 
-def _guess_modality(scan: Scan) -> Modality | None:
+def guess_modality(scan: Scan) -> Modality | None:
     """Only CT shows in its values: air lies near −1000 and fills a good part of the scan."""
     sample = scan.voxels[::4, ::4, ::2]
     air = ((sample < AIR_HU) & (sample > -1100)).mean()

@@ -1,12 +1,13 @@
 """The ACDC challenge's layout (Bernard et al., IEEE TMI 2018): a folder for each patient."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
-from lamina.datasets.dataset import Case, Dataset, Split
-from lamina.datasets.layouts.folders import entries, subfolders
-from lamina.datasets.splits import SPLIT_NAMES
+from lamina.datasets.case import SPLIT_NAMES, Case, Split
+from lamina.datasets.dataset import Dataset
+from lamina.datasets.listing import entries, subfolders
 from lamina.datasets.text import read_text
 from lamina.description import Description
 
@@ -14,6 +15,7 @@ ACDC = Description(
     modality="mr", labels={1: "right ventricle", 2: "myocardium", 3: "left ventricle"}
 )
 
+_LAYOUT = "ACDC"
 _FRAME = re.compile(r"(patient\d+)_frame(\d+)(_gt)?\.nii(\.gz)?")
 
 
@@ -28,7 +30,21 @@ def open_acdc(root: Path) -> Dataset | None:
         for name, folder in subfolders(parent).items():
             if re.fullmatch(r"patient\d+", name):
                 cases += _frames(folder, split)
-    return Dataset(root, "ACDC", ACDC, tuple(cases)) if cases else None
+    return Dataset(root, _LAYOUT, ACDC, tuple(cases)) if cases else None
+
+
+def with_cines(dataset: Dataset) -> Dataset:
+    """`dataset` with each patient's whole cine, which has no mask but can be segmented."""
+    if dataset.layout != _LAYOUT:
+        return dataset
+    patients = {case.file.parent: case for case in dataset.cases}
+    cines = [
+        Case(formats.case_name(path), (path,), None, case.patient, case.split)
+        for folder, case in patients.items()
+        for path in entries(folder)
+        if formats.case_name(path) == f"{case.patient}_4d"
+    ]
+    return replace(dataset, cases=(*dataset.cases, *cines))
 
 
 def _frames(folder: Path, split: Split | None) -> list[Case]:

@@ -1,33 +1,25 @@
 """Images in one folder and masks in another, paired by name, perhaps under a folder per split."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from lamina import formats
-from lamina.datasets.dataset import Case, Dataset, Problem, Split
-from lamina.datasets.names import folded, natural, pairing_key
-from lamina.datasets.splits import SPLIT_NAMES
-from lamina.datasets.text import some
+from lamina.datasets.case import SPLIT_NAMES, Case, Split
+from lamina.datasets.dataset import Dataset, Problem
+from lamina.datasets.layouts import dicom_slices
+from lamina.datasets.layouts.tree_pairing import TreeFile, pair_trees
+from lamina.datasets.listing import find_masks, find_scans, subfolders
+from lamina.datasets.names import folded
+from lamina.datasets.own_output import is_predictions, open_predictions
 from lamina.description import Description
 
+FOLDERS_LAYOUT = "two folders"
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "scans")
 MASK_FOLDERS = ("labels", "label", "masks", "mask", "segmentations", "annotations", "gt")
 
-_PATIENT_FOLDER = re.compile(r"(patient|subject|subj|sub|pat|case|p)[ _-]?[0-9]+")
-
-
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, in order, less what operating systems and editors hide there."""
-    hidden = (".", "__MACOSX", "~$")
-    return sorted((p for p in folder.iterdir() if not p.name.startswith(hidden)), key=natural)
-
-
-def subfolders(folder: Path) -> dict[str, Path]:
-    """The folders in `folder`, by their names in lower case."""
-    return {folded(path.name): path for path in entries(folder) if path.is_dir()}
+_NNUNET_ENDINGS = ("", "tr", "va", "ts")
 
 
 def open_folders(root: Path) -> Dataset | None:
@@ -37,8 +29,17 @@ def open_folders(root: Path) -> Dataset | None:
     if not any(masks for _, masks, _ in places):
         return None
     for images, masks, split in places:
-        cases += _pair(images, masks, split, problems)
-    return Dataset(root, "two folders", Description(), tuple(cases), tuple(problems))
+        cases += _cases(root, images, masks, split, problems)
+    return Dataset(root, FOLDERS_LAYOUT, Description(), tuple(cases), tuple(problems))
+
+
+def is_mask_folder(path: Path) -> bool:
+    """Whether `path` is named as a folder of masks, and lies beside a folder of images."""
+    name = folded(path.name)
+    for ending in _NNUNET_ENDINGS:
+        if name.endswith(ending) and name.removesuffix(ending) in MASK_FOLDERS and path.is_dir():
+            return any(images + ending in subfolders(path.parent) for images in IMAGE_FOLDERS)
+    return False
 
 
 def _places(root: Path) -> Iterator[tuple[Path, Path | None, Split | None]]:
@@ -50,110 +51,63 @@ def _places(root: Path) -> Iterator[tuple[Path, Path | None, Split | None]]:
     for parent, split in parents:
         inside = subfolders(parent)
         images = next((inside[name] for name in IMAGE_FOLDERS if name in inside), None)
-        masks = next((inside[name] for name in MASK_FOLDERS if name in inside), None)
-        if images:
-            yield images, masks, split
+        masks = [inside[name] for name in MASK_FOLDERS if name in inside]
+        if images:  # a model's masks serve only where there are no others
+            yield images, min(masks, key=is_predictions, default=None), split
 
 
-def _pair(
-    images: Path, masks: Path | None, split: Split | None, problems: list[Problem]
+def _cases(
+    root: Path, images: Path, masks: Path | None, split: Split | None, problems: list[Problem]
 ) -> Iterator[Case]:
     """A case for every image, and one for every mask that has no image."""
-    scans = [_File.under(images, found.path, found.name) for found in formats.find_scans(images)]
-    labels = (
-        [_File.under(masks, p, formats.case_name(p)) for p in mask_files(masks)] if masks else []
-    )
-    partners: dict[_File, _File] = {}
-
-    def unpaired() -> tuple[list[_File], list[_File]]:
-        taken = set(partners.values())
-        return [f for f in scans if f not in partners], [f for f in labels if f not in taken]
-
-    for these, those in _groups(scans, labels, lambda file: (file.folders, file.name)):
-        if len(these) == len(those) == 1:
-            partners[these[0]] = those[0]
-    for these, those in _groups(*unpaired(), lambda file: (file.folders, file.key)):
-        if len(these) == len(those) == 1:
-            partners[these[0]] = those[0]
-        else:
-            message = (
-                f"Cannot tell which of {some(file.path for file in those)} belongs to "
-                f"{some(file.path for file in these)}. Keep one mask per image, named as it is."
-            )
-            problems.append(Problem(those[0].path, message))
-    # Names that differ in more are trusted only where there never was a choice.
-    free = set().union(*unpaired())
-    homes = _groups(scans, labels, lambda file: (file.split, file.home))
-    flat = _groups(scans, labels, lambda file: (file.split, file.key))
-    flat = [(these, those) for these, those in flat if these[0].flat or those[0].flat]
-    for these, those in (*homes, *flat):
-        if len(these) == len(those) == 1 and free.issuperset((*these, *those)):
-            partners[these[0]] = those[0]
-            free -= {*these, *those}
+    predicted: dict[Path, Case] = {}
+    labels = []
+    if masks and is_predictions(masks):
+        predicted = {case.label: case for case in open_predictions(masks).cases if case.label}
+        labels = [TreeFile(path, formats.case_name(path), ()) for path in predicted]
+        message = f"{masks} holds a model's masks. To train on them, review them first."
+        problems.append(Problem(masks, message, fatal=False))
+    elif masks:
+        labels = [TreeFile.under(masks, found.path, found.name) for found in find_masks(masks)]
+    scans = [TreeFile.under(images, found.path, found.name) for found in find_scans(images)]
+    scans = _with_slices_alone(root, images, scans, labels)
+    partners = pair_trees(scans, labels, problems)
     for scan in scans:
         label = partners[scan].path if scan in partners else None
-        yield Case(scan.name, (scan.path,), label, scan.patient, split or scan.split)
-    for file in unpaired()[1]:
+        case = Case(scan.name, (scan.path,), label, scan.patient, split or scan.split)
+        own = predicted.get(label) if label else None
+        yield replace(case, author=own.author, flagged=own.flagged) if own else case
+    taken = set(partners.values())
+    for file in (file for file in labels if file not in taken):
         yield Case(file.name, (), file.path, file.patient, split or file.split)
 
 
-def _groups(
-    scans: list["_File"], labels: list["_File"], key: Callable[["_File"], object]
-) -> list[tuple[list["_File"], list["_File"]]]:
-    """The scans and masks that share a key, for each key that both have."""
-    groups: dict[object, tuple[list[_File], list[_File]]] = defaultdict(lambda: ([], []))
-    for side, files in enumerate((scans, labels)):
-        for file in files:
-            groups[key(file)][side].append(file)
-    return [group for group in groups.values() if all(group)]
-
-
-def mask_files(folder: Path) -> list[Path]:
-    """Every file below `folder` that could be a mask."""
-    found = []
-    for path in entries(folder):
-        if path.is_dir():
-            # A link back to a folder above would never end.
-            if not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
-                found += mask_files(path)
-        elif formats.is_scan_file(path) and not path.name.lower().endswith(".sr.dcm"):
-            found.append(path)
-    return found
-
-
-class _File(NamedTuple):
-    """A scan or a mask, with the folders that lead to it from the top of its tree."""
-
-    path: Path
-    name: str
-    folders: tuple[str, ...]
-
-    @classmethod
-    def under(cls, top: Path, path: Path, name: str) -> "_File":
-        return cls(path, name, tuple(map(folded, path.relative_to(top).parts[:-1])))
-
-    @property
-    def key(self) -> str:
-        return pairing_key(self.name)
-
-    @property
-    def split(self) -> Split | None:
-        return SPLIT_NAMES.get(self.folders[0]) if self.folders else None
-
-    @property
-    def flat(self) -> bool:
-        return len(self.folders) == bool(self.split)
-
-    @property
-    def home(self) -> str:
-        """The first name below the split: what a DICOM folder or a zip is known by."""
-        return (
-            self.key
-            if self.flat
-            else pairing_key(formats.case_name(self.folders[bool(self.split)]))
-        )
-
-    @property
-    def patient(self) -> str:
-        """The patient that a folder such as `patient07` states, or nothing."""
-        return next(filter(_PATIENT_FOLDER.fullmatch, self.folders), "")
+def _with_slices_alone(
+    root: Path, images: Path, scans: list[TreeFile], labels: list[TreeFile]
+) -> list[TreeFile]:
+    """`scans`, with each DICOM series whose files have masks of their own taken file by file."""
+    masks: dict[str, list[TreeFile]] = defaultdict(list)
+    for label in labels:
+        masks[label.key].append(label)
+    if not dicom_slices.are_slice_masks([label.path for label in labels]):
+        return scans
+    names = {scan.key for scan in scans if scan.path.is_dir()}
+    result = []
+    for scan in scans:
+        # A series with a volume of its own name is whole, and its headers need not be read again.
+        own = [mask.path for mask in masks.get(scan.key, ())]
+        whole = own and scan.path.is_dir() and not dicom_slices.are_slice_masks(own[:1])
+        files = [] if whole else dicom_slices.series_files(scan.path)
+        slices = [TreeFile.under(images, file, formats.case_name(file)) for file in files]
+        theirs = [
+            mask.path
+            for file in slices
+            for mask in masks.get(file.key, ())
+            if mask.folders == file.folders or (mask.flat and mask.key not in names)
+        ]
+        if dicom_slices.are_slice_masks(theirs):
+            series = dicom_slices.series_patient(files, root)
+            result += [s._replace(path=dicom_slices.alone(s.path), series=series) for s in slices]
+        else:
+            result.append(scan)
+    return result

@@ -6,9 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lamina import formats
-from lamina.datasets.dataset import Case, Dataset, Problem, Split
-from lamina.datasets.layouts.folders import mask_files, subfolders
-from lamina.datasets.layouts.nnunet_json import Entry, Manifest, describe, read_folds, read_manifest
+from lamina.datasets.case import Case, Split
+from lamina.datasets.dataset import Dataset, Problem
+from lamina.datasets.layouts.nnunet_json import (
+    ListedCase,
+    Manifest,
+    describe,
+    read_folds,
+    read_manifest,
+)
+from lamina.datasets.listing import as_on_disk, find_masks, subfolders
 from lamina.datasets.names import natural
 from lamina.datasets.text import some
 
@@ -41,7 +48,7 @@ def open_nnunet(root: Path) -> Dataset | None:
 
 
 def _listed_cases(root: Path, manifest: Manifest) -> list[Case]:
-    lists: dict[Split | None, tuple[Entry | str, ...]] = {
+    lists: dict[Split | None, tuple[ListedCase | str, ...]] = {
         None: manifest.training,
         "valid": manifest.validation,
         "test": manifest.test,
@@ -49,9 +56,9 @@ def _listed_cases(root: Path, manifest: Manifest) -> list[Case]:
     cases = []
     for split, entries in lists.items():
         for item in entries:
-            entry = Entry(image=item) if isinstance(item, str) else item
-            image = root / entry.image.replace("\\", "/")
-            label = root / entry.label.replace("\\", "/") if entry.label else None
+            entry = ListedCase(image=item) if isinstance(item, str) else item
+            image = as_on_disk(root / entry.image.replace("\\", "/"))
+            label = as_on_disk(root / entry.label.replace("\\", "/")) if entry.label else None
             # The Decathlon's test scans are often left undownloaded.
             if not image.name.startswith("._") and (label or image.exists()):
                 cases.append(Case(formats.case_name(image), (image,), label, split=split))
@@ -62,7 +69,7 @@ def _cases_in_folders(root: Path, manifest: Manifest, problems: list[Problem]) -
     folders = subfolders(root)
 
     def files(name: str) -> list[Path]:
-        paths = mask_files(folders[name]) if name in folders else []
+        paths = [found.path for found in find_masks(folders[name])] if name in folders else []
         strays = {p for p in paths if not p.name.lower().endswith(manifest.file_ending.lower())}
         if strays:
             message = (

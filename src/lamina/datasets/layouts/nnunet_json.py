@@ -26,7 +26,7 @@ class _Foreign(Settings):
     model_config = ConfigDict(extra="ignore")
 
 
-class Entry(_Foreign):
+class ListedCase(_Foreign):
     image: str
     label: str | None = None
 
@@ -36,9 +36,9 @@ class Manifest(_Foreign):
     channel_names: dict[int, str] = {}
     modality: dict[int, str] | str = ""
     file_ending: str = ""
-    training: tuple[Entry, ...] = ()
-    validation: tuple[Entry | str, ...] = ()
-    test: tuple[Entry | str, ...] = ()
+    training: tuple[ListedCase, ...] = ()
+    validation: tuple[ListedCase | str, ...] = ()
+    test: tuple[ListedCase | str, ...] = ()
 
     @property
     def channels(self) -> list[str]:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from lamina import formats
 from lamina.datasets.benchmarks import SYNAPSE_PREPARED_ORGANS, SYNAPSE_RAW_ORGANS
-from lamina.datasets.dataset import Case, Dataset, Split
+from lamina.datasets.case import SPLIT_NAMES, Case, Split
+from lamina.datasets.dataset import Dataset
 from lamina.datasets.layouts.acdc import ACDC
-from lamina.datasets.layouts.folders import entries, open_folders, subfolders
-from lamina.datasets.splits import SPLIT_NAMES
+from lamina.datasets.layouts.folders import open_folders
+from lamina.datasets.listing import entries, subfolders
 from lamina.description import Description
 
 _PREPARED_FOLDERS: dict[str, Split] = {"train_npz": "train", "test_vol_h5": "test", **SPLIT_NAMES}

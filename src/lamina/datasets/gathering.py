@@ -1,0 +1,137 @@
+"""Masks from several places, under one numbering, with what a data set knows of their scans."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+
+from lamina.datasets.case import SCAN_COLUMNS, Case
+from lamina.datasets.dataset import Dataset, is_present
+from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
+from lamina.datasets.layouts.acdc import ACDC
+from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.names import named
+from lamina.datasets.numbering import LabelTable, Numbering, combined, renumbered
+from lamina.datasets.opening import open_masks
+from lamina.datasets.pairing import CaseIndex, Masks, is_predicted, patient_of
+from lamina.errors import LaminaError
+from lamina.labels import meaningful
+
+_ACDC_NAME = re.compile(r"patient\d{3}_(frame\d\d|4d)(_gt)?")
+
+
+def as_dataset(masks: Masks) -> Dataset:
+    return masks if isinstance(masks, Dataset) else open_masks(masks)
+
+
+def as_reference(dataset: Masks) -> Dataset:
+    """The data set that describes the masks. A dataset.toml will do, alone or alone in a folder."""
+    if isinstance(dataset, Dataset):
+        return dataset
+    path = Path(dataset)
+    file = path / DESCRIPTION_FILE if path.is_dir() else path
+    if file.suffix.lower() != ".toml" or not file.is_file():
+        return as_dataset(path)
+    description = read_description(file)
+    try:
+        found = as_dataset(file.parent)
+    except LaminaError:
+        if file.with_name(TABLE_FILE).exists():
+            raise
+        return Dataset(file.parent, "description", description, ())
+    return replace(found, description=combined(description, found.description))
+
+
+def under_one_numbering(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """`datasets`, whose masks then read with one value for each name. Give the truth first.
+
+    What the first states wins, and what it leaves open comes from the others in turn. If one of
+    them is already under a numbering, the rest join that. See `Dataset.numbering_notes`.
+    """
+    first = datasets[0]
+    leader = next((d for d in datasets if d.numbering), None) or next(
+        (d for d in datasets if meaningful(d.description.labels)), first
+    )
+    table = leader.numbering.table if leader.numbering else LabelTable.of(leader.description)
+    joined = [_joined(dataset, table, first) for dataset in datasets]
+    description = reduce(combined, (dataset.description for dataset in joined))
+    return [replace(d, description=description, dropped=first.dropped) for d in joined]
+
+
+def _joined(dataset: Dataset, table: LabelTable, first: Dataset) -> Dataset:
+    if dataset.numbering and dataset.numbering.table is table:
+        return dataset
+    own = dataset.numbering.own if dataset.numbering else dataset.description
+    moves = table.moves(meaningful(own.labels), dataset.root, as_drawn=False)
+    numbering = Numbering(table, own, moves, closed=bool(meaningful(first.description.labels)))
+    return replace(dataset, description=renumbered(own, moves), numbering=numbering)
+
+
+def gather(
+    masks: Sequence[Masks], reference: Dataset | None
+) -> tuple[list[tuple[Dataset, Case]], list[str]]:
+    """Each case once, under a name of its own, with the data set that reads it; and any notes.
+
+    `reference` gives the masks its description, and the scans, patients and eyes that they lack.
+    """
+    index = CaseIndex(reference.cases if reference else ())
+    found: dict[Path, tuple[Dataset, Case]] = {}
+    notes = set()
+    leaders: dict[object, Dataset] = {}
+    for source in map(as_dataset, masks):
+        source = _under_reference(source, reference, leaders)
+        labels = source.description.labels
+        unnamed = not meaningful(labels) and labels.keys() <= {1, 2, 3}
+        if unnamed and all(_ACDC_NAME.fullmatch(case.name) for case in source.cases):
+            bare = source.description.model_copy(update={"labels": {}})
+            source = replace(source, description=combined(bare, ACDC))
+            notes.add(
+                "The files have ACDC's names, so labels 1, 2 and 3 were taken as its right "
+                "ventricle, myocardium and left ventricle. A dataset.toml can name them otherwise."
+            )
+        if is_predicted(source) and (source.root / "corrected").is_dir():
+            notes.add(
+                f"The corrections in {source.root / 'corrected'} were not measured. For the "
+                f"reviewed cases as corrected, give {source.root / 'review.csv'}."
+            )
+        for case in source.cases:
+            if case.label is None and not case.prediction:
+                notes.add(f"Scans in {source.root} that have no mask were left out.")
+                continue
+            twins = index.candidates(case)
+            case = _informed(case, twins[0] if len(twins) == 1 else case)
+            found.setdefault((case.label or source.root / case.name).resolve(), (source, case))
+    sources = [source for source, _ in found.values()]
+    cases = named([case for _, case in found.values()])
+    return list(zip(sources, cases, strict=True)), sorted(notes)
+
+
+def _under_reference(
+    source: Dataset, reference: Dataset | None, leaders: dict[object, Dataset]
+) -> Dataset:
+    """Sources share a numbering if their names come from one place: a heart is not a retina."""
+    if not source.numbering:
+        lead = reference if reference and meaningful(reference.description.labels) else source
+        key = frozenset(lead.description.labels.items())
+        if key not in leaders:
+            leaders[key] = under_one_numbering([lead])[0]
+        if numbering := leaders[key].numbering:
+            source = _joined(source, numbering.table, lead)
+    return under_one_numbering([reference, source])[1] if reference else source
+
+
+def _informed(case: Case, twin: Case) -> Case:
+    """`case` with what another account of the same scan knows of it."""
+    patient = patient_of(twin, case)
+    stated = {key: twin.extra[key] for key in SCAN_COLUMNS if twin.extra.get(key)}
+    if twin.eye or "eye" in twin.faults:  # under either of its two columns
+        stated["eye"] = stated.get("eye") or stated["laterality"]
+    lent = {} if twin.prediction else twin.extra
+    return replace(
+        case,
+        images=case.images if case.images and is_present(case.images[0]) else twin.images,
+        # A case that is its own patient must stay so if it is renamed.
+        patient="" if patient == case.name else patient,
+        extra={**lent, **case.extra, **stated},
+    )
