@@ -172,6 +172,7 @@ def planes(description):
         ([((0,), CAPTURE | {"SeriesDescription": "Dose Report"})], "screen capture"),
         (planes("3-pl Loc"), "localizer"),
         (planes("SURVEY"), "localizer"),
+        (planes("T/S/C RF FAST PILOT"), "localizer"),
         ([((0,), {"SeriesDescription": "Topogram 0.6"})], "localizer"),
     ],
 )

@@ -10,7 +10,7 @@ Ancillary = Literal["localizer", "screen capture", "stray image"]
 
 _LOCALIZER_TYPES = {"LOCALIZER", "SCOUT"}
 _LOCALIZER_NAME = re.compile(
-    r"locali[sz]|lokalis|scout|survey|surview|topogram|scanogram|(?<![a-z])loc(?![a-z])"
+    r"locali[sz]|lokalis|scout|pilot|survey|surview|topogram|scanogram|(?<![a-z])loc(?![a-z])"
     r"|(3|three|tri)[ _-]?pl(ane)?(?![a-z])",
     re.IGNORECASE,
 )
