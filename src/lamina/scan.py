@@ -193,7 +193,14 @@ class LabelMap(_Voxels):
         return replace(self, voxels=order.apply(self.voxels), geometry=other.geometry)
 
     def save(self, path: str | Path) -> None:
-        """Write the mask, in the format that the ending of `path` names."""
+        """Write the mask.
+
+        Args:
+            path: The file, whose ending names the format.
+
+        Example:
+            >>> lamina.read_mask("mask.nii.gz").save("mask.seg.nrrd")
+        """
         from lamina.formats import write_mask  # formats builds on this module
 
         write_mask(self, Path(path))

@@ -55,8 +55,9 @@ def test_a_series_that_lacks_a_linked_slice_says_so(tmp_path):
     last = builders.save_series(tmp_path, intensities(), oblique())[-1]
     last.unlink()
     last.symlink_to("gone")
-    with pytest.warns(LaminaWarning, match=f"broken links: {last.name}"):
+    with pytest.warns(LaminaWarning) as caught:
         read_scan(tmp_path)
+    assert any(f"broken links: {last.name}" in str(warning.message) for warning in caught)
 
 
 def test_a_header_and_its_voxels_may_both_be_links_into_an_annex(tmp_path):

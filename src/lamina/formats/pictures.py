@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageSequence, PngImagePlugin
+from PIL import Image, ImageFile, ImageSequence, PngImagePlugin
 
 from lamina.errors import LaminaError, warn
 from lamina.formats import colours
@@ -82,7 +82,7 @@ def decode(path: Path) -> tuple[np.ndarray, bool, str | None]:
         return slices, slices.ndim == 4, image.info.get(PLANE_KEY)
 
 
-def _open(path: Path) -> Image.Image:
+def _open(path: Path) -> ImageFile.ImageFile:
     try:
         return Image.open(path, formats=_DECODERS)
     except Image.DecompressionBombError as error:
