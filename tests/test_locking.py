@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -34,7 +33,7 @@ def test_a_second_command_is_refused_by_name_until_the_first_is_killed(tmp_path)
 def test_a_command_that_writes_nothing_leaves_no_folder(tmp_path):
     with lock_folder(tmp_path / "new", "train"):
         assert (tmp_path / "new").is_dir()
-    assert not os.listdir(tmp_path)
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["file", "file/below", "loop", "x" * 300])

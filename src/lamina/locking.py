@@ -46,7 +46,7 @@ def lock_folder(folder: Path, command: str) -> Iterator[None]:
     finally:
         with suppress(OSError):
             (folder / _HOLDER_FILE).unlink()
-            if new and os.listdir(folder) == [LOCK_FILE]:
+            if new and list(folder.iterdir()) == [folder / LOCK_FILE]:
                 (folder / LOCK_FILE).unlink()
                 folder.rmdir()
         lock.release()

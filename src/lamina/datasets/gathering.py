@@ -14,7 +14,8 @@ from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.names import named
 from lamina.datasets.numbering import LabelTable, Numbering, combined, renumbered
 from lamina.datasets.opening import open_masks
-from lamina.datasets.pairing import CaseIndex, Masks, is_predicted, patient_of
+from lamina.datasets.pairing import CaseIndex, Masks, patient_of
+from lamina.datasets.predictions import unread_corrections
 from lamina.errors import LaminaError
 from lamina.labels import meaningful
 
@@ -90,11 +91,8 @@ def gather(
                 "The files have ACDC's names, so labels 1, 2 and 3 were taken as its right "
                 "ventricle, myocardium and left ventricle. A dataset.toml can name them otherwise."
             )
-        if is_predicted(source) and (source.root / "corrected").is_dir():
-            notes.add(
-                f"The corrections in {source.root / 'corrected'} were not measured. For the "
-                f"reviewed cases as corrected, give {source.root / 'review.csv'}."
-            )
+        if note := unread_corrections(source):
+            notes.add(note)
         for case in source.cases:
             if case.label is None and not case.prediction:
                 notes.add(f"Scans in {source.root} that have no mask were left out.")

@@ -23,13 +23,15 @@ def is_own_output(path: Path) -> bool:
 
 
 def is_predictions(path: Path) -> bool:
-    return os.path.isdir(path / ".lamina")  # noqa: PTH112
+    from lamina.datasets import predictions  # which lists files, and so asks this module in turn
+
+    return predictions.is_output(path)
 
 
 def open_predictions(path: Path) -> Dataset:
-    from lamina.datasets.layouts.cases_csv import TABLE_FILE, open_table
+    from lamina.datasets import predictions
 
-    return open_table(path / TABLE_FILE)
+    return predictions.open_output(path)
 
 
 def is_run(folder: Path) -> bool:

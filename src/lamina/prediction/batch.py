@@ -1,27 +1,27 @@
-"""Segmenting many cases: reading, computing and writing overlap, and a bad file stops nothing."""
+"""`predict`: a model's masks of many cases, into an output folder."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-import torch
-
-from lamina.datasets import Case, Dataset
+from lamina.datasets import Dataset, open_inputs
+from lamina.datasets.predictions.folder import OutputFolder
+from lamina.datasets.predictions.guards import check_place
+from lamina.datasets.predictions.records import Row
+from lamina.datasets.predictions.triage import Format, Job
 from lamina.description import Description
 from lamina.errors import LaminaError
+from lamina.files import digest
+from lamina.locking import lock_folder
 from lamina.model.predictor import Model, load_model, model_files
-from lamina.prediction.claiming import claim
-from lamina.prediction.inputs import open_inputs
-from lamina.prediction.outputs import Format, Outputs, Row, digest
+from lamina.prediction.pipeline import Pipeline
 from lamina.prediction.splits import open_split
 from lamina.runtime.hardware import Precision
-from lamina.runtime.processes import join_processes
-from lamina.scan import Scan
+from lamina.runtime.processes import Processes, join_processes
 
-_CASE_FAULTS = (LaminaError, OSError, MemoryError, torch.OutOfMemoryError)
+_TABLE_UPDATES = 10  # in one command; each reads every record
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Predictions:
 
     @property
     def failures(self) -> list[Row]:
+        """The rows of the cases that could not be segmented. Each `message` says why."""
         return [row for row in self.rows if row["status"] != "ok"]
 
 
@@ -51,75 +52,91 @@ def predict(
     precision: Precision = "auto",
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Predictions:
-    """Write a mask for each input into `out`, with `cases.csv`, as `lamina predict` does."""
+    """Write a mask for each input into `out`, with `cases.csv`, as `lamina predict` does.
+
+    Args:
+        model: A model file, an ONNX export or a run folder. Several are an ensemble.
+        inputs: Scans, DICOM folders, folders of either, or one data set.
+        out: The folder for the masks. A rerun skips what this model has finished.
+        split: Segment only the `train`, `valid` or `test` cases of a data set.
+        format: The masks' format: `same` as each scan's, `nifti`, `nrrd` or `dicom-seg`.
+        spacing_mm: Across, down and optionally between slices, for files that carry no spacing.
+        uncertainty: Whether to write a map of uncertainty for each scan too.
+        flips: False skips any averaging over mirrored views, for speed.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        precision: By default, the fastest that the device computes natively.
+        progress: Called after each case with the number done and the total.
+
+    Example:
+        >>> result = lamina.predict("run", "scan.nii.gz", "first masks")
+        >>> [(row["label"], row["status"]) for row in result.rows]
+        [('scan.nii.gz', 'ok')]
+        >>> lamina.predict("run", "scan.nii.gz", "first masks").skipped
+        1
+    """
     if format not in get_args(Format):
         raise LaminaError(f"There is no format {format!r}. Use {', '.join(get_args(Format))}.")
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
-    loaded = load_model(model, device, precision, flips)
-    files = model_files(model)
-    if split is None:
-        dataset = open_inputs(paths, Path(out))
-    elif len(paths) == 1:
-        dataset = open_split(paths[0], split, [member.info for member in loaded.members], files[0])
-    else:
-        raise LaminaError(f"--split takes one data set, not {len(paths)} inputs.")
+    loaded, files = load_model(model, device, precision, flips), model_files(model)
+    dataset = _open(paths, split, loaded, files[0])
     if spacing_mm:
         values = dataset.description.model_dump() | {"spacing_mm": spacing_mm}
         dataset = replace(dataset, description=Description.parse(values, "--spacing-mm"))
     spacing = dataset.description.spacing_mm
-    settings = repr((spacing, uncertainty, flips, precision))
-    outputs = Outputs(Path(out), format, digest(files), settings)
-    # The training data's spacing says nothing of these scans.
-    description = loaded.info.description.model_copy(update={"spacing_mm": spacing})
+    settings = repr((spacing and tuple(spacing), uncertainty, flips, precision))
+    # The training data's spacing and headers say nothing of these scans.
+    description = loaded.info.description.model_copy(
+        update={"spacing_mm": spacing, "mask_header": "own"}
+    )
+    folder = OutputFolder(
+        Path(out), Job(digest(files), settings, format), dataset.cases, description
+    )
 
-    with join_processes(loaded.hardware) as processes:
-        processes.first(lambda: claim(outputs, dataset, description))
-        share = processes.share(dataset.cases)
-        rows = [row for case in share if (row := outputs.finished(case))]
-        done = {row["case"] for row in rows}
-        progress(len(rows), len(share))
-        waiting = [case for case in share if case.name not in done]
-        for row in _segment_all(loaded, dataset, waiting, outputs, uncertainty):
-            rows.append(row)
-            progress(len(rows), len(share))
-        by_name = {row["case"]: row for part in processes.gather(rows) for row in part}
-        table = tuple(by_name[case.name] for case in dataset.cases)
-        processes.first(lambda: outputs.close(dataset.cases, table, description))
-        return Predictions(Path(out), table, sum(processes.gather(len(done))))
+    with join_processes(loaded.hardware) as processes, ExitStack() as held:
+        processes.first(lambda: check_place(folder.path, dataset.cases))
+        processes.first(lambda: held.enter_context(lock_folder(folder.path, "predict")))
+        rows: dict[str, Row] = processes.first(folder.begin)
+        skipped = sum(row["status"] == "ok" for row in rows.values())
+        _segment_rest(Pipeline(loaded, dataset, folder, uncertainty), rows, processes, progress)
+        processes.first(lambda: folder.end(rows))
+        return Predictions(folder.path, tuple(rows[case.name] for case in dataset.cases), skipped)
 
 
-def _segment_all(
-    model: Model, dataset: Dataset, cases: Sequence[Case], outputs: Outputs, uncertainty: bool
-) -> Iterator[Row]:
-    """While one case is computed, the next is read and the last is written."""
-
-    def outcome(case: Case, writing: Future[Row]) -> Row:
-        try:
-            return writing.result()
-        except _CASE_FAULTS as error:
-            return outputs.failure(case, _explain(case, error))
-
-    reads: deque[Future[Scan]] = deque()
-    last: tuple[Case, Future[Row]] | None = None
-    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-        reads.extend(reader.submit(dataset.read_scan, case) for case in cases[:1])
-        for index, case in enumerate(cases):
-            reads.extend(reader.submit(dataset.read_scan, c) for c in cases[index + 1 : index + 2])
-            try:
-                scan = reads.popleft().result()
-                prediction = model.segment(scan, uncertainty=uncertainty)
-            except _CASE_FAULTS as error:
-                yield outputs.failure(case, _explain(case, error))
-                continue
-            if last:
-                yield outcome(*last)
-            last = case, writer.submit(outputs.write, case, scan, prediction, model.cautions(scan))
-            del scan, prediction
-        if last:
-            yield outcome(*last)
+def _open(paths: Sequence[Path], split: str | None, model: Model, file: Path) -> Dataset:
+    if split is None:
+        return open_inputs(paths)
+    if len(paths) != 1:
+        raise LaminaError(f"--split takes one data set, not {len(paths)} inputs.")
+    return open_split(paths[0], split, [member.info for member in model.members], file)
 
 
-def _explain(case: Case, error: Exception) -> str:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return f"{case.file} does not fit in memory. Crop it, or use a larger machine."
-    return str(error) if isinstance(error, LaminaError) else f"{case.file}: {error}"
+def _segment_rest(
+    pipeline: Pipeline,
+    rows: dict[str, Row],
+    processes: Processes,
+    progress: Callable[[int, int], None],
+) -> None:
+    """Add to `rows` those of the cases that it lacks."""
+    folder = pipeline.folder
+    share = processes.share([case for case in folder.cases if case.name not in rows])
+    total, every, own = len(rows) + len(share), len(folder.cases) // _TABLE_UPDATES + 1, []
+    try:
+        progress(len(rows), total)
+        with closing(pipeline.run(share)) as outcomes:
+            for row in outcomes:
+                rows[row["case"]] = row
+                own.append(row)
+                if processes.leads and len(own) % every == 0 and len(rows) < total:
+                    _update(folder, rows)
+                progress(len(rows), total)
+    except BaseException:
+        if processes.leads:
+            _update(folder, rows)
+        raise
+    rows |= {row["case"]: row for part in processes.gather(own) for row in part}
+
+
+def _update(folder: OutputFolder, rows: dict[str, Row]) -> None:
+    # A table that a spreadsheet holds open stops no segmenting. `end` tries again, and says so.
+    with suppress(LaminaError):
+        folder.update(rows)

@@ -1,14 +1,23 @@
 """Finding a split of a data set again, as it was when a model was trained."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lamina.datasets import Dataset, assign_splits, open_dataset, parse_split
+from pydantic import BaseModel
+
+from lamina.datasets import Dataset, Split, assign_splits, open_dataset, parse_split
 from lamina.errors import LaminaError, warn
 from lamina.model.info import ModelInfo
+
+PLAN_FILE = "plan.json"
+
+
+class _PlannedSplits(BaseModel):
+    """The part of a run's plan that prediction needs; the whole is training's."""
+
+    cases: dict[str, Split]
 
 
 def validation_digest(dataset: Dataset) -> str:
@@ -43,8 +52,8 @@ def open_split(path: Path, split: str, infos: Sequence[ModelInfo], model: Path) 
 def _as_planned(dataset: Dataset, model: Path) -> Dataset:
     """Patients have come or gone, so dealing them again would validate on trained ones."""
     try:
-        splits = json.loads(model.with_name("plan.json").read_bytes())["cases"]
-    except (OSError, ValueError, KeyError):
+        splits = _PlannedSplits.model_validate_json(model.with_name(PLAN_FILE).read_bytes()).cases
+    except (OSError, ValueError):
         raise LaminaError(
             f"{dataset.root} has other cases than {model} was trained with, so its split cannot be "
             "found again. Give the run folder as the model, or state the split in a cases.csv."

@@ -1,0 +1,151 @@
+"""A small project whose "models" are thresholds, so that every mask can be worked out by hand."""
+
+import csv
+import json
+import os
+import tomllib
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+import lamina
+from lamina.datasets import open_masks
+from lamina.datasets.predictions import review_forms
+from lamina.description import Description
+from lamina.files import digest, write_csv
+from lamina.runtime.hardware import Hardware
+from lamina.scan import LabelMap, Scan
+
+MODELS = {"liver": (30, "liver"), "retrained": (50, "liver"), "spleen": (70, "spleen")}
+
+
+class Threshold:
+    hardware = Hardware.choose("cpu", "float32")
+
+    def __init__(self, file, *_):
+        self.level, name = json.loads(Path(file).read_text())
+        self.info = SimpleNamespace(description=Description(labels={1: name}))
+
+    def segment(self, scan, uncertainty):
+        voxels = (scan.voxels > self.level).astype(np.uint8)
+        mask = LabelMap(voxels, scan.geometry, scan.source, names=self.info.description.labels)
+        doubt = Scan(voxels * 9, scan.geometry, scan.source) if uncertainty else None
+        review = SimpleNamespace(score=float(voxels.mean()), reasons=("doubt",))
+        return SimpleNamespace(mask=mask, review=review, uncertainty=doubt)
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def killed_after(writes):
+    """From the given change to a file on, the process is as good as dead: nothing else changes."""
+    left = [writes]
+
+    def mortal(change):
+        def attempt(path, *others, **options):
+            if ".lamina." not in str(path) and (options or Path(path).exists()):
+                left[0] -= 1
+                if left[0] < 0:
+                    raise Killed
+            return change(path, *others, **options)
+
+        return attempt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "replace", mortal(os.replace))
+        patch.setattr(os, "unlink", mortal(os.unlink))
+        yield
+
+
+def voxels_of(path):
+    return np.asarray(nib.load(path).dataobj)
+
+
+def save(path, voxels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nib.save(nib.Nifti1Image(voxels, np.diag([1.0, 1.2, 5, 1])), path)
+
+
+def noise(seed):
+    return np.random.default_rng(seed).integers(0, 100, (6, 5, 3)).astype(np.int16)
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+@dataclass
+class Project:
+    root: Path
+
+    @classmethod
+    def make(cls, root, names="abc", seed=0):
+        for number, name in enumerate(names):
+            save(root / "scans" / f"{name}.nii.gz", noise(seed + number))
+        for name, model in MODELS.items():
+            (root / name).write_text(json.dumps(model))
+        return cls(root)
+
+    @property
+    def scans(self):
+        return self.root / "scans"
+
+    @property
+    def out(self):
+        return self.root / "masks"
+
+    def predict(self, model="liver", inputs=None, **options):
+        return lamina.predict(self.root / model, inputs or self.scans, self.out, **options)
+
+    def rows(self):
+        return {row["case"]: row for row in read_csv(self.out / "cases.csv")}
+
+    def fill(self, case, /, **cells):
+        """Type into cases.csv, and save it as a spreadsheet does."""
+        rows = self.rows()
+        rows[case] |= cells
+        with (self.out / "cases.csv").open("w", newline="", encoding="utf-8-sig") as file:
+            writer = csv.DictWriter(file, list(rows[case]))
+            writer.writeheader()
+            writer.writerows(rows.values())
+
+    def draw(self, name, seed=99):
+        """Save a person's mask under this name in the output folder."""
+        save(self.out / name, (noise(seed) > 50).astype(np.uint8))
+        return (self.out / name).read_bytes()
+
+    def review(self, source=None, **decisions):
+        """Save review.csv as the page does."""
+        rows = []
+        for name, form in review_forms(open_masks(source or self.out)).items():
+            if decision := decisions.get(name, form.decision):
+                label = form.accepted_label if decision == "accepted" else form.correction
+                rows.append({"case": name, "decision": decision, "label": label, **form.cells})
+            elif form.saved:
+                rows.append(form.saved)
+        columns = list(dict.fromkeys(column for row in rows for column in row))
+        write_csv(self.out / "review.csv", columns, rows)
+        return self.out / "review.csv"
+
+    def assert_true(self, drawn=(), changed=()):
+        """Each listed mask is its row's model's, of its row's scan, under dataset.toml's names."""
+        models = {digest([self.root / name]): model for name, model in MODELS.items()}
+        for name, row in self.rows().items() if (self.out / "cases.csv").exists() else ():
+            assert bool(row["label"]) == (row["status"] == "ok")
+            if row["label"]:
+                level, organ = models[row["model"]]
+                mask = voxels_of(self.out / row["label"])
+                labels = tomllib.loads((self.out / "dataset.toml").read_text())["labels"]
+                assert labels == {"1": organ}
+                assert not row["uncertainty"] or (self.out / row["uncertainty"]).exists()
+                if name not in drawn and name not in changed:
+                    assert np.array_equal(mask, voxels_of(self.out / row["image"]) > level)
+                    assert float(row["review_score"]) == pytest.approx(mask.mean(), abs=1e-5)
