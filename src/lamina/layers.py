@@ -16,6 +16,16 @@ def upright(slices: np.ndarray, layers: Sequence[int]) -> AxisOrder:
 
     Depth is the axis whose lines cross the most layers, always in one order. A steep retina is
     crossed from the side too, so the rows win unless another axis is far better.
+
+    Args:
+        slices: Labels as [slice, row, column].
+        layers: The layers' values, from top to bottom.
+
+    Example:
+        >>> import numpy as np
+        >>> upside_down = np.array([[[2, 2], [1, 1]]])
+        >>> lamina.measures.retina.upright(upside_down, (1, 2)).apply(upside_down).tolist()
+        [[[1, 1], [2, 2]]]
     """
     rank = _ranks(slices, layers)
     merit, flow = np.zeros((2, 3))
@@ -46,6 +56,17 @@ def boundaries(
     last is the bottom edge of the last layer. Each is the cut that leaves the fewest pixels on
     its wrong side, so a stray pixel does not move it and boundaries never cross. Where another
     label such as fluid hides one, it is bridged from both sides. A column with no layer has NaN.
+
+    Args:
+        slices: Labels as [slice, row, column], with the layers running down the rows.
+        layers: The layers' values, from top to bottom.
+        background: The values above and below the layers.
+
+    Example:
+        >>> import numpy as np
+        >>> column = np.array([0, 1, 1, 2, 2, 2, 0]).reshape(1, 7, 1)
+        >>> lamina.measures.retina.boundaries(column, (1, 2)).ravel().tolist()
+        [1.0, 3.0, 6.0]
     """
     count, height, width = slices.shape
     result = np.full((len(layers) + 1, count, width), np.nan, np.float32)
@@ -92,7 +113,15 @@ def columns_out_of_order(slices: np.ndarray, layers: Sequence[int]) -> int:
 
 
 def boundary_names(names: Sequence[str]) -> list[str]:
-    """What to call the n + 1 boundaries of the layers with these names."""
+    """What to call the n + 1 boundaries of the layers with these names.
+
+    Args:
+        names: The layers' names, from top to bottom.
+
+    Example:
+        >>> lamina.measures.retina.boundary_names(["RNFL", "GCL"])
+        ['top of RNFL', 'RNFL / GCL', 'bottom of GCL']
+    """
     return [f"top of {names[0]}", *map(" / ".join, pairwise(names)), f"bottom of {names[-1]}"]
 
 

@@ -92,3 +92,83 @@ def test_acdc_s_names_replace_placeholders_but_not_names(tmp_path):
         names = "".join(f'{n} = "{word} {n}"\n' for n in (1, 2, 3))
         (tmp_path / "dataset.toml").write_text(f"[labels]\n{names}")
         assert len(measure(tmp_path).heart) == cycles
+
+
+def table(root, lines, columns="phase,visit"):
+    """Masks of one patient, each smaller than the last."""
+    for size, line in zip((6, 3, 5, 4), lines, strict=False):
+        save_nifti(root / f"{line.split(',')[0]}.nii", heart(size, 3), SPACING)
+    rows = [",P," + line.replace(",", ".nii,", 1) for line in lines]
+    (root / "cases.csv").write_text("\n".join([f"image,patient,label,{columns}", *rows]))
+    (root / "dataset.toml").write_text(NAMES)
+    return measure(root)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ("a,ED,", "b,ED,"),
+        ("a,ES,", "b,end-systole,"),
+        ("a,ED,", "b,ES,", "c,ED,"),
+        ("a,ED,1", "b,ES,2"),
+        ("a,,2020", "b,,2021"),
+        ("a,ED,", "b,,"),
+        ("a,ED,", "b,mid-systole,"),
+        ("a,arterial,", "b,portal,"),
+        ("baseline,,", "follow-up,,"),
+        ("x_visit1,ED,", "x_visit2,ES,"),
+        ("scan1,,", "scan2,,"),
+        ("x_ED,,", "x_ED_gt,,"),
+        ("x_frame01,,", "x_frame1_seg,,"),
+        ("x_frame01,,", "x_frame09,ED,"),
+    ],
+)
+def test_masks_that_are_no_cycle_give_no_ejection_fraction(tmp_path, lines):
+    result = table(tmp_path, lines)
+    assert {row.lv_ejection_fraction_percent for row in result.heart} == {None}
+    assert all(row.note for row in result.heart)
+    assert sum(len(row.cases) for row in result.heart) == len(lines) == len(result.case_notes)
+
+
+def test_each_visit_is_a_cycle(tmp_path):
+    rows = table(tmp_path, ("a,ED,1", "b,ES,1", "c,Diastole,2", "d,Systole,2")).heart
+    assert [(row.study, row.es_case, row.phases_from) for row in rows] == [
+        ("P 1", "b", "stated"),
+        ("P 2", "d", "stated"),
+    ]
+    assert [row.lv_ejection_fraction_percent for row in rows] == pytest.approx([50, 20])
+    assert (rows[0].case_of("lv_esv_ml"), rows[0].case_of("lv_edv_ml")) == ("b", "a")
+
+
+def test_numbered_phases_are_a_cycle_and_a_guess_is_told(tmp_path):
+    (row,) = table(tmp_path / "numbered", ("a,0%,", "b,40%,", "c,70%,")).heart
+    assert (row.lv_ejection_fraction_percent, row.phases_from) == (pytest.approx(50), "volumes")
+    assert "No phase is stated" in table(tmp_path / "bare", ("a,,", "b,,")).notes[0]
+
+
+def test_two_places_in_the_scanner_are_two_examinations(tmp_path):
+    table(tmp_path, ("a,ED,", "b,ES,"))
+    moved = np.diag([*SPACING, 1.0])
+    moved[:3, 3] = 30
+    save_nifti(tmp_path / "b.nii", heart(3, 3), affine=moved)
+    assert "different grids" in measure(tmp_path).heart[0].note
+
+
+@pytest.mark.parametrize("how", ["empty", "unreadable"])
+def test_a_heart_that_the_masks_lose_is_named(tmp_path, how):
+    for name, size in (("a_ED", 6), ("a_ES", 3), ("b_ED", 5), ("b_ES", 2)):
+        for folder in ("out", "true"):
+            save_nifti(tmp_path / f"{folder}/{name}.nii", heart(size, 3), SPACING)
+    (tmp_path / "true/dataset.toml").write_text(NAMES)
+    lost = save_nifti(tmp_path / "out/b_ES.nii", 0 * heart(2, 3), SPACING)
+    if how == "unreadable":
+        lost.write_bytes(lost.read_bytes()[:500])
+    result = measure(tmp_path / "out", truth=tmp_path / "true")
+    found = {(row.quantity, row.label): row for row in result.agreement}
+    ejection, volume = found["lv_ejection_fraction_percent", None], found["volume_ml", 3]
+    assert (ejection.count, ejection.left_out) == (1, ("b",))
+    assert (volume.count, volume.left_out) == ((4, ()) if how == "empty" else (3, ("b_ES",)))
+    assert [(row.study, bool(row.note)) for row in result.heart] == [("a", False), ("b", True)]
+    assert "lacks these 1 of 2" in result.notes[-1]
+    result.write_csv(tmp_path / "m.csv")
+    assert read_csv(tmp_path / "m-agreement.csv")[0]["left_out"] == "b"

@@ -1,12 +1,15 @@
+from dataclasses import replace
 from itertools import permutations, product
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from lamina import Geometry, LabelMap, LaminaError, measure
+from lamina.axes import AxisOrder, Raster
 from lamina.cli import run
+from lamina.datasets import Dataset
 from lamina.description import Description
-from lamina.geometry import AxisOrder
 from lamina.measures import retina
 from tests.scoring.masks import bands, read_csv, save_png
 
@@ -138,3 +141,23 @@ def test_the_command_writes_maps_and_tables(tmp_path):
     assert (out / "=$_$-thickness.png").read_bytes().startswith(b"\x89PNG")
     for name, count in (("m", 2), ("m-thickness", 3), ("m-etdrs", 27)):
         assert [row["case"] for row in read_csv(out / f"{name}.csv")] == ["'=$_$"] * count
+
+
+@pytest.mark.parametrize(
+    "raster",
+    [("right", "down"), ("left", "up"), ("up", "right"), ("down", "right"), ("up", "left")],
+)
+def test_sectors_follow_the_direction_of_the_raster(raster):
+    """The fovea lies at column 70 and B-scan 32 of a raster that runs right and up."""
+    slices, spacing = np.pad(macula(), ((0, 3), (0, 0), (5, 0))), SPACING
+    fovea = np.zeros(slices.shape, bool)
+    fovea[32, 0, 70] = True
+    backwards = [axis for axis, way in ((0, "down"), (2, "left")) if way in raster]
+    slices, fovea = np.flip(slices, backwards), np.flip(fovea, backwards)
+    if raster[0] in ("up", "down"):
+        slices, fovea, spacing = slices.T, fovea.T, SPACING[::-1]
+    grid = replace(Geometry.unoriented(slices.T.shape, spacing), raster=Raster(*raster))
+    (index, _, column), dataset = np.argwhere(fovea)[0], Dataset(Path(), "", DESCRIPTION, ())
+    result = measure(LabelMap(slices.T, grid), dataset, eye="right", centre=(column, index))
+    assert first_layer(result.etdrs) == expected_um()
+    assert result.thickness[0].eye == "right"

@@ -41,7 +41,7 @@ def evaluate(
         Score only the organs that the MERIT paper scores on this public data set.
     """
     from lamina import datasets, files, scoring
-    from lamina.scoring.pairing import check_outputs
+    from lamina.datasets.overwriting import check_outputs
 
     masks = datasets.open_masks(predictions)
     true = datasets.open_dataset(truth, benchmark) if benchmark else datasets.open_masks(truth)

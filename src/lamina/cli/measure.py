@@ -45,8 +45,8 @@ def measure(
         Leave out intensities, which need each scan to be read.
     """
     from lamina import measures
-    from lamina.measures.sources import as_reference
-    from lamina.scoring.pairing import as_dataset, check_outputs
+    from lamina.datasets.gathering import as_dataset, as_reference
+    from lamina.datasets.overwriting import check_outputs
 
     sources = [as_dataset(path) for path in masks]
     reference = as_reference(dataset) if dataset else None
@@ -74,7 +74,7 @@ def measure(
 def show(result: "Measurements") -> None:
     """Print the start of each main table, then the notes and the failures."""
     ejection = ("lv_ejection_fraction_percent", "rv_ejection_fraction_percent")
-    limits = ("bias", "lower_limit", "upper_limit", "mean_absolute_error", "icc")
+    limits = ("bias", "lower_limit", "upper_limit", "mean_absolute_error", "icc", "left_out")
     for title, rows, columns in (
         ("Labels", result.rows, ("case", "name", "voxels", "volume_ml", "area_mm2", "cut_off")),
         ("Heart", result.heart, ("study", "lv_edv_ml", *ejection, "myocardial_mass_g", "note")),
@@ -82,7 +82,9 @@ def show(result: "Measurements") -> None:
         ("Agreement with the truth", result.agreement, ("quantity", "name", "count", *limits)),
     ):
         if rows:
-            filled = [c for c in columns if any(getattr(row, c) not in (None, "") for row in rows)]
+            filled = [
+                c for c in columns if any(getattr(row, c) not in (None, "", ()) for row in rows)
+            ]
             table(
                 [column.replace("_", " ") for column in filled],
                 [[_cell(getattr(row, column)) for column in filled] for row in rows[:SHOWN_ROWS]],
@@ -95,4 +97,6 @@ def show(result: "Measurements") -> None:
 
 
 def _cell(value: object) -> object:
+    if isinstance(value, tuple):
+        return len(value) or ""
     return f"{value:.4g}" if isinstance(value, float) else value

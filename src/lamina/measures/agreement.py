@@ -1,6 +1,6 @@
 """Agreement of two measurements of the same things: Bland–Altman limits, and the ICC."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields
 
 import numpy as np
@@ -14,12 +14,30 @@ _Key = tuple[str, int | None, str]  # quantity, label, and the part of it that w
 
 
 def bias(measured: Sequence[float], true: Sequence[float]) -> float:
-    """The mean of measured − true."""
+    """The mean of measured − true.
+
+    Args:
+        measured: A value for each subject.
+        true: The reference value of each.
+
+    Example:
+        >>> lamina.measures.agreement.bias([11, 22, 33], [10, 20, 30])
+        2.0
+    """
     return float(np.subtract(measured, true).mean())
 
 
 def limits(measured: Sequence[float], true: Sequence[float]) -> tuple[float, float] | None:
-    """The 95% limits of agreement: the bias ± 1.96 sample deviations of the differences."""
+    """The 95% limits of agreement: the bias ± 1.96 sample deviations of the differences.
+
+    Args:
+        measured: A value for each subject. With fewer than two, there are no limits.
+        true: The reference value of each.
+
+    Example:
+        >>> [round(end, 2) for end in lamina.measures.agreement.limits([11, 22, 33], [10, 20, 30])]
+        [0.04, 3.96]
+    """
     if len(true) < 2:
         return None
     spread = LIMIT_DEVIATIONS * float(np.subtract(measured, true).std(ddof=1))
@@ -30,6 +48,13 @@ def icc(*raters: Sequence[float]) -> float | None:
     """ICC(2,1) of Shrout and Fleiss: two-way random effects, absolute agreement, single measures.
 
     (MSR − MSE) / (MSR + (k − 1) MSE + k (MSC − MSE) / n), for n subjects and k raters.
+
+    Args:
+        raters: Each rater's values, one for each subject.
+
+    Example:
+        >>> round(lamina.measures.agreement.icc([11, 22, 33], [10, 20, 30]), 3)
+        0.979
     """
     table = np.array(raters, dtype=np.float64).T
     n, k = table.shape
@@ -42,15 +67,29 @@ def icc(*raters: Sequence[float]) -> float | None:
     return float((msr - mse) / total) if total > 0 else None
 
 
-def compare(measured: Measurements, true: Measurements) -> list[Agreement]:
-    """The agreement of every quantity. Both must hold the same cases, by the same names."""
+def compare(
+    measured: Measurements, true: Measurements, failed: Collection[str] = ()
+) -> list[Agreement]:
+    """The agreement of every quantity.
+
+    Args:
+        measured: The tables of the masks.
+        true: The tables of the true masks of the same cases, by the same names.
+        failed: Cases whose mask could not be measured, so that only `true` holds them.
+
+    Example:
+        >>> tables = lamina.measure("mask.nii.gz")
+        >>> lamina.measures.agreement.compare(tables, tables)[0].bias
+        0.0
+    """
     sides = [_values(measured), _values(true)]
     rows = []
     for key in {**sides[1], **sides[0]}:
         (name, own), (true_name, wanted) = (side.get(key, ("", {})) for side in sides)
         if key[0] in ("volume_ml", "area_mm2", "voxels"):
             # A label that only one mask of a case holds has size 0 in the other.
-            own = dict.fromkeys(wanted.keys() - _cases_of(measured, key[1]), 0.0) | own
+            absent = wanted.keys() - _cases_of(measured, key[1]) - set(failed)
+            own = dict.fromkeys(absent, 0.0) | own
             wanted = dict.fromkeys(own.keys() - _cases_of(true, key[1]), 0.0) | wanted
         points = tuple(
             (case, own[case], wanted[case]) for case in sorted(own.keys() & wanted.keys())
@@ -70,6 +109,7 @@ def compare(measured: Measurements, true: Measurements) -> list[Agreement]:
                     mean_absolute_error=float(np.abs(np.subtract(ours, theirs)).mean()),
                     icc=icc(ours, theirs),
                     points=points,
+                    left_out=tuple(sorted(wanted.keys() - own.keys())),
                 )
             )
     return rows

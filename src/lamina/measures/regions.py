@@ -8,8 +8,11 @@ from lamina.description import Description
 from lamina.geometry import Geometry
 from lamina.measures.results import ChannelIntensity, Region
 from lamina.scan import LabelMap, Scan
-from lamina.scoring.case import frames, label_name
+from lamina.scoring.naming import label_name, numbered_frames
 from lamina.scoring.overlap import Box, count_overlap
+from lamina.scoring.undrawn import borders_on
+
+_PARTLY_DRAWN = "Part of the mask is unlabelled, so sizes may be too small."
 
 
 def widths_mm(geometry: Geometry, axis: int) -> np.ndarray | None:
@@ -50,7 +53,7 @@ def regions(
     geometry = mask.geometry
     volumes_ml, area_mm2 = voxel_volumes_ml(geometry), pixel_area_mm2(geometry)
     in_plane = tuple(axis for axis in range(3) if axis != geometry.slice_axis)
-    found = [(frame, voxels, _boxes(voxels)) for frame, voxels in frames(mask)]
+    found = [(frame, voxels, _boxes(voxels)) for frame, voxels in numbered_frames(mask)]
     labels = {*description.labels, *mask.names, *(value for *_, boxes in found for value in boxes)}
     labels -= {*description.background, description.ignore}
     note = ""
@@ -81,10 +84,11 @@ def regions(
                 cut_off=label in boxes and _touches_edge(box, geometry.shape),
                 note=note,
             )
+            ignore = description.ignore
+            if ignore in boxes and (not largest or borders_on(voxels, box, label, ignore)):
+                row = replace(row, partly_drawn=True, note=f"{note} {_PARTLY_DRAWN}".strip())
             if scan is not None and largest:
-                values = scan.voxels[box]
-                if frame and values.ndim == 4:
-                    values = values[..., frame - 1]
+                values = (scan.frame(frame - 1) if frame else scan).voxels[box]
                 spread = [_spread(channel) for channel in values[inside].reshape(row.voxels, -1).T]
                 if len(spread) == 1:
                     mean, std, low, high = spread[0]

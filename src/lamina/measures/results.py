@@ -1,10 +1,12 @@
 """What measuring returns: tidy tables of frozen rows. None is a value that is not known."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Literal
 
+from lamina.datasets.pairing import Failure
 from lamina.files import write_csv
-from lamina.scoring.results import Failure
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Region:
     intensity_min: float | None = None
     intensity_max: float | None = None
     note: str = ""
+    partly_drawn: bool = False  # it may go on into voxels that are marked `ignore`
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,10 @@ class ChannelIntensity:
 
 @dataclass(frozen=True)
 class HeartFunction:
-    """One cardiac cycle: a cine, or the frames of one patient. `study` names it."""
+    """One cardiac cycle: a cine, or the masks of one patient's visit. `study` names it.
+
+    A cycle that gave no numbers keeps its row, with its `cases` and the reason in `note`.
+    """
 
     study: str
     patient: str
@@ -63,6 +69,13 @@ class HeartFunction:
     myocardial_mass_g: float | None = None
     cut_off: bool | None = None  # a part touches the edge of the field of view
     note: str = ""
+    cases: tuple[str, ...] = ()
+    phases_from: Literal["stated", "volumes"] | None = None
+
+    def case_of(self, quantity: str) -> str:
+        """The case to look at for one of this row's quantities."""
+        systolic = quantity in ("lv_esv_ml", "rv_esv_ml")
+        return (self.es_case if systolic else self.ed_case) or self.cases[0]
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,7 @@ class Thickness:
     thickness_px: float | None
     columns: int
     note: str = ""
+    eye: str = "unknown"
 
 
 @dataclass(frozen=True)
@@ -113,7 +127,8 @@ class Sector:
 class Agreement:
     """One quantity from the masks against the same from the truth. Differences are mask − truth.
 
-    `points` holds (case, mask's value, truth's value), for a Bland–Altman plot.
+    `points` holds (case, mask's value, truth's value), for a Bland–Altman plot. `left_out` names
+    the cases or cycles where the truth has a value and the masks have none.
     """
 
     quantity: str
@@ -126,11 +141,16 @@ class Agreement:
     mean_absolute_error: float
     icc: float | None
     points: tuple[tuple[str, float, float], ...]
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """`rows` has one row for each case and label; a 4D mask gives its first frame there."""
+    """`rows` has one row for each case and label; a 4D mask gives its first frame there.
+
+    `notes` has everything to tell the reader. Of these, `case_notes` has each case's own, and
+    `pairing_notes` those about masks that have no partner in the truth.
+    """
 
     rows: tuple[Region, ...] = ()
     curves: tuple[Region, ...] = ()  # every frame of each 4D mask
@@ -142,22 +162,25 @@ class Measurements:
     agreement: tuple[Agreement, ...] = ()
     failed: tuple[Failure, ...] = ()
     notes: tuple[str, ...] = ()
+    case_notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    pairing_notes: tuple[str, ...] = ()
 
-    def write_csv(self, path: Path) -> list[Path]:
+    def write_csv(self, path: str | Path) -> list[Path]:
         """Write `rows` to `path`, and each other table that has rows to `NAME-TABLE.csv`."""
-        write_csv(path, _columns(Region), map(vars, self.rows))
+        path = Path(path)
+        write_csv(path, _columns(Region), map(_cells, self.rows))
         written = [path]
-        for name, kind in _TABLES.items():
+        for name, kind in TABLES.items():
             beside, columns = path.with_name(f"{path.stem}-{name}.csv"), _columns(kind)
             if rows := getattr(self, name):
-                write_csv(beside, columns, map(vars, rows))
+                write_csv(beside, columns, map(_cells, rows))
                 written.append(beside)
-            elif beside.is_file() and beside.read_bytes().startswith(",".join(columns).encode()):
+            elif beside.is_file() and beside.read_bytes().startswith(_start(columns)):
                 beside.unlink()  # an earlier run's table would pass for this run's
         return written
 
 
-_TABLES = {
+TABLES = {
     "curves": Region,
     "channels": ChannelIntensity,
     "heart": HeartFunction,
@@ -170,4 +193,14 @@ _TABLES = {
 
 
 def _columns(kind: type) -> list[str]:
-    return [field.name for field in fields(kind) if field.name != "points"]
+    return [column.name for column in fields(kind) if column.name != "points"]
+
+
+def _start(columns: list[str]) -> bytes:
+    """What marks a table as one of these, whatever columns a version adds at the end."""
+    return ",".join(columns[:7]).encode()
+
+
+def _cells(row: object) -> dict[str, object]:
+    lists = {key: "|".join(vars(row)[key]) for key in ("cases", "left_out") if hasattr(row, key)}
+    return vars(row) | lists

@@ -27,7 +27,15 @@ def write_structured_report(mask: LabelMap, seg_path: str | Path, out_path: str 
     """Report the SEG at `seg_path`, which holds `mask`, with a group for each segment and frame.
 
     The voxels are read back from the SEG, so the report describes the file that it refers to.
-    `mask` gives the whole grid, which a SEG without its empty frames cannot.
+
+    Args:
+        mask: Gives the whole grid, which a SEG without its empty frames cannot.
+        seg_path: The DICOM SEG that `mask` was saved to.
+        out_path: The report to write.
+
+    Example:
+        >>> mask = lamina.read_mask("heart.dcm")  # doctest: +SKIP
+        >>> lamina.measures.write_structured_report(mask, "heart.dcm", "sr.dcm")  # doctest: +SKIP
     """
     import highdicom as hd
     import pydicom

@@ -9,7 +9,7 @@ from lamina.description import Description
 from lamina.measures.results import Fluid, HeartFunction, Measurements, Region, Thickness
 from lamina.report.table import UNKNOWN, Row, Table, distance_unit, number, table
 from lamina.scoring import Evaluation, Score
-from lamina.scoring.summary import grouped
+from lamina.scoring.grouping import grouped
 
 Truths = dict[tuple[str, int | None, str], float]  # by quantity, label and case or study
 

@@ -13,16 +13,15 @@ import numpy as np
 from lamina import formats
 from lamina.datasets import Case, Dataset
 from lamina.datasets.layouts.cases_csv import CHANNEL_SEPARATOR
+from lamina.datasets.pairing import no_mask
 from lamina.errors import LaminaError
 from lamina.measures.results import Sector
-from lamina.measures.sources import stated_centre
 from lamina.palette import RGB
 from lamina.report.bundle import Bundle
 from lamina.report.maps import retina_block
 from lamina.report.stack import Stack
 from lamina.report.table import Table
 from lamina.scan import Scan
-from lamina.scoring.pairing import no_mask
 
 CORRECTED = "corrected"
 
@@ -88,7 +87,7 @@ class Reader:
         if stack.description.layers:
             try:
                 block = retina_block(
-                    stack.prediction, stack.truth, stack.description, sectors, stated_centre(case)
+                    stack.prediction, stack.truth, stack.description, sectors, case.centre
                 )
             except LaminaError as error:
                 entry.problems.append(str(error))

@@ -7,8 +7,9 @@ import numpy as np
 
 from lamina.description import Description
 from lamina.measures.results import Sector
-from lamina.measures.retina import WHOLE_COVERAGE, ThicknessMaps, thickness_maps
-from lamina.measures.sectors import edges_mm
+from lamina.measures.retina import ThicknessMaps, thickness_maps
+from lamina.measures.retina.rows import WHOLE_COVERAGE
+from lamina.measures.retina.sectors import edges_mm
 from lamina.report.encoding import encode
 from lamina.report.table import number
 from lamina.scan import LabelMap

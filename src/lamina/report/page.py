@@ -8,19 +8,19 @@ from typing import Any
 
 from lamina import __version__, files
 from lamina.datasets import Dataset
+from lamina.datasets.gathering import as_dataset, gather
+from lamina.datasets.pairing import Masks, pair
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
-from lamina.measures.sources import gather
 from lamina.palette import label_colours
 from lamina.report import summary
 from lamina.report.bundle import Bundle
 from lamina.report.case_tables import case_curves, case_tables
 from lamina.report.entries import Entry, Reader, review_score
 from lamina.scoring import Evaluation, evaluate
-from lamina.scoring.pairing import Masks, as_dataset, pair
-from lamina.scoring.summary import grouped
+from lamina.scoring.grouping import grouped
 
 ONE_FILE_BYTES = 20 * 2**20  # about what mail will carry
 _UNLABELLED = {"name": "unlabelled", "colour": (150, 150, 150)}

@@ -11,8 +11,8 @@ from lamina.description import Description
 from lamina.measures.results import Agreement, HeartFunction, Measurements
 from lamina.report.table import UNKNOWN, Row, Table, distance_unit, number, table
 from lamina.scoring import Evaluation
+from lamina.scoring.grouping import grouped
 from lamina.scoring.results import Summary
-from lamina.scoring.summary import grouped
 
 WORST_CASES = 10
 # The endings of the names of quantities, and how they are written.

@@ -4,25 +4,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from lamina import formats
-from lamina.datasets import Case, Dataset
+from lamina.datasets import Dataset
+from lamina.datasets.common_grid import read_pair
+from lamina.datasets.gathering import as_dataset, under_one_numbering
+from lamina.datasets.pairing import Masks, Pairing, is_predicted, pair, patient_of
 from lamina.datasets.text import some
 from lamina.description import Description
 from lamina.errors import LaminaError
-from lamina.labels import as_described
-from lamina.scan import LabelMap
-from lamina.scoring import summary
-from lamina.scoring.case import CaseScores, score_case
-from lamina.scoring.pairing import (
-    Masks,
-    Pairing,
-    as_dataset,
-    combined,
-    is_predicted,
-    pair,
-    patient_of,
-    renumbered,
-)
+from lamina.scoring import means
+from lamina.scoring.grouping import grouped
+from lamina.scoring.mask_scores import CaseScores, score_case
 from lamina.scoring.protocols import DEFINITIONS, PAPER_NOTE, Protocol, Unit
 from lamina.scoring.results import Evaluation, Failure, Score
 
@@ -36,31 +27,32 @@ def evaluate(
 ) -> Evaluation:
     """Score each mask in `predictions` against the mask of the same name in `truth`.
 
-    Each is a mask, a folder of masks, or a data set. `tolerance` is that of surface Dice, in each
-    row's unit. A case that cannot be scored is listed in the result, and the rest are scored.
+    A case that cannot be scored is listed in the result, and the rest are scored.
+
+    Args:
+        predictions: A mask, a folder of masks, or a data set.
+        truth: The same, of true masks. What its dataset.toml states wins.
+        protocol: `standard`, or `paper` to compare with the tables of MERIT and TransUNet.
+        tolerance: Of surface Dice, in each row's unit. By default 2 mm, 0.01 mm for OCT, or
+            2 pixels without spacing.
+
+    Example:
+        >>> result = lamina.evaluate("masks", "data")
+        >>> low, high = result.intervals["dice"]
+        >>> len(result.cases), low < result.mean["dice"] < high
+        (20, True)
     """
     if protocol not in DEFINITIONS:
         raise LaminaError(f"{protocol!r} is not a protocol. Use standard or paper.")
-    if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise LaminaError(f"The tolerance is {tolerance}. Give a distance of 0 or more.")
-    predictions, truth = as_dataset(predictions), as_dataset(truth)
-    notes = [PAPER_NOTE] if protocol == "paper" else []
-    if names := renumbered(predictions.description, truth.description):
-        notes.append(
-            f"{predictions.root} and {truth.root} give different values to {some(names)}. "
-            "Labels were compared by value; renumber one of them if that is wrong."
-        )
-    if is_predicted(truth) and not is_predicted(predictions):
-        notes.append(f"The truth, {truth.root}, holds predictions. Are the two arguments swapped?")
-    description = combined(truth.description, predictions.description)
-    truth = replace(truth, description=description)
-    pairing = pair(predictions, truth)
+    check_tolerance(tolerance)
+    truth, predictions = under_one_numbering([as_dataset(truth), as_dataset(predictions)])
+    description, pairing = truth.description, pair(predictions, truth)
 
     scored, failed = {}, list(pairing.failed)
     for case, true_case in pairing.pairs:
         try:
             scored[case.name] = score_case(
-                *_read(predictions, case, truth, true_case),
+                *read_pair(predictions, case, truth, true_case),
                 description,
                 protocol,
                 tolerance=tolerance,
@@ -69,35 +61,28 @@ def evaluate(
             )
         except LaminaError as error:
             failed.append(Failure(case.name, str(error)))
-    if failed and not scored:
-        raise LaminaError(f"No case could be scored. {failed[0].message}")
+    pairing = replace(pairing, failed=tuple(failed))
     if not scored:
-        raise LaminaError(
-            f"No mask in {predictions.root} ({some(pairing.unpaired, 3)}) has a namesake among "
-            f"the true masks in {truth.root} ({some((c.name for c in truth.cases), 3)}). "
-            "Give them the same names; a suffix such as _gt may differ."
-        )
-    return _assemble(scored, replace(pairing, failed=tuple(failed)), description, protocol, notes)
+        raise nothing_scored(predictions, truth, pairing)
+    notes = [PAPER_NOTE] if protocol == "paper" else []
+    if is_predicted(truth) and not is_predicted(predictions):
+        notes.append(f"The truth, {truth.root}, holds predictions. Are the two arguments swapped?")
+    return _assemble(scored, pairing, description, protocol, [*notes, *truth.numbering_notes])
 
 
-def _read(
-    predictions: Dataset, case: Case, truth: Dataset, true_case: Case
-) -> tuple[LabelMap, LabelMap]:
-    """Both masks on one grid. Either may be a segmentation that covers only part of its scan."""
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise LaminaError(f"The tolerance is {tolerance}. Give a distance of 0 or more.")
 
-    def onto(owner: Case, other: LabelMap) -> LabelMap:
-        mask = formats.read_mask(owner.label or owner.file, like=other)
-        return as_described(mask, truth.description, truth.dropped)
 
-    true = truth.read_mask(true_case)
-    try:
-        return onto(case, true), true
-    except LaminaError as refusal:
-        try:
-            predicted = replace(predictions, description=truth.description).read_mask(case)
-            return predicted, onto(true_case, predicted)
-        except LaminaError:
-            raise refusal from None
+def nothing_scored(predictions: Dataset, truth: Dataset, pairing: Pairing) -> LaminaError:
+    if pairing.failed:
+        return LaminaError(f"No case could be scored. {pairing.failed[0].message}")
+    return LaminaError(
+        f"No mask in {predictions.root} ({some(pairing.unpaired, 3)}) has a namesake among "
+        f"the true masks in {truth.root} ({some((c.name for c in truth.cases), 3)}). "
+        "Give them the same names; a suffix such as _gt may differ."
+    )
 
 
 def _assemble(
@@ -113,10 +98,10 @@ def _assemble(
     if protocol == "paper":
         rows = _with_absent(rows, frames, description)
     unit: Unit = "mm" if any(frame.unit == "mm" for frame in frames) else "px"
-    whole = summary.summarise_all(rows, frames, errors, unit)
+    whole = means.summarise_all(rows, frames, errors, unit)
     disordered = {name: case.columns_out_of_order for name, case in scored.items() if errors}
-    labels = sorted(summary.grouped(rows, lambda row: row.label).items())
-    boundaries = summary.grouped(errors, lambda error: error.boundary).values()
+    labels = sorted(grouped(rows, lambda row: row.label).items())
+    boundaries = grouped(errors, lambda error: error.boundary).values()
     return Evaluation(
         protocol=protocol,
         unit=unit,
@@ -125,16 +110,16 @@ def _assemble(
         if errors
         else whole.mean,
         intervals=whole.intervals,
-        labels={label: summary.summarise_labels(own[0].name, own, unit) for label, own in labels},
-        patients=summary.by_patient(rows),
+        labels={label: means.summarise_labels(own[0].name, own, unit) for label, own in labels},
+        patients=means.by_patient(rows),
         cases=tuple(scored),
         boundary_rows=tuple(errors),
-        boundaries=tuple(map(summary.summarise_boundary, boundaries)),
+        boundaries=tuple(map(means.summarise_boundary, boundaries)),
         columns_out_of_order=disordered,
         failed=pairing.failed,
         missing=pairing.missing,
         unpaired=pairing.unpaired,
-        notes=(*notes, *_notes(rows, pairing, description, protocol, unit)),
+        notes=(*notes, *_undrawn_note(scored), *_notes(rows, pairing, description, protocol, unit)),
     )
 
 
@@ -148,6 +133,12 @@ def _with_absent(rows: list[Score], frames: list[Score], description: Descriptio
         for blank in frames
         for label, name in sorted(names.items())
     ]
+
+
+def _undrawn_note(scored: Mapping[str, CaseScores]) -> Iterator[str]:
+    if cases := [name for name, case in scored.items() if case.undrawn_frames]:
+        count = sum(case.undrawn_frames for case in scored.values())
+        yield f"Not scored, as the truth leaves them undrawn: {count} frames of {some(cases)}."
 
 
 def _notes(

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from lamina.datasets.pairing import Failure
 from lamina.files import write_csv
 from lamina.scoring.protocols import DEFINITIONS, Protocol, Unit
 
@@ -58,14 +59,6 @@ class BoundaryError:
 
 
 @dataclass(frozen=True)
-class Failure:
-    """A case that gave no result, and why."""
-
-    case: str
-    message: str
-
-
-@dataclass(frozen=True)
 class Summary:
     """Means by metric, with 95% intervals over patients where there are two or more."""
 
@@ -103,7 +96,7 @@ class Evaluation:
         """Everything as plain values, with None for what is not defined."""
         content = asdict(self)
         content["labels"] = [{"label": key, **entry} for key, entry in content["labels"].items()]
-        return _listed({"definitions": dict(self.definitions), **content})
+        return listed({"definitions": dict(self.definitions), **content})
 
     def write_csv(self, path: Path) -> None:
         """Write the rows, with one more for each case that was not scored."""
@@ -116,7 +109,8 @@ class Evaluation:
         write_csv(path, [*columns, *named, "message"], rows)
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
+    """`value` with lists for its tuples, as JSON gives it back."""
     if isinstance(value, dict):
-        return {key: _listed(item) for key, item in value.items()}
-    return [_listed(item) for item in value] if isinstance(value, tuple | list) else value
+        return {key: listed(item) for key, item in value.items()}
+    return [listed(item) for item in value] if isinstance(value, tuple | list) else value

@@ -49,11 +49,13 @@ def surface_distances(
     truth: np.ndarray,
     steps: np.ndarray,
     place: Callable[[np.ndarray], np.ndarray] | None = None,
+    undrawn: np.ndarray | None = None,
 ) -> SurfaceDistances:
     """Exact distances between two boolean masks, neither of them empty.
 
     Row n of `steps` is the move in space of one step along axis n, so `np.diag(spacing)` on a
-    plain grid. On an uneven grid, `place` turns indices[n, axis] into positions instead.
+    plain grid. On an uneven grid, `place` turns indices[n, axis] into positions instead. A face
+    on an `undrawn` voxel is no border, unless one of the masks has no other.
 
     Most border voxels lie close to the other border, and trying the nearest offsets in turn finds
     them far sooner than a tree does. A k-d tree takes the rest.
@@ -65,6 +67,12 @@ def surface_distances(
     shape = tuple(np.array(truth.shape) + 2 * margin)
     strides = np.cumprod((1, *shape[:0:-1]))[::-1]
     borders = [_border(mask, margin, strides) for mask in (prediction, truth)]
+    if undrawn is not None:
+        drawn = [
+            border & _border(mask | undrawn, margin, strides)
+            for border, mask in zip(borders, (prediction, truth), strict=True)
+        ]
+        borders = drawn if all(border.any() for border in drawn) else borders
     voxels = [np.flatnonzero(border) for border in borders]
 
     def positions(flat: np.ndarray) -> np.ndarray:

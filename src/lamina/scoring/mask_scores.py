@@ -1,22 +1,22 @@
 """Scoring one predicted mask against its truth."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 from statistics import fmean
 
 import numpy as np
 
-from lamina import layers
 from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.formats.colours import label_text
 from lamina.geometry import Geometry
 from lamina.scan import LabelMap
+from lamina.scoring.boundary_errors import score_layers
+from lamina.scoring.naming import label_name, numbered_frames
 from lamina.scoring.overlap import Box, count_overlap
 from lamina.scoring.protocols import OCT_TOLERANCE_MM, TOLERANCE, Protocol
 from lamina.scoring.results import BoundaryError, Score
 from lamina.scoring.surface import surface_distances
+from lamina.scoring.undrawn import laid_on, undrawn_frames, widened
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,7 @@ class CaseScores:
     blanks: tuple[Score, ...]  # for each frame, the row of a label that is in neither mask
     boundaries: tuple[BoundaryError, ...]
     columns_out_of_order: int
-
-
-def label_name(value: int, description: Description, mask: LabelMap | None = None) -> str:
-    """The description's name for a label, or else the mask's own, or else its value as text."""
-    own = mask.names.get(value) if mask else None
-    return description.labels.get(value) or own or label_text(value)
-
-
-def frames(mask: LabelMap) -> Iterator[tuple[int | None, np.ndarray]]:
-    """Each frame's number, from 1, and voxels[i, j, k]. A mask with no frames has no number."""
-    if mask.voxels.ndim == 3:
-        return iter([(None, mask.voxels)])
-    return enumerate(np.moveaxis(mask.voxels, 3, 0), 1)
+    undrawn_frames: int
 
 
 def score_case(
@@ -50,19 +38,18 @@ def score_case(
     case: str = "",
     patient: str = "",
 ) -> CaseScores:
-    """Score every label that is in either mask, a frame at a time."""
-    prediction = prediction.on_grid_of(truth)
-    if prediction.components != truth.components:
-        raise LaminaError(
-            f"{prediction.title} has {prediction.components} frames, but {truth.title} has "
-            f"{truth.components}. Give a true mask for each frame."
-        )
+    """Score every label that is in either mask, in each frame that the truth has drawn."""
+    prediction = laid_on(prediction, truth)
+    undrawn = undrawn_frames(truth, description)
     unit = "px" if protocol == "paper" else truth.geometry.unit
     if tolerance is None:
         is_oct = description.modality == "oct" and unit == "mm"
         tolerance = OCT_TOLERANCE_MM if is_oct else TOLERANCE
     rows, blanks, errors, disordered = [], [], [], 0
-    for (frame, true), (_, predicted) in zip(frames(truth), frames(prediction), strict=True):
+    frames = zip(numbered_frames(truth), numbered_frames(prediction), strict=True)
+    for (frame, true), (_, predicted) in frames:
+        if frame in undrawn:
+            continue
         blank = Score(
             case=case, patient=patient, frame=frame, label=0, name="", outcome="absent",
             dice=0.0, iou=0.0, recall=None, hd95=0.0, mean_surface_distance=0.0, surface_dice=0.0,
@@ -73,10 +60,10 @@ def score_case(
         rows += scores
         blanks.append(blank)
         if description.layers:
-            count, found = _score_layers(predicted, true, truth.geometry, description, blank)
+            count, found = score_layers(predicted, true, truth.geometry, description, blank)
             disordered += count
             errors += found
-    return CaseScores(tuple(rows), tuple(blanks), tuple(errors), disordered)
+    return CaseScores(tuple(rows), tuple(blanks), tuple(errors), disordered, len(undrawn))
 
 
 def _score_frame(
@@ -122,9 +109,11 @@ def _score_frame(
             shared_voxels=count.both,
         )
         if count.true and count.predicted:
-            box = found.boxes[label]
+            box = widened(found.boxes[label])
+            undrawn = true[box] == description.ignore if description.ignore in found.boxes else None
             place = _placer(geometry, axes, box) if uneven else None
-            gaps = surface_distances(predicted[box] == label, true[box] == label, steps, place)
+            masks = predicted[box] == label, true[box] == label
+            gaps = surface_distances(*masks, steps, place, undrawn)
             row = replace(
                 row,
                 outcome="found",
@@ -156,38 +145,3 @@ def _placer(geometry: Geometry, axes: list[int], box: Box) -> Callable[[np.ndarr
         return geometry.positions(whole)
 
     return place
-
-
-def _score_layers(
-    predicted: np.ndarray,
-    true: np.ndarray,
-    geometry: Geometry,
-    description: Description,
-    blank: Score,
-) -> tuple[int, list[BoundaryError]]:
-    order = layers.upright(geometry.to_slices(true), description.layers)
-    predicted, true = (order.apply(geometry.to_slices(mask)) for mask in (predicted, true))
-    depth_mm = geometry.slices_spacing_mm[order.axes[1]]
-    drawn, wanted = (
-        layers.boundaries(mask, description.layers, description.background)
-        for mask in (predicted, true)
-    )
-    names = layers.boundary_names([label_name(value, description) for value in description.layers])
-    errors = []
-    for boundary, name in enumerate(names):
-        known = ~np.isnan(wanted[boundary])
-        if description.ignore is not None:  # beside unlabelled pixels, the truth is only a bound
-            row = np.nan_to_num(wanted[boundary]).astype(int)[:, None]
-            beside = np.clip(np.concatenate([row - 1, row], axis=1), 0, true.shape[1] - 1)
-            known &= (np.take_along_axis(true, beside, axis=1) != description.ignore).all(axis=1)
-        gaps = np.abs(drawn[boundary] - wanted[boundary])[known]
-        both = gaps[~np.isnan(gaps)]
-        error = float(both.mean(dtype=np.float64)) if both.size else None
-        error_um = error * depth_mm * 1000 if error is not None and depth_mm else None
-        errors.append(
-            BoundaryError(
-                blank.case, blank.patient, blank.frame, boundary, name,
-                error, error_um, columns=both.size, columns_missed=gaps.size - both.size,
-            )
-        )  # fmt: skip
-    return layers.columns_out_of_order(predicted, description.layers), errors

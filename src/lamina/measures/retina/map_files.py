@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lamina.datasets.case import Eye
 from lamina.files import atomic
-from lamina.measures.retina import ThicknessMaps
-from lamina.measures.sectors import RADII_MM, Eye, edges_mm, sector_names
+from lamina.measures.retina.sectors import RADII_MM, edges_mm, sector_names
+from lamina.measures.retina.thickness import ThicknessMaps
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

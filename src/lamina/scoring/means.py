@@ -1,25 +1,16 @@
 """From the scores of single cases to means and intervals."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean
-from typing import TypeVar
 
+from lamina.scoring.grouping import grouped
 from lamina.scoring.overlap import Counts
 from lamina.scoring.protocols import Unit
 from lamina.scoring.results import BoundaryError, Score, Summary
 from lamina.scoring.statistics import balanced_mean, interval
 
 Sample = tuple[float | None, str, Hashable]  # a value, its patient, and the group it counts in
-Row = TypeVar("Row")
-Key = TypeVar("Key", bound=Hashable)
-
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(groups)
 
 
 def summarise_labels(name: str, rows: Sequence[Score], unit: Unit) -> Summary:

@@ -1,0 +1,1 @@
+"""Cardiac function: which masks make a cycle, and what the ventricles do through it."""

@@ -1,0 +1,92 @@
+"""One moment of a heart: its ventricles, and what the case says of its place in a cycle."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from lamina.datasets import Case
+from lamina.datasets.case import Phase
+from lamina.geometry import Geometry
+from lamina.measures.results import Region
+from lamina.scoring.grouping import grouped
+
+Part = Literal["lv", "rv", "myocardium"]
+
+_CAVITY = "(c|cavity|bloodpool|blood|bp|endo(cardium)?)?"
+PARTS: dict[Part, re.Pattern[str]] = {
+    "lv": re.compile(rf"(lv|leftventric(le|ular)){_CAVITY}"),
+    "rv": re.compile(rf"(rv|rightventric(le|ular)){_CAVITY}"),
+    "myocardium": re.compile(r"(lv|leftventric(le|ular))?myo(cardium)?|lvm|mlv"),
+}
+_PHASE = re.compile(
+    r"(?:^|[ _.-])(?:frame[ _-]?(?P<number>\d+)|(?P<ed>ed|(?:end[ _-]?)?diastole)"
+    r"|(?P<es>es|(?:end[ _-]?)?systole))(?=$|[ _.-])",
+    re.IGNORECASE,
+)
+_NUMBERED_PHASE = re.compile(r"(?:frame|phase)?[ _-]?(\d+) ?%?", re.IGNORECASE)
+_MASK_SUFFIX = re.compile(r"[ _.-](gt|mask|seg|label)$", re.IGNORECASE)
+# Words that tell one examination, or one reading of it, from another.
+_VISIT = re.compile(
+    r"(?<![a-z\d])(?:baseline|follow[ _-]?up\d*|fu\d*|pre|post|rest|stress|rescan|retest"
+    r"|(?:visit|ses|session|exam|year|month|week|day|reader|rater|observer)[ _-]?\d+"
+    r"|\d+[ _-]?(?:years?|months?|weeks?|days?)|(?:19|20)\d\d-?[01]\d-?[0-3]\d)(?![a-z\d])",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A 3D mask, or one `frame` of a cine. `parts` holds those that have a label."""
+
+    case: str
+    frame: int | None
+    patient: str
+    study: str
+    visit: str
+    phase: Phase | Literal["other"] | None  # where a table or a name says
+    number: int | None  # its place in the cycle, where a table, a name or a cine says
+    geometry: Geometry
+    parts: Mapping[Part, Region]
+
+    def size(self, part: Part) -> float:
+        region = self.parts[part]
+        return region.voxels if region.volume_ml is None else region.volume_ml
+
+
+def heart_moments(case: Case, geometry: Geometry, rows: Sequence[Region]) -> list[Moment]:
+    """The moments of one case, or none if no label is named as a ventricle."""
+    stated, found = _as_stated(case, geometry), []
+    for frame, own in grouped(rows, lambda row: row.frame).items():
+        parts = {
+            part: row
+            for row in own
+            for part, pattern in PARTS.items()
+            if pattern.fullmatch(re.sub(r"[\W_]", "", row.name.casefold()))
+        }
+        if parts.keys() & {"lv", "rv"}:
+            moment = replace(stated, parts=parts)
+            if frame:
+                moment = replace(moment, frame=frame, study=case.name, phase=None, number=frame)
+            found.append(moment)
+    return found
+
+
+def _as_stated(case: Case, geometry: Geometry) -> Moment:
+    words = _VISIT.findall(f"{case.file.parent.name}/{case.name}")
+    visit = case.visit or " ".join(dict.fromkeys(word.casefold() for word in words))
+    moment = Moment(case.name, None, case.patient, case.patient, visit, None, None, geometry, {})
+    if match := _PHASE.search(case.name):
+        study = _MASK_SUFFIX.sub("", _PHASE.sub("", case.name)).strip(" _.-") or "heart"
+        moment = replace(
+            moment,
+            patient=study if case.patient == case.name else case.patient,
+            study=study,
+            phase="ed" if match["ed"] else "es" if match["es"] else None,
+            number=int(match["number"]) if match["number"] else None,
+        )
+    if numbered := _NUMBERED_PHASE.fullmatch(case.phase_text):
+        return replace(moment, number=int(numbered[1]))
+    if case.phase_text:
+        return replace(moment, phase=case.phase or moment.phase or "other")
+    return moment

@@ -1,0 +1,21 @@
+"""What a row of results calls a label and a frame."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lamina.description import Description
+from lamina.formats.colours import label_text
+from lamina.scan import LabelMap
+
+
+def label_name(value: int, description: Description, mask: LabelMap | None = None) -> str:
+    """The description's name for a label, or else the mask's own, or else its value as text."""
+    own = mask.names.get(value) if mask else None
+    return description.labels.get(value) or own or label_text(value)
+
+
+def numbered_frames(mask: LabelMap) -> Iterator[tuple[int | None, np.ndarray]]:
+    """Each frame's number, from 1, and voxels[i, j, k]. A mask with no frames has no number."""
+    for number, frame in enumerate(mask.frames(), 1):
+        yield number if mask.fourth_axis else None, frame.voxels

@@ -1,0 +1,69 @@
+"""What a true mask leaves undrawn: voxels marked `ignore`, and the empty frames of a cine."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lamina.description import Description
+from lamina.errors import LaminaError
+from lamina.labels import count_labels
+from lamina.scan import LabelMap
+from lamina.scoring.naming import numbered_frames
+from lamina.scoring.overlap import Box
+
+
+def undrawn_frames(truth: LabelMap, description: Description) -> set[int | None]:
+    """The numbers of the frames that nobody drew; None stands for a mask that has no frames.
+
+    Experts draw a cine at a few phases, and leave the others empty. A mask that is empty
+    throughout says that there is nothing to find, unless it is all `ignore`.
+    """
+    if truth.frame_count == 1 and truth.voxels.flat[0] != description.ignore:
+        return set()
+    values = {number: set(count_labels(voxels)) for number, voxels in numbered_frames(truth)}
+    blank = {*description.background, description.ignore}
+    empty = {number for number, held in values.items() if held <= blank}
+    if len(empty) < len(values):
+        return empty
+    return {number for number, held in values.items() if held == {description.ignore}}
+
+
+def has_undrawn(truth: LabelMap, description: Description) -> bool:
+    marked = description.ignore is not None and (truth.voxels == description.ignore).any()
+    return bool(marked or undrawn_frames(truth, description))
+
+
+def laid_on(prediction: LabelMap, truth: LabelMap) -> LabelMap:
+    """The prediction on the truth's grid, frame for frame."""
+    if prediction.frame_count != truth.frame_count:
+        raise LaminaError(
+            f"{prediction.title} has {prediction.frame_count} frames, but {truth.title} has "
+            f"{truth.frame_count}. Give a true mask with the same frames; those that nobody drew "
+            "may be empty."
+        )
+    prediction = prediction.on_grid_of(truth)
+    return replace(prediction, voxels=prediction.voxels.reshape(truth.voxels.shape))
+
+
+def where_drawn(prediction: LabelMap, truth: LabelMap, description: Description) -> LabelMap:
+    """The prediction on the truth's grid, left undrawn wherever the truth is."""
+    prediction = laid_on(prediction, truth)
+    undrawn = truth.voxels == description.ignore if description.ignore is not None else np.False_
+    if frames := [number - 1 for number in undrawn_frames(truth, description) if number]:
+        undrawn = undrawn | np.isin(np.arange(truth.frame_count), frames)
+    if not undrawn.any():
+        return prediction
+    return replace(prediction, voxels=np.where(undrawn, truth.voxels, prediction.voxels))
+
+
+def widened(box: Box) -> Box:
+    """The box with the voxels that touch it."""
+    return tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
+
+
+def borders_on(voxels: np.ndarray, box: Box, label: int, other: int) -> bool:
+    """Whether a voxel of `label`, which lies within `box`, has a face on the value `other`."""
+    from scipy.ndimage import binary_dilation
+
+    near = voxels[widened(box)]
+    return bool((binary_dilation(near == label) & (near == other)).any())
