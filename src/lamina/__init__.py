@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from lamina.networks import create_network
     from lamina.prediction import predict
     from lamina.scan import LabelMap, Scan
-    from lamina.scoring import evaluate
+    from lamina.scoring import compare, evaluate
     from lamina.training import train
 
 __version__ = "0.1.0"
@@ -25,6 +25,7 @@ __all__ = [
     "LaminaWarning",
     "MutationLoss",
     "Scan",
+    "compare",
     "create_network",
     "evaluate",
     "load_model",
@@ -40,7 +41,7 @@ _HOMES = {
     "geometry": ("Geometry",),
     "scan": ("LabelMap", "Scan"),
     "formats": ("read_mask", "read_scan"),
-    "scoring": ("evaluate",),
+    "scoring": ("compare", "evaluate"),
     "measures": ("measure",),
     "networks": ("create_network",),
     "losses": ("MutationLoss",),

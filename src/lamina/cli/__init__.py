@@ -19,6 +19,7 @@ COMMANDS = (
     "train",
     "predict",
     "evaluate",
+    "compare",
     "measure",
     "report",
     "export",

@@ -1,0 +1,1 @@
+"""Several methods against one truth, compared patient by patient."""
