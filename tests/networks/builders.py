@@ -17,6 +17,7 @@ VARIANTS = {
     "lightreseg-paper": ("lightreseg", {"maa_form": "paper", "transformer": False}),
     "lightreseg-bare": ("lightreseg", {"maa": False, "dropout": 0}),
     "maxvit": ("merit-cascaded", {"backbone": "maxvit_rmlp_pico_rw_256", "sizes": [64, 32]}),
+    "mini": ("merit-cascaded-mini", {"sizes": [64, 32]}),
     "maxxvit": ("maxvit", {"backbone": "maxxvit_rmlp_nano_rw_256", "sizes": [64]}),
     "parallel": ("merit-parallel", {**RESNET, "interpolation": "bicubic"}),
     "concatenating": ("merit-cascaded", {**RESNET, "aggregation": "concatenate"}),

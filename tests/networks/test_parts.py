@@ -107,3 +107,14 @@ def test_the_first_scale_guides_the_second_and_lends_it_its_maps():
         own + resized(other, own.shape[-1]) for own, other in zip(second[1], first[1], strict=True)
     ]
     assert_same_maps(decoder[0], lent)
+
+
+def test_maa_s_gradient_stays_exact_when_the_backward_pass_runs_under_autocast():
+    from lamina.networks.lightreseg.maa import _Gram
+
+    pixels = torch.randn(1, 64, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    with torch.autocast("cpu"):
+        with torch.autocast("cpu", enabled=False):
+            total = _Gram.apply(pixels).sum()
+        total.backward()
+    torch.testing.assert_close(pixels.grad, 2 * pixels.sum(2, keepdim=True).expand(-1, -1, 4))

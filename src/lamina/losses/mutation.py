@@ -33,6 +33,15 @@ class MutationLoss(nn.Module):
         learned_weights: the number of maps, to learn a weight for each subset. The weights
             average 1 and stay above 0.5, since the loss would otherwise fall by muting subsets.
             Give this module's parameters to the optimiser.
+
+    Example:
+        Two maps have three subsets, and with equal logits each has a cross-entropy of ln 4.
+
+        >>> import torch
+        >>> maps = [torch.zeros(1, 4, 8, 8), torch.zeros(1, 4, 16, 16)]
+        >>> target = torch.zeros(1, 16, 16, dtype=torch.long)
+        >>> round(float(lamina.MutationLoss(dice_weight=0)(maps, target)), 3)
+        4.159
     """
 
     def __init__(

@@ -11,7 +11,16 @@ __all__ = ["NETWORKS", "create_network", "fold_for_inference"]
 
 
 def fold_for_inference(network: "Network") -> "Network":
-    """A faster copy that gives the same maps as `network.eval()`, and cannot be trained."""
+    """A faster copy that gives the same maps as `network.eval()`, and cannot be trained.
+
+    Args:
+        network: one from `create_network`. It is left as it is.
+
+    Example:
+        >>> network = lamina.create_network("unet", classes=3, widths=[8, 16])
+        >>> lamina.networks.fold_for_inference(network).training
+        False
+    """
     from lamina.networks.folding import fold
 
     return fold(network)

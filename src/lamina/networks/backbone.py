@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from lamina.errors import LaminaError
 from lamina.networks.depthwise import Depthwise
+from lamina.networks.mini_maxvit import MINI, mini_maxvit
 
 STRIDES = (32, 16, 8, 4)
 # The paper's backbones: one with 7×7 windows for 224 px, and one with 8×8 windows for 256 px.
@@ -27,35 +28,32 @@ _OTHERWISE = (
 
 
 class Backbone(nn.Module):
-    """Turns three-channel images of side `size` into four maps, at strides 32, 16, 8 and 4."""
+    """Turns three-channel images of side `size` into four maps, at strides 32, 16, 8 and 4.
+
+    The backbone "mini" gives them at strides 16, 8, 4 and 2, and has no pretrained weights.
+    """
 
     def __init__(self, name: str, size: int, pretrained: bool, weights: Path | None) -> None:
         super().__init__()
         if name in PUBLISHED:
             name = PUBLISHED[name][size != 224]
-        card = _card(name)
-        settings: dict[str, Any] = {"img_size": size} if card.fixed_input_size else {}
-        # timm's features_only would leave out MaxViT's final norm, which the paper keeps.
-        whole = timm.models.model_entrypoint(card.architecture).__module__ == MaxxVit.__module__
-        if not whole:
-            settings["features_only"] = True
-        if pretrained:
-            self.body = _pretrained(name, weights or download(name), settings)
-        else:
-            self.body = _create(name, settings)
-        if whole:
+        mini = name == MINI
+        strides = [stride // 2 for stride in STRIDES] if mini else STRIDES
+        self.body = mini_maxvit(size) if mini else _from_timm(name, size, pretrained, weights)
+        if isinstance(self.body, MaxxVit):
             self.body.head = nn.Identity()
             _quicken_depthwise(self.body)
             _quicken_excitation(self.body)
-
-        found = self.body.feature_info if whole else self.body.feature_info.get_dicts()
+            found = self.body.feature_info
+        else:
+            found = self.body.feature_info.get_dicts()
         places = {entry["reduction"]: place for place, entry in enumerate(found)}
-        if not set(STRIDES) <= set(places):
+        if not set(strides) <= set(places):
             raise LaminaError(
                 f"The backbone {name} gives maps at strides {sorted(places)}. Choose one with "
                 "strides 4, 8, 16 and 32, such as resnet18."
             )
-        self.places = [places[stride] for stride in STRIDES]
+        self.places = [places[stride] for stride in strides]
         self.widths = [found[place]["num_chs"] for place in self.places]
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -67,6 +65,17 @@ class Backbone(nn.Module):
             if getattr(self.body, "output_fmt", None) == "NHWC":
                 maps = [features.permute(0, 3, 1, 2) for features in maps]
         return [maps[place] for place in self.places]
+
+
+def _from_timm(name: str, size: int, pretrained: bool, weights: Path | None) -> Any:
+    card = _card(name)
+    settings: dict[str, Any] = {"img_size": size} if card.fixed_input_size else {}
+    # timm's features_only would leave out MaxViT's final norm, which the paper keeps.
+    if timm.models.model_entrypoint(card.architecture).__module__ != MaxxVit.__module__:
+        settings["features_only"] = True
+    if pretrained:
+        return _pretrained(name, weights or download(name), settings)
+    return _create(name, settings)
 
 
 def resnet_stages(
@@ -126,7 +135,7 @@ def _card(name: str) -> Any:
         card = None
     if card is None:
         raise LaminaError(
-            f"There is no backbone {name!r}. Choose small, tiny, or a name from "
+            f"There is no backbone {name!r}. Choose small, tiny, mini, or a name from "
             "timm.list_models(), such as resnet18."
         )
     return card

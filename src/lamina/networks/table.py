@@ -1,13 +1,14 @@
 """The networks by name. Reading the table loads neither torch nor timm."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from lamina.errors import LaminaError
+from lamina.networks import defaults
 
 if TYPE_CHECKING:
     from lamina.networks.base import Network
@@ -15,11 +16,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Entry:
-    """A name's class, the options that the name stands for, and its size.
+    """All that Lamina knows of a network by its name.
 
-    `parameters` counts the network with 9 classes and 1 channel; a test holds it to the code.
-    `batch_factor` enlarges prediction batches on a CPU: weights that outgrow its cache anyway are
-    better read once for more slices.
+    Attributes:
+        home: the module and class, below `lamina.networks`.
+        parameters: its size with 9 classes and 1 channel; a test holds it to the code.
+        summary: a line for `lamina networks`.
+        options: those that the name stands for.
+        batch_factor: enlarges prediction batches on a CPU. Weights that outgrow its cache anyway
+            are better read once for more slices.
+        settings: what it changes in the default recipe, given its options and a long run or not.
     """
 
     home: str
@@ -27,57 +33,55 @@ class Entry:
     summary: str
     options: Mapping[str, object] = field(default_factory=dict)
     batch_factor: int = 1
+    settings: Callable[[defaults.Options, bool], dict[str, Any]] = lambda options, long_run: {}
 
 
+def _merit(parameters: int, summary: str, batch_factor: int = 4, **options: object) -> Entry:
+    return Entry("merit.network.Merit", parameters, summary, options, batch_factor, defaults.merit)
+
+
+_MINI: Mapping[str, Any] = {"backbone": "mini", "sizes": (128, 96), "batch_factor": 1}
 NETWORKS: Mapping[str, Entry] = MappingProxyType(
     {
-        "merit-cascaded": Entry(
-            "merit.network.Merit",
-            147_859_956,
-            "MERIT: a MaxViT at 256 px guides one at 224 px; CASCADE decoder",
-            batch_factor=4,
+        "merit-cascaded": _merit(
+            147_859_956, "MERIT: a MaxViT at 256 px guides one at 224 px; CASCADE decoder"
         ),
-        "merit-parallel": Entry(
-            "merit.network.Merit",
+        "merit-parallel": _merit(
             147_859_859,
             "MERIT: MaxViTs at 256 and 224 px side by side; CASCADE decoder",
-            {"cascaded": False},
-            batch_factor=4,
+            cascaded=False,
         ),
-        "merit-cascaded-tiny": Entry(
-            "merit.network.Merit",
-            65_405_100,
-            "merit-cascaded on tiny backbones",
-            {"backbone": "tiny"},
-            batch_factor=4,
+        "merit-cascaded-tiny": _merit(
+            65_405_100, "merit-cascaded on tiny backbones", backbone="tiny"
         ),
-        "merit-parallel-tiny": Entry(
-            "merit.network.Merit",
-            65_405_035,
-            "merit-parallel on tiny backbones",
-            {"backbone": "tiny", "cascaded": False},
-            batch_factor=4,
+        "merit-parallel-tiny": _merit(
+            65_405_035, "merit-parallel on tiny backbones", backbone="tiny", cascaded=False
         ),
-        "maxvit": Entry(
-            "merit.network.Merit",
+        "merit-cascaded-mini": _merit(
+            941_628, "merit-cascaded for a CPU, with no download", **_MINI
+        ),
+        "merit-parallel-mini": _merit(
+            941_611, "merit-parallel for a CPU, with no download", cascaded=False, **_MINI
+        ),
+        "maxvit": _merit(
             65_254_524,
             "One MaxViT at 256 px, with heads on its four maps",
-            {"sizes": (256,), "decoder": "none"},
-            batch_factor=4,
+            sizes=(256,),
+            decoder="none",
         ),
-        "maxvit-cascade": Entry(
-            "merit.network.Merit",
-            83_733_815,
-            "One MaxViT at 256 px; CASCADE decoder",
-            {"sizes": (256,)},
-            batch_factor=4,
-        ),
+        "maxvit-cascade": _merit(83_733_815, "One MaxViT at 256 px; CASCADE decoder", sizes=(256,)),
         "lightreseg": Entry(
             "lightreseg.network.LightReSeg",
             3_306_955,
             "LightReSeg: a light U shape with a transformer, for retinal layers; any size",
+            settings=defaults.lightreseg,
         ),
-        "unet": Entry("unet.UNet", 5_394_313, "A residual U-Net, the default; any size"),
+        "unet": Entry(
+            "unet.UNet",
+            5_394_313,
+            "A residual U-Net, the default; any size",
+            settings=defaults.unet,
+        ),
     }
 )
 
@@ -87,8 +91,19 @@ def create_network(
 ) -> "Network":
     """Build a network. By name alone, it is the published architecture.
 
-    `options` are JSON values; docs/networks.md lists them. `pretrained` concerns only networks
-    with a backbone. When it is False, nothing is downloaded or read.
+    Args:
+        name: one of `NETWORKS`, as `lamina networks` lists them.
+        classes: the number of labels, background included.
+        channels: the number of channels in an image.
+        pretrained: whether a backbone starts from ImageNet weights. If False, nothing is
+            downloaded or read.
+        **options: JSON values; docs/networks.md lists them.
+
+    Example:
+        >>> import torch
+        >>> network = lamina.create_network("lightreseg", classes=9)
+        >>> network(torch.zeros(1, 1, 40, 60))[-1].shape
+        torch.Size([1, 9, 40, 60])
     """
     if name not in NETWORKS:
         raise LaminaError(f"There is no network {name!r}. Choose one of {', '.join(NETWORKS)}.")
