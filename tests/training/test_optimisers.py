@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from lamina.training.optimisers import learning_rate, orthogonal
+from lamina.training.optimisers import Muon, learning_rate, orthogonal
 from lamina.training.recipe import PUBLISHED, Recipe
 
 
@@ -12,6 +12,21 @@ def test_orthogonal_keeps_the_singular_vectors_and_evens_the_values(shape):
     middle = u.T @ orthogonal(matrix) @ vh.T
     torch.testing.assert_close(middle, middle.diag().diag(), atol=1e-3, rtol=0)
     assert middle.diag().min() > 0.6 and middle.diag().max() < 1.25
+
+
+def test_muon_steps_along_the_polar_factor_of_its_nesterov_momentum():
+    random = torch.Generator().manual_seed(0)
+    first, second = torch.randn(2, 16, 16, 2, 2, generator=random)
+    weight = torch.nn.Parameter(torch.ones(16, 16, 2, 2))
+    muon = Muon([weight], lr=0.1, weight_decay=0.5, dtype=torch.float32)
+    for gradient, direction in (first, first), (second, 0.081 * first + 0.19 * second):
+        before, weight.grad = weight.detach().clone(), gradient
+        muon.step()
+        u, _, vh = torch.linalg.svd(direction.flatten(1), full_matrices=False)
+        # Decay takes 5%, and the step is scaled by 0.2 √64.
+        middle = u.T @ (0.95 * before - weight.detach()).flatten(1) @ vh.T / (0.1 * 1.6)
+        torch.testing.assert_close(middle, middle.diag().diag(), atol=1e-3, rtol=0)
+        assert middle.diag().min() > 0.6 and middle.diag().max() < 1.25
 
 
 def test_the_schedules():

@@ -2,13 +2,14 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+import torch
 
 from lamina import LaminaError, LaminaWarning
 from lamina.datasets import assign_splits, open_dataset
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Request
 from lamina.training.planning.planner import make_plan
+from tests.datasets.builders import save
 from tests.training.settings import write_layers
 
 
@@ -75,23 +76,70 @@ def test_pictures_that_may_be_oct_are_never_turned_upside_down(tmp_path, descrip
     assert changes.flip_down == changes.turn_and_flip == 0 and changes.rotation_degrees <= 20
 
 
-@pytest.mark.parametrize(("slope", "scale"), [(0, (1, 0.48)), (1, (1, 1))])
-def test_steep_layers_keep_their_resolution(tmp_path, slope, scale):
+def write_slopes(folder, slope, brightness=(0, 100, 200), slices=1):
+    """Two layers, 30 rows each, that fall by `slope` rows a column."""
     rows, columns = np.indices((700, 600))
-    depth = rows - slope * columns - 20
-    mask = np.where((depth >= 0) & (depth < 60), depth // 30 + 1, 0).astype(np.uint8)
     for n in range(5):
-        for folder, picture in ("images", 50 * mask + n), ("labels", np.roll(mask, n, axis=0)):
-            (tmp_path / folder).mkdir(exist_ok=True)
-            Image.fromarray(picture).save(tmp_path / folder / f"{n}.png")
-    (tmp_path / "dataset.toml").write_text("layers = [1, 2]")
-    assert plan_for(tmp_path).recipe.scale == pytest.approx(scale)
+        depth = rows - slope * columns - 20 - n
+        mask = np.where((depth >= 0) & (depth < 60), depth // 30 + 1, 0).astype(np.uint8)
+        masks = np.stack([mask * (index == 0) for index in range(slices)])
+        save(folder / f"images/{n}.npy", np.stack([np.uint8(brightness)[mask]] * slices))
+        save(folder / f"labels/{n}.npy", masks)
+    (folder / "dataset.toml").write_text("layers = [1, 2]")
+    return folder
 
 
-def test_paired_organs_are_never_mirrored(copy):
-    (copy / "dataset.toml").write_text('[labels]\n1 = "left kidney"\n2 = "right kidney"\n3 = "x"')
-    changes = plan_for(copy).recipe.augmentation
-    assert changes.flip_across == changes.flip_down == changes.turn_and_flip == 0
+@pytest.mark.parametrize("slices", [1, 5])
+def test_flat_layers_give_up_width_however_few_slices_are_drawn(tmp_path, slices):
+    recipe = plan_for(write_slopes(tmp_path, 0, slices=slices)).recipe
+    assert (recipe.scale, recipe.band) == ((1, 0.48), None)
+
+
+def test_steep_layers_are_flattened_into_a_band_that_holds_them(tmp_path):
+    plan = plan_for(write_slopes(tmp_path, 1))
+    assert plan.recipe.scale == (1, 0.32) and 60 < plan.info.preprocessing.band <= 128
+    assert plan_for(tmp_path, config={"band": 0}).info.preprocessing.band is None
+    assert plan_for(tmp_path, config={"scale": [0.3, 0.3]}).info.preprocessing.band <= 64
+
+
+def test_steep_layers_that_are_not_bright_keep_their_resolution_instead(tmp_path):
+    recipe = plan_for(write_slopes(tmp_path, 1, brightness=(200, 100, 0))).recipe
+    assert (recipe.scale, recipe.band) == ((1, 1), None)
+
+
+@pytest.mark.parametrize(("names", "chance"), [(("left kidney", "right kidney"), 0), ("ab", 0.5)])
+def test_a_long_run_mirrors_all_but_paired_organs(copy, names, chance):
+    labels = '[labels]\n1 = "{}"\n2 = "{}"\n3 = "x"'.format(*names)
+    (copy / "dataset.toml").write_text(f'modality = "mr"\n{labels}')
+    changes = plan_for(copy, minutes=600).recipe.augmentation
+    assert (changes.flip_across, changes.flip_down, changes.turn_and_flip) == (chance, chance, 0)
+
+
+@pytest.mark.parametrize(
+    ("budget", "device", "width"),
+    [
+        ({"minutes": 60}, "cpu", 16),
+        ({"epochs": 50}, "cpu", 16),
+        ({"minutes": 480}, "cpu", 32),
+        ({"epochs": 5000}, "cpu", 32),
+        ({"minutes": 1}, "cuda", 16),
+        ({"minutes": 5}, "cuda", 32),
+    ],
+)
+def test_a_long_run_gets_the_wider_network(phantoms, monkeypatch, budget, device, width):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "a GPU")
+    hardware = Hardware(torch.device(device), torch.float32)
+    request = Request(pretrained=False, **budget)
+    recipe = make_plan(assign_splits(open_dataset(phantoms)), request, hardware, None).recipe
+    assert recipe.network_options["widths"][0] == width
+    assert recipe.batch == (16 if device == "cuda" else 6)
+
+
+@pytest.mark.parametrize("network", ["merit-cascaded-mini", "merit-parallel-mini"])
+def test_mini_merit_learns_from_patches_at_full_resolution(phantoms, network):
+    plan = plan_for(phantoms, network=network)
+    assert (plan.recipe.scale, plan.patch, plan.recipe.optimiser) == ((1, 1), (128, 128), "muon")
+    assert plan.info.decoding.exact_tile and plan.info.decoding.tile == (128, 128)
 
 
 @pytest.mark.parametrize(("turn", "depth"), list(enumerate(["down", "right", "up", "left"])))

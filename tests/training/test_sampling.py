@@ -18,7 +18,7 @@ def first_batch(folder, image, mask, **config):
         image[0, 0, name] += 1  # or one would be left out as the other's copy
         save(folder / f"data/images/{name}.npy", image)
         save(folder / f"data/labels/{name}.npy", mask)
-    config |= {"foreground": 1, "patch": (32, 32), "window": (0, 8), "batch": 100}
+    config = {"foreground": 1, "patch": (32, 32), "window": (0, 8), "batch": 100} | config
     dataset = assign_splits(open_dataset(folder / "data"))
     plan = make_plan(dataset, Request(network="unet", config=config), Hardware.choose("cpu"), None)
     cache = Cache(folder, plan.info)
@@ -49,3 +49,20 @@ def test_a_blank_patch_is_as_dark_as_the_background_gets_and_holds_no_label(tmp_
     grain = blank.std(dim=(1, 2, 3))
     assert grain.min() == 0
     assert 0.02 < grain.max() < 0.06
+
+
+def test_slices_between_lone_labelled_ones_are_not_taken_for_ends(tmp_path):
+    image, mask = np.zeros((2, 10, 128, 128), np.uint8)
+    image[:, 60:68, 60:68] = 4
+    mask[::5, 60:68, 60:68] = 1
+    _, classes = first_batch(tmp_path, image, mask, blank=0)
+    assert (classes == 1).any(dim=(1, 2)).all()
+
+
+def test_unlabelled_slices_are_never_shown(tmp_path):
+    image, mask = np.zeros((2, 8, 128, 128), np.uint8)
+    mask[:2, 60:68, 60:68], mask[2:] = 1, 9
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "dataset.toml").write_text("ignore = 9")
+    _, classes = first_batch(tmp_path, image, mask, blank=0, foreground=0.5)
+    assert (classes == 0).any(dim=(1, 2)).all()

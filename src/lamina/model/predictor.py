@@ -113,9 +113,9 @@ class Model:
                 reviews.append(reviewer.review(segmenter.evidence(), info.foreground_names))
             cleaned = info.classes_of(info.decoding.largest_only)
             keep_largest(segmenter.classes, cleaned, info.background[0])
-            masks.append(info.to_values(segmenter.classes))
+            masks.append(info.to_values(stacks[0].unflatten(segmenter.classes, info.background)))
             if segmenter.uncertainty is not None:
-                maps.append(segmenter.uncertainty)
+                maps.append(stacks[0].unflatten(segmenter.uncertainty, [0]))
         mask = LabelMap(
             info.preprocessing.restore(masks, scan.geometry),
             scan.geometry,
@@ -197,8 +197,8 @@ def load_model(
     for file, member in zip(files, members, strict=True):
         if _contract(member.info) != _contract(members[0].info):
             raise LaminaError(
-                f"{file} and {files[0]} differ in their labels or channels, so they cannot be an "
-                "ensemble. Join models that were trained on the same data set."
+                f"{file} and {files[0]} differ in their labels, channels or flattening, so they "
+                "cannot be an ensemble. Join models that were trained on the same data set."
             )
     return Model(tuple(members), hardware)
 
@@ -217,4 +217,6 @@ def _load_member(file: Path, hardware: Hardware, graphs: Graphs | None, flips: b
 
 
 def _contract(info: ModelInfo) -> object:
-    return info.values, info.foreground_names, info.preprocessing.channels, info.preprocessing.depth
+    view = info.preprocessing
+    band = view.band and (view.band, view.scale, view.spacing_mm)
+    return info.values, info.foreground_names, view.channels, view.depth, band

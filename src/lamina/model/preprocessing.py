@@ -1,7 +1,7 @@
 """From a scan to network input. Training and prediction both go through `Preprocessing.prepare`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch.nn import functional
 from lamina.axes import PLANES, Plane
 from lamina.errors import LaminaError
 from lamina.geometry import Geometry
+from lamina.model.flattening import Band
 from lamina.scan import LabelMap, Scan
 from lamina.settings import Settings
 
@@ -42,6 +43,7 @@ class Preprocessing(Settings):
     A slice is resized to `size` if that is set, else resampled to `spacing_mm`, or by `scale` if
     either spacing is unknown. `depth` is the way in which layers follow each other in the scans.
     Volumes are cut in `plane`. Thick slices, and any scan if it is None, keep their own plane.
+    With `band`, the retina is flattened, and the network sees that many rows around it.
     """
 
     channels: int = Field(1, ge=1, le=64)
@@ -51,6 +53,7 @@ class Preprocessing(Settings):
     size: Side | None = None
     spacing_mm: tuple[Positive, Positive] | None = None
     scale: tuple[Positive, Positive] = (1.0, 1.0)
+    band: Side | None = None
     normalisation: Literal["z-score", "window", "range"] = "z-score"
     windows: tuple[Window, ...] = ()
 
@@ -110,7 +113,8 @@ class Preprocessing(Settings):
         for frame in range(frames):
             volume = slices[..., frame : frame + 1] if frames > 1 else slices
             volume = np.broadcast_to(volume, (*volume.shape[:3], self.channels))
-            yield Stack(volume, size, self._windows_for(volume))
+            stack = Stack(volume, size, self._windows_for(volume))
+            yield stack.flattened(self.band) if self.band else stack
 
     def restore(self, frames: Sequence[np.ndarray], geometry: Geometry) -> np.ndarray:
         """Undo `slices_of`: each frame's map [slice, row, column] as voxels[i, j, k]."""
@@ -152,14 +156,38 @@ class Preprocessing(Settings):
 
 @dataclass(frozen=True)
 class Stack:
-    """An upright volume[slice, row, column, channel], prepared a few slices at a time."""
+    """An upright volume[slice, row, column, channel], prepared a few slices at a time.
+
+    If it was flattened, `volume` is only the `band` of each slice.
+    """
 
     volume: np.ndarray
     size: tuple[int, int]
     windows: tuple[Window, ...]
+    band: Band | None = None
 
     def __len__(self) -> int:
         return len(self.volume)
+
+    def flattened(self, rows: int) -> Self:
+        """The band around the tissue that is `rows` high at the network's resolution."""
+        own_rows = round(rows * self.volume.shape[1] / self.size[0])
+        band = Band.around_tissue(self.volume[..., 0], own_rows)
+        volume = band.flatten(self.volume, np.median(self.volume[:, ::8, ::8]))
+        return replace(self, volume=volume, size=(rows, self.size[1]), band=band)
+
+    def part(self, chunk: slice) -> Self:
+        """Only these slices."""
+        band = self.band and replace(self.band, tops=self.band.tops[chunk])
+        return replace(self, volume=self.volume[chunk], band=band)
+
+    def flatten(self, classes: np.ndarray, outside: int) -> np.ndarray:
+        """Classes of the scan's own slices, on the grid of `volume`."""
+        return self.band.flatten(classes, outside) if self.band else classes
+
+    def unflatten(self, classes: np.ndarray, background: Sequence[int]) -> np.ndarray:
+        """Undo `flatten`. Beyond the band lies `background`."""
+        return self.band.restore(classes, background) if self.band else classes
 
     def chunks(self, pixels: int) -> Iterator[slice]:
         """Runs of slices that hold about `pixels` at the network's resolution."""

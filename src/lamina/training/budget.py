@@ -43,13 +43,14 @@ class Budget:
         self.stop: float | None = None
         self.deadline = inf
         plan = learner.plan
+        most = plan.recipe.validations
         if plan.minutes is None:
-            self.validations = int(min(plan.recipe.validations or inf, plan.epochs or 1))
+            self.validations = int(min(inf if most is None else most, plan.epochs or 1))
             return
 
         self.whole = 60 * plan.minutes
         once, decoding = self._slowest(self._seconds_to_score(), self._seconds_to_decode())
-        rounds = min(plan.recipe.validations or 20, _SELECTION_SHARE * self.whole / max(once, 1e-3))
+        rounds = min(20 if most is None else most, _SELECTION_SHARE * self.whole / max(once, 1e-3))
         self.validations = int(rounds) if rounds >= 2 else 0  # one has nothing to choose between
 
         def tuning_seconds() -> float:

@@ -75,6 +75,8 @@ class Plan(Settings):
         yield "Cases", f"{training} to train ({self.slices} slices), {valid} to validate"
         yield "Labels", ", ".join(self.info.foreground_names)
         yield "Spacing", spacing
+        if preprocessing.band:
+            yield "Flattening", f"the layers are steep, so {preprocessing.band} rows follow them"
         yield "Normalisation", preprocessing.normalisation + windows
         yield "Patch", f"{self.patch[0]} rows × {self.patch[1]} columns, {recipe.batch} to a batch"
         yield "Network", recipe.network + (f" ({options})" if options else "")

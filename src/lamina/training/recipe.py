@@ -41,6 +41,7 @@ class Recipe(Settings):
 
     size: Side | None = None
     scale: tuple[Positive, Positive] = (1.0, 1.0)
+    band: Side | None = None
     normalisation: Literal["z-score", "window", "range"] = "z-score"
     window: tuple[float, float] | None = None
 
@@ -63,7 +64,7 @@ class Recipe(Settings):
     schedule: Literal["cosine", "constant", "halving"] = "cosine"
     epochs: int | None = Field(default=None, ge=1)
 
-    validations: int | None = Field(default=None, ge=1)
+    validations: int | None = Field(default=None, ge=0)
     tune: bool = False
     precision: Precision = "auto"
     compile: bool | None = None

@@ -1,7 +1,6 @@
 """Trying each way of decoding on the validation cases, on the scans' own grids."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from math import inf
 from time import monotonic
 from typing import Any
@@ -60,7 +59,7 @@ class Trials:
         read = monotonic()
         count = min(len(stack), max(1, round(share * len(stack))))
         middle = slice((len(stack) - count) // 2, (len(stack) + count) // 2)
-        self._record(replace(stack, volume=stack.volume[middle]), true[middle])
+        self._record(stack.part(middle), true[middle])
         return read - start + (monotonic() - read) * len(stack) / count * (1 + len(others))
 
     @property
@@ -99,12 +98,13 @@ class _Each:
 def _outcome(segmenter: Segmenter, true: np.ndarray) -> dict[str, Any]:
     info = segmenter.info
     evidence = segmenter.evidence().model_dump()
-    whole = dice_scores(segmenter.classes, true, info)
+    classes = segmenter.stack.unflatten(segmenter.classes, info.background)
+    whole = dice_scores(classes, true, info)
     # Layers are cut by vessels and by the optic disc, so their pieces all stay.
     cleanable = [n for n in info.foreground if info.values[n] not in info.description.layers]
-    keep_largest(segmenter.classes, cleanable, info.background[0])
+    keep_largest(classes, cleanable, info.background[0])
     return {
         "evidence": evidence,
         "whole": whole,
-        "cleaned": dice_scores(segmenter.classes, true, info),
+        "cleaned": dice_scores(classes, true, info),
     }

@@ -99,6 +99,7 @@ class Cache:
         return self._digests[files]
 
     def _write(self, stem: str, stack: Stack, classes: np.ndarray) -> Volume:
+        classes = stack.flatten(classes, self.info.background[0])
         images = np.empty((len(stack), len(stack.windows), *stack.size), np.float16)
         for chunk in stack.chunks(_CHUNK_PIXELS):
             images[chunk] = stack.images(chunk).half().numpy()
@@ -136,7 +137,7 @@ def _refuse_new_labels(dataset: Dataset, case: Case, info: ModelInfo) -> None:
 
 
 def prepared(dataset: Dataset, case: Case, info: ModelInfo) -> Iterator[tuple[Stack, np.ndarray]]:
-    """Each frame of a case: its stack, and its true classes on the stack's own grid."""
+    """Each frame of a case: its stack, and its true classes on the scan's own slices."""
     scan, mask = dataset.read(case)
     labels = info.preprocessing.slices_of(mask)
     for frame, stack in enumerate(info.preprocessing.prepare(scan)):

@@ -31,6 +31,12 @@ class Sampler:
         self.batch = max(ceil(plan.recipe.batch / processes.size), min(2, plan.recipe.batch))
         self.epoch_steps = ceil(plan.slices / (self.batch * processes.size))
         self.crop = _crop_size(plan)
+        self.drawn = np.concatenate(
+            [
+                start + np.array(range(v.slices) if v.drawn is None else v.drawn, int)
+                for start, v in zip(self.starts, volumes, strict=False)
+            ]
+        )
         self.shuffled = (-1, np.empty(0, int))
 
     def __call__(self, step: int) -> tuple[Tensor, Tensor]:
@@ -47,14 +53,17 @@ class Sampler:
         """Pairs of a slice to show, and the nearest that holds a wanted class, to aim by.
 
         The slices just past a structure's ends look most like it. A network that seldom sees them
-        draws the structure there too.
+        draws the structure there too. A lone labelled slice shows no ends: its neighbours are more
+        likely undrawn than empty.
         """
         reach, pairs = self.plan.recipe.margin_slices, []
         for start, volume in zip(self.starts, self.volumes, strict=False):
             held = {number for index in wanted for number in volume.holding[index]}
             steps = sorted(range(-reach, reach + 1), key=abs, reverse=True)
-            nearest = {number + step: number for step in steps for number in held}
-            pairs += [(start + n, start + nearest[n]) for n in range(volume.slices) if n in nearest]
+            runs = {number for number in held if held & {number - 1, number + 1}}
+            nearest = {n + step: n for step in steps for n in (runs if step else held)}
+            drawn = range(volume.slices) if volume.drawn is None else volume.drawn
+            pairs += [(start + n, start + nearest[n]) for n in drawn if n in nearest]
         return np.array(pairs, int)
 
     def _fill(self, sample: int, image: np.ndarray, classes: np.ndarray) -> None:
@@ -107,11 +116,11 @@ class Sampler:
             classes[:] = classes[outside][darkest]
 
     def _in_turn(self, sample: int) -> int:
-        """Every slice once an epoch, in an order of that epoch's own."""
-        epoch, place = divmod(sample, int(self.starts[-1]))
+        """Every drawn slice once an epoch, in an order of that epoch's own."""
+        epoch, place = divmod(sample, len(self.drawn))
         if self.shuffled[0] != epoch:
             random = np.random.default_rng([self.plan.request.seed, 0, epoch])
-            self.shuffled = epoch, random.permutation(self.starts[-1])
+            self.shuffled = epoch, random.permutation(self.drawn)
         return self.shuffled[1][place]
 
 

@@ -1,20 +1,28 @@
 """Lamina's own recipe, fitted to the data, the hardware and the time. docs/results.md says why."""
 
+from collections.abc import Mapping
 from math import ceil
 from typing import Any
 
 import numpy as np
 
 from lamina.errors import LaminaError, warn
+from lamina.networks import NETWORKS
 from lamina.networks.unet import RESNET_TAG
 from lamina.runtime.hardware import Hardware
+from lamina.training.plan import Request
 from lamina.training.planning.survey import Survey
+from lamina.training.recipe import merged
 
 DEFAULT_MINUTES = 30.0
 _BACKBONE = "resnet18"
 _LONG_CPU_MINUTES = 480
-_STEEP = 3  # layers that wander over this many times their own thickness
 _GPU_OVER_CPU = 100  # roughly, for choosing a size only
+_CPU_PATCHES_A_MINUTE = 600  # likewise
+_LONG_EPOCHS = 2000
+_WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as in the MERIT paper
+
+ScaleAndPatch = tuple[tuple[float, float], tuple[int, int]]
 
 
 def choose_network(survey: Survey, pretrained: bool) -> tuple[str, dict[str, Any]]:
@@ -38,54 +46,56 @@ def is_layered(survey: Survey) -> bool:
     return bool(survey.description.layers) or survey.description.modality == "oct"
 
 
+def is_long(request: Request, slices: int, hardware: Hardware) -> bool:
+    """Whether the budget repays a larger network, larger patches and mirroring."""
+    minutes = request.minutes or DEFAULT_MINUTES
+    if request.epochs and hardware.device.type == "cpu":
+        minutes = request.epochs * slices / _CPU_PATCHES_A_MINUTE
+    speed = {"cpu": 1, "mps": 10, "cuda": _GPU_OVER_CPU}[hardware.device.type]
+    return minutes * speed >= _LONG_CPU_MINUTES or (request.epochs or 0) >= _LONG_EPOCHS
+
+
 def default_recipe(
     survey: Survey,
     network: str,
-    backbone: bool,
+    options: Mapping[str, Any],
     input_size: int | None,
     hardware: Hardware,
-    minutes: float | None,
+    long_run: bool,
 ) -> dict[str, Any]:
     """`input_size` is the side that the network resizes to, if it does."""
-    description = survey.description
-    layered = is_layered(survey)
-    speed = {"cpu": 1, "mps": 10, "cuda": _GPU_OVER_CPU}[hardware.device.type]
-    long_run = (minutes or DEFAULT_MINUTES) * speed >= _LONG_CPU_MINUTES
-    if input_size:
+    layered, entry = is_layered(survey), NETWORKS[network]
+    whole = input_size is not None and input_size >= _WHOLE_VIEW_SIDE
+    flattened = survey.band is not None and input_size is None
+    if flattened:
+        scale, patch = _flattened(survey, long_run)
+    elif input_size and whole:
         scale, patch = _whole_view(survey, input_size), (input_size, input_size)
     else:
-        scale, patch = (_strips if layered else _squares)(survey, long_run)
-    return {
+        scale, patch = (_strips if layered else _squares)(survey, long_run, input_size)
+    common = {
         "network": network,
-        "network_options": _options(network, backbone, long_run),
         "scale": scale,
-        "patch": patch,
-        "normalisation": "window" if description.modality == "ct" else "z-score",
+        "patch": (input_size, input_size) if input_size else patch,
+        "band": 32 * ceil(survey.band * scale[0] / 32) if survey.band and flattened else None,
+        "normalisation": "window" if survey.description.modality == "ct" else "z-score",
         "foreground": 0.8,
         "balance": 0.5,
-        "blank": 0.0 if layered or input_size else 0.03,
+        "blank": 0.0 if layered or whole else 0.03,
         "margin_slices": 1,
-        "batch": 16 if hardware.is_cuda else 2 if input_size else 4 if layered else 6,
+        "batch": 2 if flattened else 4 if layered else 6,
         "augmentation": _augmentation(survey, layered, long_run),
-        "optimiser": "adamw" if input_size else "muon",
-        "learning_rate": 3e-4 if input_size else 4e-3,
+        "optimiser": "muon",
+        "learning_rate": 4e-3,
         "weight_decay": 0.05,
         "clip": 10.0,
         "validations": 10 if long_run else 3,
         "tune": True,
     }
-
-
-def _options(network: str, backbone: bool, long_run: bool) -> dict[str, Any]:
-    if network == "unet" and backbone:
-        return {"widths": (32, 64, 64, 128, 256, 256) if long_run else (16, 32, 64, 128, 128)}
-    if network == "unet":
-        return {"widths": (32, 64, 128, 256, 320) if long_run else (16, 32, 64, 96, 160)}
-    if network == "lightreseg":
-        return {"head": "plain", "dropout": 0.0, "position_embeddings": False, "maa_form": "mean"}
-    if network.startswith("merit"):
-        return {"per_scale_statistics": True}
-    return {}
+    if flattened:  # its columns are far apart, so a small turn is already a steep slope
+        common = merged(common, {"augmentation": {"rotation_degrees": 6}})
+    own = entry.settings({**entry.options, **options}, long_run)
+    return merged(common, own) | ({"batch": 16} if hardware.is_cuda else {})
 
 
 def _whole_view(survey: Survey, side: int) -> tuple[float, float]:
@@ -96,25 +106,34 @@ def _whole_view(survey: Survey, side: int) -> tuple[float, float]:
     return scale, scale
 
 
-def _squares(survey: Survey, long_run: bool) -> tuple[tuple[float, float], tuple[int, int]]:
+def _squares(survey: Survey, long_run: bool, side: int | None) -> ScaleAndPatch:
     """A patch holds the whole anatomy, at a coarser resolution if it must."""
-    most = 320 if long_run else 128
+    most = side or (320 if long_run else 128)
     scale = min(1.0, 1.25 * most / max(survey.extent))
     sides = np.minimum(1.4 * max(survey.extent), survey.shape) * scale
     return (scale, scale), (_side(sides[0], most), _side(sides[1], most))
 
 
-def _strips(survey: Survey, long_run: bool) -> tuple[tuple[float, float], tuple[int, int]]:
+def _strips(survey: Survey, long_run: bool, side: int | None) -> ScaleAndPatch:
     """A strip spans all the layers. They are thin and smooth, so width is given up first."""
-    if survey.extent[0] > _STEEP * survey.thickness:
+    if survey.is_steep:
         return _steep_patches(survey, long_run)
     height, width, across = (384, 192, 768) if long_run else (192, 64, 288)
+    height = side or height
     scale = min(1.0, 1.25 * height / survey.extent[0]), min(1.0, across / survey.shape[1])
     rows = min(1.3 * survey.extent[0], survey.shape[0]) * scale[0]
     return scale, (_side(rows, height), _side(survey.shape[1] * scale[1], width))
 
 
-def _steep_patches(survey: Survey, long_run: bool) -> tuple[tuple[float, float], tuple[int, int]]:
+def _flattened(survey: Survey, long_run: bool) -> ScaleAndPatch:
+    """Flat layers need few columns, and wide patches show where a disc ends them."""
+    height, width, across = (384, 192, 512) if long_run else (192, 96, 192)
+    scale = min(1.0, 0.6 * height / survey.thickness), min(1.0, across / survey.shape[1])
+    rows, columns = np.multiply((survey.band or 0, survey.shape[1]), scale)
+    return scale, (_side(rows, height), _side(columns, width))
+
+
+def _steep_patches(survey: Survey, long_run: bool) -> ScaleAndPatch:
     """Steep layers are thin across as well, so both axes keep what a patch can hold of them."""
     height, width = (320, 256) if long_run else (160, 128)
     scale = min(1.0, max(height / 2 / survey.thickness, height / survey.extent[0]))

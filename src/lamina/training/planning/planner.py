@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 import torch
@@ -15,11 +16,18 @@ from lamina.networks import create_network
 from lamina.prediction.splits import validation_digest
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Plan, Request
-from lamina.training.planning.defaults import DEFAULT_MINUTES, choose_network, default_recipe
+from lamina.training.planning import fine_tuning
+from lamina.training.planning.defaults import (
+    DEFAULT_MINUTES,
+    choose_network,
+    default_recipe,
+    is_long,
+)
 from lamina.training.planning.survey import Survey, depth_of
 from lamina.training.recipe import BENCHMARKS, PUBLISHED, SYNAPSE_WINDOW_HU, Recipe, merged
 
 _VOTING_MASKS = 5
+_FLATTENED_CASES = 16
 
 
 @dataclass(frozen=True)
@@ -47,21 +55,25 @@ def make_plan(
     recipe = _recipe(request, survey, hardware, init)
     preprocessing = _preprocessing(recipe, survey)
     if init:
-        preprocessing = _continued(init, preprocessing, survey, request)
+        preprocessing = fine_tuning.preprocessing(init, preprocessing, survey, request)
     whole = (
         np.multiply(data.largest, recipe.scale).round() if not recipe.size else [recipe.size] * 2
     )
-    patch = recipe.patch or (int(whole[0]), int(whole[1]))
+    patch = recipe.patch or (recipe.band or int(whole[0]), int(whole[1]))
     options = {key: value for key, value in recipe.network_options.items() if key != "weights"}
     fixed = _input_size(recipe.network, options) is not None and not recipe.size
     epochs = request.epochs or (None if request.minutes else recipe.epochs)
+    decoding = Decoding(tile=patch, exact_tile=True) if fixed else Decoding()
+    if init:
+        cleaned = fine_tuning.cleaned_labels(init, survey.description)
+        decoding = decoding.model_copy(update={"largest_only": cleaned})
     info = {
         "network": Architecture(name=recipe.network, options=options),
         "values": data.values,
         "description": survey.description,
         "colours": data.colours,
         "preprocessing": preprocessing,
-        "decoding": Decoding(tile=patch, exact_tile=True) if fixed else Decoding(),
+        "decoding": decoding,
         "data_spacing_mm": survey.spacing_mm,
         "provenance": {
             "lamina": __version__,
@@ -102,8 +114,12 @@ def _examine(dataset: Dataset, findings: Findings) -> _Data:
     masks = (dataset.read_mask(cases[summary.name]) for summary in fullest)
     depth = depth_of(masks, description.layers) if description.layers else "down"
     rows, columns = np.max([summary.shape[1:] for summary in summaries], axis=0).tolist()
+    survey = Survey.of(summaries, description, depth)
+    if description.layers and survey.is_steep:
+        sample = summaries[:: ceil(len(summaries) / _FLATTENED_CASES)]
+        survey = survey.with_flattening(dataset.read(cases[summary.name]) for summary in sample)
     return _Data(
-        survey=Survey.of(summaries, description, depth),
+        survey=survey,
         values=(*dict.fromkeys(description.background), *description.foreground),
         colours=dict(dataset.read_mask(cases[fullest[0].name]).colours),
         largest=(columns, rows) if depth in ("right", "left") else (rows, columns),
@@ -130,15 +146,19 @@ def _recipe(request: Request, survey: Survey, hardware: Hardware, init: ModelInf
     if request.recipe == "default":
         options = config["network_options"]
         size = _input_size(str(network), options)
-        base = default_recipe(
-            survey, network, "backbone" in options, size, hardware, request.minutes
-        )
+        long_run = is_long(request, survey.slices, hardware)
+        base = default_recipe(survey, network, options, size, hardware, long_run)
+        if init:
+            base = fine_tuning.recipe(base, init, survey, request)
     elif request.recipe == "merit-synapse" and survey.description.modality == "ct":
         base |= {"normalisation": "window", "window": SYNAPSE_WINDOW_HU}
     if init:
         base["network_options"] = {}
-    if init and request.recipe == "default":
-        base["learning_rate"] /= 2
+    if config.get("band") == 0 or "size" in config:
+        config["band"] = None
+    elif base.get("band") and "scale" in config:  # the band follows the same tissue at any scale
+        scale = Recipe.parse(merged(base, config), "--config").scale[0]
+        base["band"] = 32 * ceil(base["band"] * scale / base["scale"][0] / 32)
     return Recipe.parse(merged(base | {"network": network}, config), "--config")
 
 
@@ -169,28 +189,8 @@ def _preprocessing(recipe: Recipe, survey: Survey) -> Preprocessing:
         "size": recipe.size,
         "spacing_mm": spacing or None,
         "scale": recipe.scale,
+        "band": recipe.band,
         "normalisation": "window" if recipe.window else recipe.normalisation,
         "windows": windows if recipe.window or recipe.normalisation == "window" else (),
     }
     return Preprocessing.parse(values, "The scans")
-
-
-def _continued(
-    init: ModelInfo, own: Preprocessing, survey: Survey, request: Request
-) -> Preprocessing:
-    """Fine-tuning keeps the view of the scans that the weights know, if it suits the new scans."""
-    old = init.preprocessing
-    if old.channels != own.channels:
-        raise LaminaError(
-            f"{request.init} takes {old.channels} channel(s), and these scans have {own.channels}. "
-            "Start from a model with as many, or leave --init out."
-        )
-    kept: dict[str, object] = {}
-    if survey.description.modality in (None, init.description.modality):
-        kept |= {"normalisation": old.normalisation, "windows": old.windows}
-    if old.spacing_mm and own.spacing_mm and survey.spacing_mm:
-        near = np.abs(np.log2(np.divide(old.spacing_mm, own.spacing_mm))).max() < 1
-        if near and "scale" not in request.config:
-            scale = tuple(np.divide(survey.spacing_mm, old.spacing_mm).tolist())
-            kept |= {"spacing_mm": old.spacing_mm, "scale": scale}
-    return own.model_copy(update=kept)

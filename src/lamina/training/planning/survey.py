@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
 from typing import Self
 
 import numpy as np
@@ -11,8 +12,13 @@ from lamina.datasets import CaseSummary
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.layers import upright
-from lamina.model.preprocessing import Depth, Window
-from lamina.scan import LabelMap
+from lamina.model.flattening import centre_line
+from lamina.model.preprocessing import Depth, Preprocessing, Window
+from lamina.scan import LabelMap, Scan
+
+_STEEP = 3  # layers that wander over this many times their own thickness
+_FLATTENED_SLICES = 4
+_HELD, _BAND_MARGIN = 0.995, 1.1  # the band holds this share of the foreground, and some more
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,25 @@ class Survey:
     extent: tuple[float, float]
     thickness: float  # of the foreground in a column
     windows: tuple[Window, ...]
+    band: float | None = None  # the rows that hold the foreground once flattened, if that works
+
+    @property
+    def is_steep(self) -> bool:
+        return self.extent[0] > _STEEP * self.thickness
+
+    def with_flattening(self, cases: Iterable[tuple[Scan, LabelMap]]) -> Self:
+        """Flatten these cases on trial. Layers that the brightness does not follow get no band."""
+        view, reaches = Preprocessing(depth=self.depth), []
+        for scan, mask in cases:
+            pictures, labels = view.slices_of(scan)[..., 0], view.slices_of(mask)[..., 0]
+            spacing = view.native_spacing_mm(scan)
+            zoom = spacing[0] / self.spacing_mm[0] if spacing and self.spacing_mm else 1
+            for index in range(0, len(pictures), ceil(len(pictures) / _FLATTENED_SLICES)):
+                rows, columns = np.nonzero(np.isin(labels[index], self.description.foreground))
+                reaches.append(zoom * np.abs(rows - centre_line(pictures[index])[columns]))
+        reach = np.concatenate(reaches)
+        band = 2 * _BAND_MARGIN * float(np.quantile(reach, _HELD)) if reach.size else np.inf
+        return replace(self, band=band) if band < self.extent[0] else self
 
     @classmethod
     def of(cls, cases: Sequence[CaseSummary], description: Description, depth: Depth) -> Self:
