@@ -7,7 +7,8 @@ from lamina import LaminaError
 from lamina.datasets import assign_splits, open_dataset
 from lamina.runtime.hardware import Hardware
 from lamina.studies import runner as studies
-from lamina.studies.runner import Outcome, compare, run_study, size_of
+from lamina.studies.comparison import Outcome, compare
+from lamina.studies.runner import run_study, size_of
 from lamina.studies.study_file import Study
 from lamina.training.plan import Request
 from lamina.training.planning.planner import make_plan
@@ -34,9 +35,14 @@ def test_a_comparison_by_hand():
         patients = {name: dice + n / 100 for n, name in enumerate("abc")}
         return Outcome(dice=dice, patients=patients, parameters=1, multiply_adds=1, seconds=30)
 
-    row = compare("new", [outcome(0.8), outcome(0.9)], [outcome(0.7)])
+    runs = {"old": {"a": outcome(0.7)}, "new": {"b": outcome(0.8), "c": outcome(0.9)}}
+    first, row = compare(runs)
     assert (row.dice, row.spread, row.difference) == pytest.approx((0.85, 0.1 / 2**0.5, 0.15))
-    assert (row.p_value, row.minutes) == (2 / 8, 0.5)
+    assert (row.p_value, row.minutes, row.folders, first.low) == (2 / 8, 0.5, "b c", None)
+    # All patients gain alike, so only the seeds count: a variance of 0.005, and t = 12.706.
+    reach = 12.706 * (0.005 * (1 / 2 + 1)) ** 0.5
+    assert (row.low, row.high) == pytest.approx((0.15 - reach, 0.15 + reach), abs=1e-4)
+    assert compare({"old": runs["old"], "new": {"b": outcome(0.8)}})[1].low is None
 
 
 def test_a_study_runs_over_folds_and_resumes(phantoms, tmp_path, monkeypatch):

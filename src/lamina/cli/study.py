@@ -63,7 +63,18 @@ def study(
             watch=view.begin,
         )
     table(
-        ["Variant", "Runs", "Dice", "SD", "Against first", "p", "Parameters", "G mult-adds", "Min"],
+        [
+            "Variant",
+            "Runs",
+            "Dice",
+            "SD",
+            "Against first",
+            "95% interval",
+            "p",
+            "Parameters",
+            "G mult-adds",
+            "Min",
+        ],
         [
             [
                 row.variant,
@@ -71,6 +82,7 @@ def study(
                 f"{row.dice:.4f}",
                 None if row.spread is None else f"{row.spread:.4f}",
                 None if row.difference is None else f"{row.difference:+.4f}",
+                None if row.low is None else f"{row.low:+.4f} to {row.high:+.4f}",
                 None if row.p_value is None else f"{row.p_value:.3f}",
                 f"{row.parameters:,}",
                 f"{row.multiply_adds / 1e9:.2f}",
@@ -79,5 +91,6 @@ def study(
             for row in rows
         ],
     )
-    say(f"Validation Dice; p from a paired test over patients. See {out / 'results.csv'}")
+    say("Validation Dice. The interval allows for patients and seeds, and p for patients alone.")
+    say(f"See {out / 'results.csv'}")
     return 0

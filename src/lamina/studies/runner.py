@@ -2,12 +2,10 @@
 
 import hashlib
 import json
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from itertools import product
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 import torch
@@ -16,43 +14,17 @@ from torch.utils.flop_counter import FlopCounterMode
 from lamina.datasets import open_dataset
 from lamina.errors import LaminaError
 from lamina.files import write_csv, write_json, write_text
+from lamina.locking import lock_folder
 from lamina.model.file import build_network
 from lamina.prediction import predict
 from lamina.scoring import evaluate
-from lamina.scoring.statistics import paired_test
-from lamina.settings import Settings
+from lamina.studies.comparison import Comparison, Outcome, compare
 from lamina.studies.study_file import Study
 from lamina.training.folder import RunFolder
 from lamina.training.plan import Plan
 from lamina.training.recipe import merged
 from lamina.training.run import read_config, train
 from lamina.training.watcher import Watcher
-
-
-class Outcome(Settings):
-    """One run's result. Multiply-adds are those of one training patch."""
-
-    dice: float
-    patients: dict[str, float]
-    parameters: int
-    multiply_adds: int
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """`spread` is the standard deviation over runs. The test is against the first variant."""
-
-    variant: str
-    runs: int
-    dice: float
-    spread: float | None
-    difference: float | None
-    p_value: float | None
-    parameters: int
-    multiply_adds: int
-    minutes: float
-    folders: str
 
 
 def run_study(
@@ -78,55 +50,28 @@ def run_study(
         "epochs": epochs,
         "pretrained": pretrained,
     }
-    table: list[Comparison] = []
-    baseline = None
-    for variant in study.expanded():
-        outcomes, names = [], []
-        for fold, seed in product(study.folds or (None,), seeds or study.seeds):
-            settings = merged(variant.settings, read_config(config))
-            arguments = shared | {"config": settings, "fold": fold, "seed": seed}
-            identity = json.dumps(
-                [str(Path(data).resolve()), arguments], sort_keys=True, default=str
-            )
-            folder = out / hashlib.sha256(identity.encode()).hexdigest()[:10]
-            title = f"{variant.name}, seed {seed}" + ("" if fold is None else f", fold {fold}")
-            try:
-                outcomes.append(_outcome(Path(data), folder, arguments, device, watch(title)))
-            except LaminaError as error:
-                raise LaminaError(f"{file}, {title}: {error}") from None
-            names.append(folder.name)
-        table.append(compare(variant.name, outcomes, baseline, " ".join(names)))
-        baseline = baseline or outcomes
-        write_csv(out / "results.csv", [f.name for f in fields(Comparison)], map(asdict, table))
-    write_json(out / "results.json", {"title": study.title, "rows": list(map(asdict, table))})
+    with lock_folder(out, "study"):
+        runs: dict[str, dict[str, Outcome]] = {}
+        for variant in study.expanded():
+            outcomes = runs[variant.name] = {}
+            for fold, seed in product(study.folds or (None,), seeds or study.seeds):
+                settings = merged(variant.settings, read_config(config))
+                arguments = shared | {"config": settings, "fold": fold, "seed": seed}
+                identity = json.dumps(
+                    [str(Path(data).resolve()), arguments], sort_keys=True, default=str
+                )
+                folder = out / hashlib.sha256(identity.encode()).hexdigest()[:10]
+                title = f"{variant.name}, seed {seed}" + ("" if fold is None else f", fold {fold}")
+                try:
+                    outcomes[folder.name] = _outcome(
+                        Path(data), folder, arguments, device, watch(title)
+                    )
+                except LaminaError as error:
+                    raise LaminaError(f"{file}, {title}: {error}") from None
+            table = compare(runs)
+            write_csv(out / "results.csv", [f.name for f in fields(Comparison)], map(asdict, table))
+        write_json(out / "results.json", {"title": study.title, "rows": list(map(asdict, table))})
     return table
-
-
-def compare(
-    name: str, outcomes: Sequence[Outcome], baseline: Sequence[Outcome] | None, folders: str = ""
-) -> Comparison:
-    scores = [outcome.dice for outcome in outcomes]
-    test = paired_test(_by_patient(outcomes), _by_patient(baseline)) if baseline else None
-    return Comparison(
-        variant=name,
-        runs=len(outcomes),
-        dice=fmean(scores),
-        spread=stdev(scores) if len(scores) > 1 else None,
-        difference=test.mean_difference if test else None,
-        p_value=test.p_value if test else None,
-        parameters=outcomes[0].parameters,
-        multiply_adds=outcomes[0].multiply_adds,
-        minutes=fmean(outcome.seconds for outcome in outcomes) / 60,
-        folders=folders,
-    )
-
-
-def _by_patient(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    scores = defaultdict(list)
-    for outcome in outcomes:
-        for patient, dice in outcome.patients.items():
-            scores[patient].append(dice)
-    return {patient: fmean(own) for patient, own in scores.items()}
 
 
 def _outcome(
