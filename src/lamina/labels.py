@@ -13,6 +13,7 @@ from lamina.errors import LaminaError
 from lamina.scan import LabelMap
 
 _PLACEHOLDER = re.compile(r"((segment|label|class)[ _-]?#?[0-9a-f]*\d[0-9a-f]*|#[0-9a-f]{6}|\d*)")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{3})")
 _SIDES = {"left": 0, "l": 0, "lt": 0, "right": 1, "r": 1, "rt": 1}
 # These are left and right in name only: a mirrored heart still has its own two sides.
 _NOT_MIRRORED = re.compile(r"ventric|atri|coronary|heart|liver|hepatic")
@@ -110,14 +111,15 @@ def _moves_by_name(mask: LabelMap, description: Description) -> dict[int, int]:
 
 def mirror_pairs(labels: Mapping[int, str]) -> tuple[tuple[int, int], ...]:
     """The (left, right) values of labels whose names differ only by their side."""
-    sides: dict[tuple[str, ...], dict[int, int]] = defaultdict(dict)
+    sides: dict[str, dict[int, int]] = defaultdict(dict)
     for value, name in labels.items():
-        words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+        words = re.findall(r"[^\W_]+", _CAMEL_HUMP.sub(" ", name).casefold())
+        if _SIDES.keys().isdisjoint(words):  # as in leftkidney, but not cleft
+            words = re.split(r"(?:^|(?<=\w{3}))(left|right)", "".join(words))
         found = [word for word in words if word in _SIDES]
-        rest = tuple(word for word in words if word not in _SIDES)
-        text = " ".join(rest)
+        rest = "".join(word for word in words if word not in _SIDES)
         if len(found) == 1 and (
-            _MIRRORED_ALL_THE_SAME.search(text) or not _NOT_MIRRORED.search(text)
+            _MIRRORED_ALL_THE_SAME.search(rest) or not _NOT_MIRRORED.search(rest)
         ):
             sides[rest][_SIDES[found[0]]] = value
     return tuple(sorted((pair[0], pair[1]) for pair in sides.values() if len(pair) == 2))

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 
 from lamina.datasets.text import read_text
 from lamina.description import Description
@@ -16,14 +17,30 @@ from lamina.formats.colours import label_text, to_labels
 DESCRIPTION_FILE = "dataset.toml"
 
 _COLOUR = re.compile(r"#[0-9a-fA-F]{6}")
+_CURLY_QUOTES = re.compile("[\u2018-\u201f\u00ab\u00bb]")
+_SPACING = re.compile(r"^\s*spacing_mm\s*=\s*\[([^\]#.]*)\]", re.MULTILINE)
 
 
 def read_description(path: str | Path) -> Description:
+    """Read a dataset.toml.
+
+    Args:
+        path: The file.
+
+    Example:
+        >>> lamina.datasets.read_description("masks/dataset.toml").background
+        (0,)
+    """
     path = Path(path)
+    text = read_text(path)
+    _refuse_decimal_commas(text, path)
     try:
-        values = tomllib.loads(read_text(path))
+        values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise LaminaError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        fix = "Correct that line"
+        if _CURLY_QUOTES.search(text):
+            fix += '; quotes must be straight ("), not curly as a word processor makes them'
+        raise LaminaError(f"{path} is not valid TOML: {error}. {fix}.") from None
     if isinstance(modality := values.get("modality"), str):
         values["modality"] = modality.strip().lower().replace("mri", "mr")
     if isinstance(values.get("background"), int | str):
@@ -47,25 +64,47 @@ def read_description(path: str | Path) -> Description:
 
 
 def write_description(description: Description, path: str | Path) -> None:
-    lines = []
-    for key, value in description.model_dump(exclude_defaults=True, exclude={"labels"}).items():
-        lines.append(
-            f"{key} = {as_toml(value) if key in Description.LABEL_KEYS else json.dumps(value)}"
-        )
-    lines += ["", "[labels]"]
-    for value, name in sorted(description.labels.items()):
-        # JSON's escapes are TOML's, except that TOML also forbids a bare DEL.
-        text = json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
-        lines.append(f"{as_toml(value)} = {text}")
-    write_text(Path(path), "\n".join(lines).lstrip() + "\n")
+    """Write a dataset.toml.
+
+    Args:
+        description: What to state. Settings that have their default are left out.
+        path: The file.
+
+    Example:
+        >>> from lamina.description import Description
+        >>> lamina.datasets.write_description(Description(labels={1: "liver"}), "liver.toml")
+        >>> lamina.datasets.read_description("liver.toml").labels
+        {1: 'liver'}
+    """
+    values = description.model_dump(exclude_defaults=True, exclude={"labels"})
+    values |= {key: _with_colours(values[key]) for key in Description.LABEL_KEYS if key in values}
+    values["labels"] = {label_text(v): name for v, name in sorted(description.labels.items())}
+    write_text(Path(path), tomli_w.dumps(values))
 
 
 def as_toml(labels: int | tuple) -> str:
-    """A label, or nested lists of labels, as dataset.toml spells them."""
+    """A label, or nested lists of labels, as a message tells the user to type them."""
+    return json.dumps(_with_colours(labels))
+
+
+def _refuse_decimal_commas(text: str, path: Path) -> None:
+    """`[1,5, 2]` is valid TOML, but its commas are of two kinds."""
+    if not (match := _SPACING.search(text)):
+        return
+    numbers = match[1].strip()
+    other_kind = re.search(r",\s+\d|;|\b0,", numbers) or numbers.count(",") > 2
+    if re.search(r"\d,\d", numbers) and other_kind:
+        raise LaminaError(
+            f"{path} has spacing_mm = [{numbers}], which seems to hold a decimal comma. Write "
+            "decimals with a point, and a space after each comma: [1.5, 2]."
+        )
+
+
+def _with_colours(labels: int | tuple) -> object:
     if isinstance(labels, tuple):
-        return f"[{', '.join(map(as_toml, labels))}]"
+        return [_with_colours(part) for part in labels]
     text = label_text(labels)
-    return f'"{text}"' if text.startswith("#") else text
+    return text if _COLOUR.fullmatch(text) else labels
 
 
 def _with_values(item: object) -> object:

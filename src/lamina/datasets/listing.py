@@ -1,12 +1,11 @@
 """What lies in a folder, less what is hidden there and what Lamina itself wrote."""
 
 import os
-import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
 from lamina import formats
-from lamina.datasets.names import folded, natural
+from lamina.datasets.names import composed, folded, natural
 from lamina.datasets.own_output import is_own_output
 from lamina.errors import LaminaError
 from lamina.formats import Found
@@ -37,10 +36,10 @@ def as_on_disk(path: Path) -> Path:
     """`path` with its accents encoded as on disk: a Mac's file names differ from typed text."""
     if str(path).isascii() or os.path.lexists(path):
         return path
-    parent, name = as_on_disk(path.parent), unicodedata.normalize("NFC", path.name)
+    parent, name = as_on_disk(path.parent), composed(path.name)
     with suppress(OSError):
         for entry in parent.iterdir():
-            if unicodedata.normalize("NFC", entry.name) == name:
+            if composed(entry.name) == name:
                 return entry
     return parent / path.name
 

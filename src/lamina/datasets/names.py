@@ -26,9 +26,14 @@ _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
+def composed(name: str) -> str:
+    """`name` with its accents as they are typed. A Mac stores each apart from its letter."""
+    return unicodedata.normalize("NFC", name)
+
+
 def folded(name: str) -> str:
     """`name` as a file system that ignores case and the composition of accents sees it."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return composed(name).casefold()
 
 
 def pairing_key(name: str) -> str:

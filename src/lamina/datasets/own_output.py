@@ -6,20 +6,23 @@ from pathlib import Path
 
 from lamina.datasets.dataset import Dataset
 
-# A PNG text chunk, which Lamina's charts, maps and contact sheets carry before their pixels.
+# A PNG text chunk, which a contact sheet carries before its pixels.
 _FIGURE_MARK = b"tEXtSoftware\0Lamina"
 _HEAD_BYTES = 512
-# Figures that carry no mark are known by the names that Lamina gives them.
-_FIGURE_NAME = re.compile(r".+-check\.png")
+_SHEET_PAPER = (18, 18, 20)
+_MAPS = re.compile(r".+-thickness\.(png|npz)")
+_REPORT_DATA = re.compile(r"scans-[0-9a-f]{12}")
 
 
 def is_own_output(path: Path) -> bool:
     """Whether `path` is a folder of predictions, a run, a report's data or a figure of Lamina's."""
+    if _MAPS.fullmatch(path.name):
+        return all(path.with_suffix(ending).is_file() for ending in (".png", ".npz"))
     if path.suffix.lower() == ".png":
-        return bool(_FIGURE_NAME.fullmatch(path.name)) or _is_marked(path)
+        return _is_contact_sheet(path)
     if not os.path.isdir(path):  # noqa: PTH112 (never raises)
         return False
-    return is_predictions(path) or is_run(path) or _is_report_data(path)
+    return is_predictions(path) or is_run(path) or bool(_REPORT_DATA.fullmatch(path.name))
 
 
 def is_predictions(path: Path) -> bool:
@@ -41,15 +44,17 @@ def is_run(folder: Path) -> bool:
     return any(folder.glob("*.safetensors")) or b'"recipe"' in (folder / "plan.json").read_bytes()
 
 
-def _is_report_data(folder: Path) -> bool:
-    page = folder.name.removesuffix("_files")
-    pages = (folder.with_name(f"{page}{ending}") for ending in (".html", ".htm"))
-    return page != folder.name and any(file.is_file() for file in pages)
-
-
-def _is_marked(file: Path) -> bool:
+def _is_contact_sheet(file: Path) -> bool:
+    """Those of Lamina 0.1.0 carry no mark, and are known by their name and their paper."""
     try:
         with file.open("rb") as stream:
-            return _FIGURE_MARK in stream.read(_HEAD_BYTES)
+            if _FIGURE_MARK in stream.read(_HEAD_BYTES):
+                return True
+        if not file.name.endswith("-check.png"):
+            return False
+        from PIL import Image
+
+        with Image.open(file) as picture:
+            return picture.getpixel((0, 0)) == _SHEET_PAPER
     except OSError:
         return False

@@ -1,33 +1,70 @@
 """Training, validation and test cases, divided by patient."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import replace
 
 from lamina.datasets.case import SPLIT_NAMES, Case, Split
 from lamina.datasets.dataset import Dataset
+from lamina.datasets.text import some
 from lamina.errors import LaminaError, warn
 
 FOLDS = 5
 
 
 def parse_split(text: str, origin: object = "--split") -> Split:
-    """The split that `text` names, in any of its usual spellings."""
+    """The split that `text` names, in any of its usual spellings.
+
+    Args:
+        text: Such as `train`, `Validation` or `val`.
+        origin: Where the text stood, for the refusal.
+
+    Example:
+        >>> lamina.datasets.parse_split("Validation")
+        'valid'
+    """
     if split := SPLIT_NAMES.get(text.strip().casefold()):
         return split
     raise LaminaError(f"{origin}: {text!r:.60} is not a split. Use train, valid or test.")
 
 
-def assign_splits(dataset: Dataset, seed: int = 0, fold: int | None = None) -> Dataset:
+def assign_splits(
+    dataset: Dataset, seed: int = 0, fold: int | None = None, *, by_author: bool = True
+) -> Dataset:
     """Put every case with a mask in a split, and every patient in only one. Test cases stay.
 
-    With no `fold`, a data set's own validation cases stand. Otherwise the patients outside the test
-    split are dealt into five folds by `seed`, unless the data set brings its own folds, and one of
-    them, by default the first, validates. Cases with no mask are in no split but test.
+    A case with no mask, or a flagged one, is in no split but test. A patient with a corrected
+    mask trains, so that the correction is learned. So does one with a model's own mask, on which
+    validation would flatter that model.
+
+    Args:
+        dataset: What `open_dataset` gave.
+        seed: Deals the patients into five folds, unless the data set brings its own.
+        fold: The fold that validates. By default the data set's own validation cases, or fold 0.
+        by_author: If false, every mask counts as drawn by hand, as for runs of Lamina 0.1.0.
+
+    Example:
+        >>> dataset = lamina.datasets.assign_splits(lamina.datasets.open_dataset("data"))
+        >>> len({case.patient for case in dataset.cases if case.split == "valid"})
+        2
     """
     given = {case.patient: case.split for case in dataset.cases if case.split}
     cases = [replace(case, split=case.split or given.get(case.patient)) for case in dataset.cases]
-    pool = [case for case in cases if case.label and case.split != "test"]
-    splits = _divide(dataset, pool, seed, fold)
+    usable = [case for case in cases if case.label and not (by_author and case.flagged)]
+    pinned = always_training(usable) if by_author else set()
+    if pinned:
+        _warn_of_overruled(dataset, usable, pinned)
+    pool = [case for case in usable if case.split != "test"]
+    free = [case for case in pool if case.patient not in pinned]
+    splits: dict[str, Split] = {case.name: "train" for case in pool if case.patient in pinned}
+    if pool and not free and not fold:
+        warn(
+            f"Every patient of {dataset.root} has a corrected mask or a model's own, so all of "
+            "them train, and no score says how the model does on anyone else. Score it on masks "
+            "that were drawn independently."
+        )
+    elif pool:
+        splits |= _divide(dataset, free, seed, fold, others_train=bool(splits))
     return replace(
         dataset,
         cases=tuple(
@@ -37,9 +74,24 @@ def assign_splits(dataset: Dataset, seed: int = 0, fold: int | None = None) -> D
     )
 
 
-def _divide(dataset: Dataset, pool: list[Case], seed: int, fold: int | None) -> dict[str, Split]:
-    if not pool:
-        return {}
+def always_training(cases: Iterable[Case]) -> set[str]:
+    """The patients who never validate, since not all their masks were drawn independently."""
+    return {c.patient for c in cases if c.label and not c.flagged and c.author != "person"}
+
+
+def _warn_of_overruled(dataset: Dataset, cases: list[Case], pinned: set[str]) -> None:
+    if moved := [c.name for c in cases if c.split == "valid" and c.patient in pinned]:
+        warn(
+            f"{dataset.root} gives {some(moved)} for validation, but they train: their patients "
+            "have a corrected mask or a model's own."
+        )
+    if unlearned := [c.name for c in cases if c.split == "test" and c.author == "corrected"]:
+        warn(f"The corrections of {some(unlearned)} are not learned: their patients are for test.")
+
+
+def _divide(
+    dataset: Dataset, pool: list[Case], seed: int, fold: int | None, *, others_train: bool
+) -> dict[str, Split]:
     if fold is None and any(case.split == "valid" for case in pool):
         return {case.name: case.split or "train" for case in pool}
     # A hash, unlike a generator, deals the same folds on every machine and in every version.
@@ -47,24 +99,25 @@ def _divide(dataset: Dataset, pool: list[Case], seed: int, fold: int | None) -> 
         {case.patient for case in pool},
         key=lambda patient: hashlib.sha256(f"{seed} {patient!a}".encode()).digest(),
     )
-    count = len(dataset.folds) or min(FOLDS, len(patients))
+    count = len(dataset.folds) or min(FOLDS, len(patients)) or 1
+    whose = "with masks drawn by hand" if others_train else "to train on"
     if not 0 <= (fold or 0) < count:
         raise LaminaError(
-            f"{dataset.root} has no fold {fold}: it has {count}, from {len(patients)} patients. "
-            f"Give --fold from 0 to {count - 1}."
+            f"{dataset.root} has no fold {fold}: it has {count}, from {len(patients)} patients "
+            f"{whose}. Give --fold from 0 to {count - 1}."
         )
     if dataset.folds:
         own = dataset.folds[fold or 0]
         return {case.name: own[case.label] for case in pool if case.label and case.label in own}
     if len(patients) == 1:
         warn(
-            f"{dataset.root} has only one patient to train on, so none is held out, and no score "
+            f"{dataset.root} has only one patient {whose}, so none is held out, and no score "
             "says how the model does on anyone else. Add patients."
         )
         return {case.name: "train" for case in pool}
     if len(patients) < FOLDS:
         warn(
-            f"{dataset.root} has only {len(patients)} patients to train on. One is held out for "
+            f"{dataset.root} has only {len(patients)} patients {whose}. One is held out for "
             "validation, so its score is rough."
         )
     held_out = set(patients[fold or 0 :: count])

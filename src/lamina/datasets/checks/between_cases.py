@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from lamina.datasets.checks.case_summary import CaseSummary
-from lamina.datasets.dataset import Case, Dataset, Problem
+from lamina.datasets.case import Case
+from lamina.datasets.checks.case_summary import CaseSummary, Intensity
+from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.text import some
 
 ODD_SPACING = 4.0  # times the median, or its inverse: a wrong unit rather than another scanner
@@ -18,9 +19,13 @@ def listing_problems(dataset: Dataset) -> Iterator[Problem]:
     patients: dict[str, dict[str, Case]] = defaultdict(dict)
     masks: dict[object, Case] = {}
     for case in dataset.cases:
+        yield from (Problem(case.file, message, fatal=False) for message in case.faults.values())
         if case.split:
             patients[case.patient].setdefault(case.split, case)
-        if case.label is None:
+        if case.flagged:
+            message = f"{case.label} is flagged, and is left out of training. Correct it there."
+            yield Problem(case.label or case.file, message, fatal=False)
+        elif case.label is None:
             if case.split != "test":
                 message = (
                     f"{case.file} has no mask and is left out of training. Add its mask, or match "
@@ -58,9 +63,28 @@ def duplicates(surveyed: Surveyed) -> list[list[Case]]:
     groups: dict[str, list[Case]] = defaultdict(list)
     for case, summary in surveyed:
         # Blank slices are alike by nature.
-        if any(channel.std > 1e-6 * abs(channel.mean) for channel in summary.intensity):
+        if not all(map(_is_constant, summary.intensity)):
             groups[summary.digest].append(case)
     return [cases for cases in groups.values() if len(cases) > 1]
+
+
+def constant_scans(surveyed: Surveyed) -> Iterator[Problem]:
+    """Scans with a channel of one value. A picture that lacks one colour is not blank."""
+    constant = [
+        case.file
+        for case, summary in surveyed
+        if (all if summary.rgb else any)(map(_is_constant, summary.intensity))
+    ]
+    if constant:
+        message = (
+            f"{some(constant)}: constant, with one value in every voxel of a channel, so there is "
+            "nothing to see. Export the scan again, or leave the case out."
+        )
+        yield Problem(constant[0], message, fatal=False)
+
+
+def _is_constant(channel: Intensity) -> bool:
+    return channel.std <= 1e-6 * abs(channel.mean)
 
 
 def duplicate_problem(cases: Sequence[Case]) -> Problem:
@@ -79,6 +103,20 @@ def leaks(groups: Sequence[Sequence[Case]]) -> Iterator[str]:
     for cases in groups:
         if any(case.split in ("valid", "test") for case in cases):
             yield from (case.name for case in cases if case.split == "train")
+
+
+def with_grey_in_colour(surveyed: Surveyed) -> tuple[Surveyed, list[Problem]]:
+    """Among colour pictures, a grey one is a picture that happens to have no colour."""
+    colour = [case.file for case, summary in surveyed if summary.rgb and case.label]
+    grey = {case.name for case, s in surveyed if s.channels == 1 and s.plane is None}
+    if not (colour and grey):
+        return surveyed, []
+    message = (
+        f"{some(colour)}: in colour, unlike most of the pictures, so the model will take colour. "
+        "If the colour is only a marking, save them in grey."
+    )
+    problems = [Problem(colour[0], message, fatal=False)] if len(colour) < len(grey) else []
+    return [(case, s.in_colour() if case.name in grey else s) for case, s in surveyed], problems
 
 
 def odd_channels(surveyed: Surveyed) -> Iterator[Problem]:

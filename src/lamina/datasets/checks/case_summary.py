@@ -1,10 +1,11 @@
 """The survey of one case: all that checks and training plans need, in a few hundred bytes."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lamina.axes import Plane
 from lamina.description import Description
 from lamina.labels import count_labels
 from lamina.scan import LabelMap, Scan
@@ -29,6 +30,8 @@ class Intensity:
 
 @dataclass(frozen=True)
 class CaseSummary:
+    """What `check` saw in one case, with its slices in the data set's plane where they can be."""
+
     name: str
     shape: tuple[int, ...]  # slices, rows, columns
     spacing_mm: tuple[float | None, ...]  # between, down, across
@@ -39,6 +42,14 @@ class CaseSummary:
     extent: tuple[int, int]  # rows and columns of the foreground's bounding box
     intensity: tuple[Intensity, ...]
     digest: str  # the same for the same values, whatever their format, type or storage order
+    plane: Plane | None = None  # None if the scan states no orientation
+    thick_sliced: bool = True  # whether it can be cut in that plane only
+    labelled_slices: int = 0  # those that hold foreground, counted in every frame
+    thickness: tuple[float, float] = (0.0, 0.0)  # of the foreground in those: down and across
+
+    def in_colour(self) -> "CaseSummary":
+        """A grey picture as a model of colour pictures sees it: with three equal channels."""
+        return replace(self, channels=3, rgb=True, intensity=self.intensity * 3)
 
 
 def summarise(
@@ -59,7 +70,7 @@ def summarise(
     digest = hashlib.sha256(repr(images.shape).encode())
     sums = np.zeros((2, channels))
     rows, columns = np.zeros(shape[1], bool), np.zeros(shape[2], bool)
-    samples = []
+    samples, labelled = [], 0
     for index, frame in np.ndindex(shape[0], frames):
         image = np.ascontiguousarray(images[index, :, :, frame].transpose(2, 0, 1), np.float32)
         digest.update(image.data)
@@ -70,7 +81,9 @@ def summarise(
             foreground = np.ones(shape[1:], bool)
             for value in outside:
                 foreground &= labels[index, :, :, frame] != value
-            rows |= foreground.any(axis=1)
+            occupied = foreground.any(axis=1)
+            labelled += bool(occupied.any())
+            rows |= occupied
             columns |= foreground.any(axis=0)
             pixels = pixels.compress(foreground.ravel(), axis=1)
         samples.append(pixels[:, ::stride].copy())
@@ -85,6 +98,8 @@ def summarise(
         sample.mean(1),
         sample.std(1),
     ]
+    height, width = _span(rows), _span(columns)
+    area = inside / max(labelled, 1)
     return CaseSummary(
         name=name,
         shape=shape,
@@ -93,9 +108,13 @@ def summarise(
         frames=frames,
         rgb=scan.rgb,
         label_voxels=counts,
-        extent=(_span(rows), _span(columns)),
+        extent=(height, width),
         intensity=tuple(Intensity(*values) for values in np.transpose(table).tolist()),
         digest=digest.hexdigest()[:32],
+        plane=scan.geometry.plane,
+        thick_sliced=scan.geometry.thick_sliced,
+        labelled_slices=labelled,
+        thickness=(area / max(width, 1), area / max(height, 1)),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from lamina.datasets.checks.findings import Findings
 from lamina.datasets.dataset import Dataset
-from lamina.datasets.splits import FOLDS
+from lamina.datasets.splits import FOLDS, always_training
 from lamina.formats.colours import label_text
 
 FORMAT_VERSION = 1
@@ -26,6 +26,7 @@ def as_json(dataset: Dataset, findings: Findings) -> dict[str, Any]:
         "patients": len({case.patient for case in dataset.cases}),
         "splits": dict(Counter(case.split for case in dataset.cases if case.split)),
         "description": findings.description.model_dump(mode="json"),
+        "plane": findings.plane,
         "labels": _labels(findings),
         "problems": [asdict(p) | {"file": str(p.file)} for p in findings.problems],
         "summaries": [
@@ -50,6 +51,8 @@ def in_words(dataset: Dataset, findings: Findings) -> Iterator[str]:
     modality = findings.description.modality
     unstated = modality == "other" and dataset.description.modality is None
     yield f"Modality   {modality}" + "; if it is ct, mr or oct, say so in dataset.toml" * unstated
+    if findings.plane:
+        yield f"Plane      {findings.plane}"
     slices, rows, columns = (_range(s.shape[axis] for s in summaries) for axis in range(3))
     yield f"Size       across {columns}, down {rows}, slices {slices}"
     if any(s.frames > 1 for s in summaries):
@@ -110,7 +113,8 @@ def _splits(dataset: Dataset) -> str:
     if dataset.folds:
         parts.append(f"training uses the data set's {_count(len(dataset.folds), 'fold')}")
     elif not any(case.split == "valid" for case in dataset.cases):
-        count = len({c.patient for c in dataset.cases if c.label and c.split != "test"})
+        pool = {c.patient for c in dataset.cases if c.label and not c.flagged and c.split != "test"}
+        count = len(pool - always_training(dataset.cases))
         held_out = math.ceil(count / FOLDS) if count > 1 else 0
         parts.append(f"training holds out {_count(held_out, 'patient')} for validation")
     return "; ".join(parts)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from lamina import formats
@@ -16,8 +17,9 @@ from lamina.datasets.layouts.nnunet_json import (
     read_manifest,
 )
 from lamina.datasets.listing import as_on_disk, find_masks, subfolders
-from lamina.datasets.names import natural
+from lamina.datasets.names import composed, natural
 from lamina.datasets.text import some
+from lamina.errors import LaminaError
 
 MANIFEST_FILE = "dataset.json"
 SPLITS_FILE = "splits_final.json"
@@ -28,11 +30,18 @@ _CHANNEL = re.compile(r"(.+)_([0-9]{4})")
 
 def open_nnunet(root: Path) -> Dataset | None:
     file = root / MANIFEST_FILE
-    if "imagestr" not in subfolders(root):
+    if "imagestr" not in subfolders(root) and not _lists_its_files(file):
         return None
     manifest = read_manifest(file) if file.exists() else Manifest()
     problems: list[Problem] = []
     cases = _cases_in_folders(root, manifest, problems)
+    if isinstance(manifest.dataset, dict):
+        cases = [case for case in cases if case.split] + [
+            Case(
+                name, tuple(_file(root, image) for image in files.images), _file(root, files.label)
+            )
+            for name, files in manifest.dataset.items()
+        ]
     # nnU-Net v1 lists its cases too, but under names that lack their channel.
     listed = _listed_cases(root, manifest)
     decathlon = any(case.file.exists() for case in listed) and not manifest.channel_names
@@ -47,6 +56,16 @@ def open_nnunet(root: Path) -> Dataset | None:
     return Dataset(root, layout, description, tuple(cases), tuple(problems), folds)
 
 
+def _lists_its_files(file: Path) -> bool:
+    with suppress(LaminaError):  # another program's dataset.json
+        return file.is_file() and isinstance(read_manifest(file).dataset, dict)
+    return False
+
+
+def _file(root: Path, text: str) -> Path:
+    return as_on_disk(root / text.replace("\\", "/"))
+
+
 def _listed_cases(root: Path, manifest: Manifest) -> list[Case]:
     lists: dict[Split | None, tuple[ListedCase | str, ...]] = {
         None: manifest.training,
@@ -57,8 +76,8 @@ def _listed_cases(root: Path, manifest: Manifest) -> list[Case]:
     for split, entries in lists.items():
         for item in entries:
             entry = ListedCase(image=item) if isinstance(item, str) else item
-            image = as_on_disk(root / entry.image.replace("\\", "/"))
-            label = as_on_disk(root / entry.label.replace("\\", "/")) if entry.label else None
+            image = _file(root, entry.image)
+            label = _file(root, entry.label) if entry.label else None
             # The Decathlon's test scans are often left undownloaded.
             if not image.name.startswith("._") and (label or image.exists()):
                 cases.append(Case(formats.case_name(image), (image,), label, split=split))
@@ -81,25 +100,27 @@ def _cases_in_folders(root: Path, manifest: Manifest, problems: list[Problem]) -
 
     cases = []
     for place, split in _PLACES.items():
-        labels = {formats.case_name(path): path for path in files(f"labels{place}")}
+        labels = {composed(formats.case_name(path)): path for path in files(f"labels{place}")}
         images: dict[str, dict[int, Path]] = defaultdict(dict)
         for path in files(f"images{place}"):
             name = formats.case_name(path)
-            match = None if name in labels else _CHANNEL.fullmatch(name)
+            match = None if composed(name) in labels else _CHANNEL.fullmatch(name)
             images[match[1] if match else name][int(match[2]) if match else 0] = path
-        for name in sorted(images.keys() | labels.keys(), key=natural):
+        orphans = labels.keys() - set(map(composed, images))
+        for name in sorted(images.keys() | orphans, key=natural):
             channels = tuple(path for _, path in sorted(images[name].items()))
             wanted = max(len(manifest.channel_names), len(channels))
-            # One colour picture holds all three of its channels.
-            if len(channels) == 1 and channels[0].suffix.lower() in (".png", ".bmp", ".tif"):
-                wanted = 1 if wanted == 3 else wanted
+            # One colour picture holds all of its channels, with or without transparency.
+            row = formats.format_of(channels[0]) if len(channels) == 1 else None
+            if row and row.picture and wanted in (3, 4):
+                wanted = 1
             if channels and set(images[name]) != set(range(wanted)):
                 message = (
                     f"{channels[0].parent} has the channels {some(sorted(images[name]))} of "
                     f"{name}, but needs files that end in _0000 to _{wanted - 1:04}. Add the rest."
                 )
                 problems.append(Problem(channels[0], message))
-            cases.append(Case(name, channels, labels.get(name), split=split))
+            cases.append(Case(name, channels, labels.get(composed(name)), split=split))
     return cases
 
 
@@ -112,7 +133,9 @@ def _folds(
     file = next((p / SPLITS_FILE for p in places if (p / SPLITS_FILE).is_file()), None)
     if file is None:
         return ()
-    masks = {case.name: case.label for case in cases if case.label and case.split != "test"}
+    masks = {
+        composed(case.name): case.label for case in cases if case.label and case.split != "test"
+    }
     folds = read_folds(file)
     for number, fold in enumerate(folds):
         if both := sorted(set(fold.train) & set(fold.val)):

@@ -3,10 +3,11 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict
+from pydantic import AfterValidator, ConfigDict
 
+from lamina.datasets.names import composed
 from lamina.datasets.text import read_text
 from lamina.description import Description
 from lamina.errors import LaminaError
@@ -20,6 +21,9 @@ _MODALITIES: dict[Modality, str] = {
 }
 
 
+_Name = Annotated[str, AfterValidator(composed)]
+
+
 class _Foreign(Settings):
     """Another program's file, whose other keys are none of our business."""
 
@@ -31,7 +35,14 @@ class ListedCase(_Foreign):
     label: str | None = None
 
 
+class CaseFiles(_Foreign):
+    images: tuple[str, ...]
+    label: str
+
+
 class Manifest(_Foreign):
+    # nnU-Net v2 may list its cases here. Other programs put a name under the same key.
+    dataset: dict[str, CaseFiles] | str | None = None
     labels: dict[str, Any] = {}
     channel_names: dict[int, str] = {}
     modality: dict[int, str] | str = ""
@@ -47,8 +58,8 @@ class Manifest(_Foreign):
 
 
 class Fold(_Foreign):
-    train: tuple[str, ...]
-    val: tuple[str, ...]
+    train: tuple[_Name, ...]
+    val: tuple[_Name, ...]
 
 
 def read_manifest(path: Path) -> Manifest:

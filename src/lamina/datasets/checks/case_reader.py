@@ -1,0 +1,121 @@
+"""Reading the cases of a data set one by one, and keeping what the checks need of each."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from lamina.axes import Plane
+from lamina.datasets.case import Case
+from lamina.datasets.checks import label_names, planes
+from lamina.datasets.checks.case_summary import CaseSummary, summarise
+from lamina.datasets.checks.mask_values import check_values
+from lamina.datasets.dataset import Dataset, Problem, is_present
+from lamina.datasets.text import some
+from lamina.errors import LaminaError, LaminaWarning
+from lamina.formats.links import dangling_message, is_dangling
+from lamina.labels import meaningful
+from lamina.scan import LabelMap, Modality, Scan
+
+AIR_HU = -900
+
+
+@dataclass
+class CaseReader:
+    dataset: Dataset
+    plane: Plane | None
+    surveyed: list[tuple[Case, CaseSummary]] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    names: label_names.SegmentNames = field(default_factory=dict)
+    votes: Counter[Modality | None] = field(default_factory=Counter)
+    stated: dict[Modality, Path] = field(default_factory=dict)
+    said: set[str] = field(default_factory=set)
+    normals: dict[str, np.ndarray] = field(default_factory=dict)
+    orders: dict[str, list[Path]] = field(default_factory=dict)
+
+    def read(self, case: Case) -> None:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", LaminaWarning)
+            self._read(case)
+        for message in (str(w.message) for w in caught if w.category is LaminaWarning):
+            if message not in self.said:
+                self.said.add(message)
+                self.problems.append(Problem(case.file, message, fatal=False))
+
+    def _read(self, case: Case) -> None:
+        description = self.dataset.description
+        files = [*case.images, *filter(None, [case.label])]
+        if missing := [file for file in files if not is_present(file)]:
+            for file in missing:
+                awaited = case.author == "corrected" and file == case.label
+                fix = "Save the corrected mask there" if awaited else "Correct the path"
+                message = f"{file} does not exist. {fix}, or remove its case."
+                message = dangling_message(file) if is_dangling(file) else message
+                self.problems.append(Problem(file, message))
+            return
+        try:
+            scan = self.dataset.read_scan(case)
+        except LaminaError as error:
+            self.problems.append(Problem(case.file, str(error)))
+            return
+        try:
+            mask = self.dataset.read_mask(case, scan) if case.label else None
+            summary = self._summarise(case, scan, mask)
+            if mask and case.label:
+                check_values(mask, summary.label_voxels, description)
+                if mask.source and mask.source.order_taken:
+                    self.orders.setdefault(mask.source.order_taken, []).append(case.label)
+                for segment in meaningful(mask.names).items():
+                    if segment[0] in summary.label_voxels and not description.labels:
+                        self.names.setdefault(segment, case.label)
+        except LaminaError as error:
+            self.problems.append(Problem(case.label or case.file, str(error)))
+            return
+        self.surveyed.append((case, summary))
+        self.votes[scan.modality or guess_modality(scan)] += 1
+        if scan.modality:
+            self.stated.setdefault(scan.modality, case.file)
+
+    def cut_in(self, plane: Plane | None) -> None:
+        """Survey again the few volumes that were cut in another plane."""
+        self.plane = plane
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", LaminaWarning)  # the first reading has listed them
+            for index, (case, summary) in enumerate(self.surveyed):
+                if not summary.thick_sliced and summary.plane != plane:
+                    scan = self.dataset.read_scan(case)
+                    mask = self.dataset.read_mask(case, scan) if case.label else None
+                    self.surveyed[index] = case, self._summarise(case, scan, mask)
+
+    def _summarise(self, case: Case, scan: Scan, mask: LabelMap | None) -> CaseSummary:
+        scan, mask = scan.cut_in(self.plane), mask and mask.cut_in(self.plane)
+        self.normals[case.name] = planes.slice_normal(scan.geometry)
+        return summarise(case.name, scan, mask, self.dataset.description)
+
+    def orders_taken(self) -> Iterator[Problem]:
+        for order, masks in self.orders.items():
+            message = (
+                f"{some(masks)}: no orientation is stated, so Lamina took {order}. Look at the "
+                "contact sheet. If a mask is mirrored, save it as NIfTI with its scan's header."
+            )
+            yield Problem(masks[0], message, fatal=False)
+
+    @property
+    def modality(self) -> Modality | None:
+        return self.votes.most_common(1)[0][0] if self.votes else None
+
+    def mixed_modalities(self) -> Iterator[Problem]:
+        if len(self.stated) > 1:
+            listed = " and ".join(f"{file} is {kind.upper()}" for kind, file in self.stated.items())
+            message = f"{listed}. Train a model for each, or state one modality in dataset.toml."
+            yield Problem(list(self.stated.values())[-1], message, fatal=False)
+
+
+def guess_modality(scan: Scan) -> Modality | None:
+    """Only CT shows in its values: air lies near −1000 and fills a good part of the scan."""
+    sample = scan.voxels[::4, ::4, ::2]
+    air = ((sample < AIR_HU) & (sample > -1100)).mean()
+    return "ct" if scan.geometry.oriented and air > 0.02 and sample.max() > 0 else None
