@@ -114,7 +114,7 @@ def test_lesions_are_counted_for_a_label_in_pieces(tmp_path):
     assert (found.label, found.true, found.found, found.false) == (2, 5, 3, 1)
     assert (found.sensitivity, found.precision, found.false_per_case) == (0.6, 0.75, 0.5)
     ((first, second),) = result.by_label("lesion_f1")
-    assert (first.mean, second.difference) == pytest.approx((6 / 9, (0.2 + 0.5) / 2))
+    assert (first.mean, second.difference) == pytest.approx(((0.8 + 0.5) / 2, (0.2 + 0.5) / 2))
     assert [own.label for own in lamina.compare(folders, true, lesions=[1]).methods[0].lesions] == [
         1
     ]

@@ -44,6 +44,6 @@ def caveats(result: MethodComparison, scores: Sequence[MethodScores]) -> Iterato
         if method.difference is not None
     ):
         yield (
-            "A mean weighs cases alike and a difference weighs patients alike, so a difference "
-            "is not exactly that of two means."
+            "Means are over each label's cases, and differences are over patients, so two means "
+            "need not differ by exactly the difference."
         )

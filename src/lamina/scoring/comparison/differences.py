@@ -49,9 +49,10 @@ def detection(
         label, name, len(true), found, false, *_mean(true), *_mean(predicted),
         false_per_case=false / answered if answered else None,
     )  # fmt: skip
-    f1 = _estimate("lesion_f1", label, name, true + predicted)
-    lost = dict.fromkeys((patients[case] for case in method.lost), 0.0)
-    return counts, replace(f1, by_patient={**lost, **f1.by_patient})
+    f1 = dict.fromkeys((patients[case] for case in method.lost), 0.0)
+    f1 |= _by_patient(true + predicted)  # the share of all lesions that are matched
+    samples = [(value, patient, label) for patient, value in f1.items()]
+    return counts, _estimate("lesion_f1", label, name, samples)
 
 
 def against_first(methods: Sequence[Sequence[Estimate]]) -> list[list[Estimate]]:
@@ -89,11 +90,14 @@ def _paired(estimate: Estimate, first: Estimate) -> Estimate:
 
 
 def _estimate(metric: Metric, label: int | None, name: str, samples: Sequence[_Sample]) -> Estimate:
-    by_patient = {
+    return Estimate(metric, label, name, *_mean(samples), _by_patient(samples))
+
+
+def _by_patient(samples: Sequence[_Sample]) -> dict[str, float]:
+    return {
         patient: balanced_mean([s[0] for s in own], [s[2] for s in own]) or 0.0
         for patient, own in grouped(samples, lambda sample: sample[1]).items()
     }
-    return Estimate(metric, label, name, *_mean(samples), by_patient)
 
 
 def _mean(samples: Sequence[_Sample]) -> tuple[float | None, Interval | None]:

@@ -17,7 +17,7 @@ _DEFINITIONS = {
     "methods for a mean of all labels, and among methods and labels for single labels",
     "no_mask": "a case that a method lacks or fails counts as missed, with Dice 0",
     "lesion_f1": "2 × found / (true + predicted) of a label's connected pieces, matched one to "
-    "one where their IoU reaches lesion_iou",
+    "one where their IoU reaches lesion_iou; for each patient, then the mean",
 }
 
 

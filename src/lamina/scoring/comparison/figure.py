@@ -60,7 +60,8 @@ def write_figure(comparison: MethodComparison, path: Path) -> None:
         )
         for (left, right), (metric, rows) in zip(grid, panels.items(), strict=True):
             _draw(left, right, rows)
-            left.set_xlabel(f"{_TITLES[metric]} of each patient (n = {len(comparison.patients)})")
+            shown = {patient for row in rows for own in row for patient in own.by_patient}
+            left.set_xlabel(f"{_TITLES[metric]} of each patient (n = {len(shown)})")
             right.set_xlabel(fill(f"Difference from {methods[0].name}, with 95% interval", 52))
         for letter, axes in zip("abcd", grid.flat, strict=False):
             axes.set_title(letter, loc="left", fontweight="bold", fontsize=9)
