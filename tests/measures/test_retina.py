@@ -11,7 +11,8 @@ from lamina.cli import run
 from lamina.datasets import Dataset
 from lamina.description import Description
 from lamina.measures import retina
-from tests.scoring.masks import bands, read_csv, save_png
+from tests.formats.builders import save_vol
+from tests.scoring.masks import bands, read_csv, save_nifti, save_png
 
 SPACING = (0.05, 0.004, 0.1)
 DESCRIPTION = Description(layers=(1, 2), spacing_mm=SPACING)
@@ -161,3 +162,41 @@ def test_sectors_follow_the_direction_of_the_raster(raster):
     result = measure(LabelMap(slices.T, grid), dataset, eye="right", centre=(column, index))
     assert first_layer(result.etdrs) == expected_um()
     assert result.thickness[0].eye == "right"
+
+
+@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+@pytest.mark.parametrize("ending", ["npy", "nii"])
+def test_a_bare_mask_takes_its_eye_and_raster_from_its_scan(tmp_path, ending):
+    top_down = macula(-1)[::-1]
+    raw, lines = np.zeros(top_down.shape), np.ones((65, 1, 131))
+    save_vol(tmp_path / "a.vol", raw, lines, eye=b"OS", distance=-0.1)
+    (tmp_path / "true").mkdir()
+    np.save(tmp_path / "true/a.npy", top_down)
+    if ending == "npy":
+        np.save(tmp_path / "a.npy", top_down)
+    else:
+        save_nifti(tmp_path / "a.nii", top_down.T, affine=np.diag([-0.0118, -0.0039, 0.1, 1]))
+    (tmp_path / "cases.csv").write_text(f"image,label\na.vol,a.{ending}")
+    (tmp_path / "dataset.toml").write_text("layers = [1, 2]")
+    result = measure(tmp_path, truth=tmp_path / "true", intensity=False)
+    found = first_layer(result.etdrs)
+    assert found["inner superior"] > found["inner inferior"] + 10
+    assert found["inner nasal"] > found["inner temporal"] + 10
+    sectors = {row.name: row.bias for row in result.agreement if "inner" in row.name}
+    assert sectors == {f"all layers, {name}": 0 for name in found if "inner" in name}
+
+
+def test_a_review_is_measured_with_the_eye_and_centre_of_its_cases(tmp_path):
+    save(tmp_path, macula(-1, shift_mm=1))
+    np.save(tmp_path / "scan.npy", macula())
+    (tmp_path / "cases.csv").write_text(
+        "case,image,label,status,review_score,model,eye,centre_column,centre_slice\n"
+        "eye,scan.npy,eye.npy,ok,0.5,m,OS,85,32"
+    )
+    (tmp_path / "review.csv").write_text(
+        "case,decision,note,image,label,prediction,review_score\n"
+        "eye,accepted,,scan.npy,eye.npy,eye.npy,0.5"
+    )
+    reviewed = measure(tmp_path / "review.csv").etdrs
+    assert first_layer(reviewed)["inner nasal"] == pytest.approx(119.5, abs=0.3)
+    assert reviewed == measure(tmp_path).etdrs

@@ -34,7 +34,8 @@ def with_agreement(
             f"No mask ({some(measured, 3)}) has one namesake among the true masks in {truth.root}. "
             "Give them the same names; a suffix such as _gt may differ."
         )
-    ours, theirs, partial = {}, {}, []
+    ours: dict[str, CaseMeasures] = {}
+    theirs, partial = {}, []
     failed = {failure.case: failure for failure in (*pairing.failed, *whole.failed)}
     for case, true_case in (*pairing.pairs, *pairing.misses):
         own, source = measured.get(case.name), sources[case.name]

@@ -34,8 +34,14 @@ def write_structured_report(mask: LabelMap, seg_path: str | Path, out_path: str 
         out_path: The report to write.
 
     Example:
-        >>> mask = lamina.read_mask("heart.dcm")  # doctest: +SKIP
-        >>> lamina.measures.write_structured_report(mask, "heart.dcm", "sr.dcm")  # doctest: +SKIP
+        >>> import pydicom.examples
+        >>> pydicom.examples.ct.save_as("ct.dcm")
+        >>> scan = lamina.read_scan("ct.dcm")
+        >>> bone = lamina.LabelMap((scan.voxels > 300).astype("uint8"), scan.geometry, scan.source)
+        >>> bone.save("bone.dcm")
+        >>> lamina.measures.write_structured_report(bone, "bone.dcm", "bone.sr.dcm")
+        >>> pydicom.dcmread("bone.sr.dcm").Modality
+        'SR'
     """
     import highdicom as hd
     import pydicom

@@ -1,7 +1,20 @@
 """Retinal layers and fluid: thickness maps, ETDRS sectors, and the tables made from them."""
 
 from lamina.layers import boundaries, boundary_names, upright
+from lamina.measures.retina.rows import WHOLE_COVERAGE, fluid_rows, sector_rows, thickness_rows
 from lamina.measures.retina.sectors import etdrs
-from lamina.measures.retina.thickness import ThicknessMaps, thickness_maps
+from lamina.measures.retina.thickness import ALL_LAYERS, ThicknessMaps, thickness_maps
 
-__all__ = ["ThicknessMaps", "boundaries", "boundary_names", "etdrs", "thickness_maps", "upright"]
+__all__ = [
+    "ALL_LAYERS",
+    "WHOLE_COVERAGE",
+    "ThicknessMaps",
+    "boundaries",
+    "boundary_names",
+    "etdrs",
+    "fluid_rows",
+    "sector_rows",
+    "thickness_maps",
+    "thickness_rows",
+    "upright",
+]

@@ -21,8 +21,9 @@ _FLUID = re.compile(
 
 
 def thickness_rows(
-    maps: ThicknessMaps, case: str, patient: str, eye: Eye | None
+    maps: ThicknessMaps, case: str, patient: str, eye: Eye | None = None
 ) -> list[Thickness]:
+    """The mean thickness of each layer, and of all layers together."""
     valid = ~np.isnan(maps.thickness_px[-1])
     heights = np.ones(len(valid)) if maps.heights_mm is None else maps.heights_mm
     weights = np.broadcast_to(heights[:, None], valid.shape)[valid]

@@ -105,8 +105,8 @@ def _draw_patients(axes: "Axes", values: Sequence[float], y: float, step: float,
         return
     marks = _marks(n)
     spread = np.random.default_rng(0).uniform(-0.22, 0.22, len(values)) * step
-    dots = marks | {"markersize": 2.4, "alpha": 0.6 if len(values) < 100 else 0.25}
-    axes.plot(values, y + spread, linestyle="", **dots)
+    marks.update(markersize=2.4, alpha=0.6 if len(values) < 100 else 0.25)
+    axes.plot(values, y + spread, linestyle="", **marks)
     low, median, high = np.percentile(values, [25, 50, 75])
     axes.barh(y, high - low, 0.76 * step, low, fill=False, ec=marks["color"], linewidth=0.7)
     axes.vlines(median, y - 0.38 * step, y + 0.38 * step, marks["color"], linewidth=1.5)

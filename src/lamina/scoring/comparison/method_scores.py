@@ -51,7 +51,8 @@ def score_methods(
 ) -> tuple[dict[str, str], list[Failure]]:
     """Fill `methods`. Return the patient of each case, and the true masks that cannot be read."""
     masks = [{true.name: case for case, true in method.pairing.pairs} for method in methods]
-    patients, unreadable = {}, []
+    patients: dict[str, str] = {}
+    unreadable = []
 
     def score(method: MethodScores, ours: LabelMap, true: LabelMap, case: str) -> Sequence[Score]:
         description, patient = truth.description, patients[case]
