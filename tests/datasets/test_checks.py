@@ -81,11 +81,12 @@ def test_a_duplicate_is_found_in_another_type_and_storage_order(tmp_path):
     assert findings.leaks == ("b",)
 
 
-def test_blank_slices_are_not_duplicates(tmp_path):
+def test_blank_slices_are_constant_but_not_duplicates(tmp_path):
     for name in "ab":
         save(tmp_path / f"images/{name}.png", np.full((12, 10), 7))
         save(tmp_path / f"labels/{name}.png", blocks()[:, :, 0])
-    assert check(open_dataset(tmp_path)).problems == ()
+    (problem,) = check(open_dataset(tmp_path)).problems
+    assert "constant" in problem.message and not problem.fatal
 
 
 @pytest.mark.parametrize("value", [10, 255])

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,40 @@ def test_one_patient_is_not_divided():
 def test_a_fold_that_does_not_exist(count, fold):
     with pytest.raises(LaminaError, match=f"no fold {fold}"):
         assign_splits(dataset([None] * count), fold=fold)
+
+
+def made(data, patient, **facts):
+    """`data` with these facts for the first mask of `patient`."""
+    first = next(case for case in data.cases if case.patient == patient)
+    return replace(data, cases=tuple(replace(c, **facts) if c is first else c for c in data.cases))
+
+
+@pytest.mark.parametrize("author", ["corrected", "accepted", "model"])
+def test_a_patient_whose_mask_began_as_a_models_trains_in_every_fold(author):
+    data = made(dataset([None] * 7), "p3", author=author)
+    folds = [assign_splits(data, fold=fold) for fold in range(5)]
+    assert all("p3" in patients(fold, "train") - patients(fold, "valid") for fold in folds)
+    assert sum(len(patients(fold, "valid")) for fold in folds) == 6
+    unaware = [assign_splits(data, fold=fold, by_author=False) for fold in range(5)]
+    assert sum("p3" in patients(fold, "valid") for fold in unaware) == 1
+
+
+def test_a_correction_leaves_validation_but_never_the_test_split():
+    data = dataset(["train", "valid", "valid", "test"])
+    data = made(made(data, "p1", author="corrected"), "p3", author="corrected")
+    with pytest.warns(LaminaWarning) as said:
+        divided = assign_splits(data)
+    assert [patients(divided, s) for s in ("train", "valid", "test")] == [
+        {"p0", "p1"},
+        {"p2"},
+        {"p3"},
+    ]
+    assert "but they train" in str(said[0].message) and "3_0 are not" in str(said[1].message)
+
+
+def test_a_review_alone_trains_on_all_but_its_flagged_masks():
+    data = dataset(["train"] * 3, scans=1)
+    data = made(made(data, "p0", author="accepted"), "p1", author="corrected")
+    with pytest.warns(LaminaWarning, match="all of them train"):
+        divided = assign_splits(made(data, "p2", author="corrected", flagged=True))
+    assert [case.split for case in divided.cases] == ["train", "train", None]

@@ -110,7 +110,7 @@ class Case:
         object.__setattr__(self, "visit", row.cell("visit"))
         object.__setattr__(self, "eye", row.eye())
         object.__setattr__(self, "centre", row.centre())
-        object.__setattr__(self, "prediction", row.prediction())
+        object.__setattr__(self, "prediction", row.prediction(self.label))
         object.__setattr__(self, "faults", row.faults)
 
     @property
@@ -161,9 +161,9 @@ class _Row:
             )
         return None
 
-    def prediction(self) -> PredictionRecord | None:
-        # A user's own table may have a status too, but only Lamina's have a review score.
-        if "review_score" not in self.cells:
+    def prediction(self, label: Path | None) -> PredictionRecord | None:
+        # A user's own table may have a status too, which counts only where it explains no mask.
+        if "review_score" not in self.cells and (label or "status" not in self.cells):
             return None
         score, uncertainty = self.cell("review_score"), self.cell("uncertainty")
         if score and _number(score) is None:

@@ -9,6 +9,7 @@ from lamina.datasets.case import Case
 from lamina.datasets.dataset import BARE_MASKS, Dataset, Problem, refuse
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.layouts.nnunet import describe_masks
 from lamina.datasets.listing import entries, file_named, find_masks
 from lamina.datasets.names import named
 from lamina.datasets.own_output import is_run
@@ -63,7 +64,8 @@ def open_masks(path: str | Path) -> Dataset:
         # Predictions that were copied without their table still have these beside them.
         masks = [mask for mask in masks if mask.path.parent != path / "uncertainty"]
         cases = tuple(Case(mask.name, (), mask.path) for mask in masks)
-        dataset = Dataset(path if path.is_dir() else path.parent, BARE_MASKS, Description(), cases)
+        root = path if path.is_dir() else path.parent
+        dataset = Dataset(root, BARE_MASKS, describe_masks(root), cases)
     dataset = _described(dataset)
     refuse(dataset.problems)
     for problem in passed_over(path, dataset.root):

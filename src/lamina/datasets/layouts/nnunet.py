@@ -35,7 +35,7 @@ def open_nnunet(root: Path) -> Dataset | None:
     manifest = read_manifest(file) if file.exists() else Manifest()
     problems: list[Problem] = []
     cases = _cases_in_folders(root, manifest, problems)
-    if isinstance(manifest.dataset, dict):
+    if manifest.dataset:
         cases = [case for case in cases if case.split] + [
             Case(
                 name, tuple(_file(root, image) for image in files.images), _file(root, files.label)
@@ -56,9 +56,19 @@ def open_nnunet(root: Path) -> Dataset | None:
     return Dataset(root, layout, description, tuple(cases), tuple(problems), folds)
 
 
+def describe_masks(folder: Path) -> Description:
+    """What the dataset.json that nnU-Net copies beside its predictions says, if there is one."""
+    with suppress(LaminaError):
+        return describe(read_manifest(folder / MANIFEST_FILE), folder / MANIFEST_FILE)
+    return Description()
+
+
 def _lists_its_files(file: Path) -> bool:
-    with suppress(LaminaError):  # another program's dataset.json
-        return file.is_file() and isinstance(read_manifest(file).dataset, dict)
+    """Whether `file` names its cases' files, and is not a copy that lies away from them."""
+    with suppress(LaminaError):  # there is none, or it is another program's
+        listed = read_manifest(file).dataset.values()
+        copied = (file.parent / "predict_from_raw_data_args.json").exists()
+        return not copied and any(_file(file.parent, case.label).exists() for case in listed)
     return False
 
 

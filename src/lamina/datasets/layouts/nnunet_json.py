@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict
+from pydantic import AfterValidator, BeforeValidator, ConfigDict
 
 from lamina.datasets.names import composed
 from lamina.datasets.text import read_text
@@ -40,9 +40,14 @@ class CaseFiles(_Foreign):
     label: str
 
 
+def _if_cases(value: object) -> object:
+    """nnU-Net v2 may list its cases under `dataset`, where other programs put other things."""
+    items = value.values() if isinstance(value, dict) else [None]
+    return value if all(isinstance(item, dict) and "images" in item for item in items) else {}
+
+
 class Manifest(_Foreign):
-    # nnU-Net v2 may list its cases here. Other programs put a name under the same key.
-    dataset: dict[str, CaseFiles] | str | None = None
+    dataset: Annotated[dict[str, CaseFiles], BeforeValidator(_if_cases)] = {}
     labels: dict[str, Any] = {}
     channel_names: dict[int, str] = {}
     modality: dict[int, str] | str = ""
