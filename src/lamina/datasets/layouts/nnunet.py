@@ -19,6 +19,7 @@ from lamina.datasets.layouts.nnunet_json import (
 from lamina.datasets.listing import as_on_disk, find_masks, subfolders
 from lamina.datasets.names import composed, natural
 from lamina.datasets.text import some
+from lamina.description import Description
 from lamina.errors import LaminaError
 
 MANIFEST_FILE = "dataset.json"
