@@ -51,6 +51,15 @@ def test_minutes_cover_the_steps_and_every_validation_scan(tmp_path, clock):
     assert run.info.validation.cases == 4 and run.info.validation.labels
 
 
+def test_where_decoding_is_slow_the_best_way_alone_scores_most_scans(tmp_path, clock):
+    clock.charge(Learner, "step", lambda: 8)
+    clock.charge(Segmenter, "add", lambda: 4)  # 144 s for three ways on twelve scans
+    data = write_layers(tmp_path / "data", count=60)
+    run = lamina.train(data, tmp_path / "run", minutes=4, config=BRIEF)
+    assert run.info.validation.cases == 12 and run.seconds <= 240
+    assert set(run.info.validation.trials) == {f"{run.info.decoding.layers} layers"}
+
+
 def test_flips_give_way_to_the_remaining_scans_when_the_machine_slows(tmp_path, clock):
     class Stage(Watcher):
         name = ""
@@ -60,7 +69,7 @@ def test_flips_give_way_to_the_remaining_scans_when_the_machine_slows(tmp_path, 
 
     stage = Stage()
     clock.charge(Learner, "step", lambda: 4)
-    clock.charge(TorchEngine, "__call__", lambda: 0.9 if stage.name == "Validating" else 0.3)
+    clock.charge(TorchEngine, "__call__", lambda: 0.75 if stage.name == "Validating" else 0.3)
     data = write_layers(tmp_path / "data", count=50)
     run = lamina.train(data, tmp_path / "run", minutes=1.5, config=BRIEF, watcher=stage)
     assert run.info.validation.cases == 10 and run.seconds <= 90

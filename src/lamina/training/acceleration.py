@@ -64,7 +64,7 @@ def accelerated(
 def _backward_without_autocast() -> AbstractContextManager[object]:
     from torch._functorch import config
 
-    return config.patch(backward_pass_autocast="off")  # type: ignore[no-any-return]
+    return config.patch(backward_pass_autocast="off")
 
 
 class _Calls(nn.Module):

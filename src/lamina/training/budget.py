@@ -17,10 +17,11 @@ from lamina.training.validation import seconds_to_score
 # Shares of the whole run.
 _SELECTION_SHARE = 0.04  # for validating along the way
 _FLIPS_SHARE = 0.12  # flips are tried if tuning then seems to take no more
-_MEASURED_FLIPS_SHARE = 0.2  # and given up if it proves to take more
+_TUNING_SHARE = 0.2  # if it proves to take more, it is cut down
 _REHEARSAL_SHARE = 0.01
 _MOST_CLOSING_SHARE = 0.5
 
+_FEWEST_COMPARED = 4  # cases, for each process
 _SAFETY = 1.4
 _DECODING_SECONDS_PER_LOGIT = 2e-8
 _SAVING_SECONDS_PER_PARAMETER = 6e-8
@@ -31,7 +32,8 @@ class Budget:
     """When a run must stop its steps, and by when tuning must end, on the monotonic clock.
 
     `began` is when the run would have begun, had it never paused. It validates `validations`
-    times, evenly spread. A run that is counted in epochs has no `stop`.
+    times, evenly spread. A run that is counted in epochs has no `stop`. Tuning compares its
+    candidates on the first `compared` cases of each process, and scores the rest with the best.
     """
 
     def __init__(
@@ -39,7 +41,7 @@ class Budget:
     ) -> None:
         self.learner, self.cache, self.dataset, self.began = learner, cache, dataset, began
         self.cases = learner.processes.share(valid)
-        self.flips = True
+        self.flips, self.compared = True, len(valid)
         self.stop: float | None = None
         self.deadline = inf
         plan = learner.plan
@@ -77,16 +79,22 @@ class Budget:
     def revise(self, step_seconds: float, saving_seconds: float) -> None:
         """Move `stop`, by timing the final validation on a sample of it.
 
-        This waits for the middle of the run: an untrained network's masks are noise, which takes
-        far longer to clean than real ones.
+        This waits until the network has learned something: an untrained one's masks are noise,
+        which takes far longer to clean than real ones.
         """
         once, self.tuning_seconds, step, saving = self._slowest(
-            self._seconds_to_score(), self._rehearse(), step_seconds, saving_seconds
+            self._seconds_to_score(), self._rehearse(self.candidates), step_seconds, saving_seconds
         )
-        too_slow = self.tuning_seconds > _MEASURED_FLIPS_SHARE * self.whole
-        if too_slow and any(info.decoding.flips for info in self.candidates.values()):
+        most = _TUNING_SHARE * self.whole
+        if self.tuning_seconds > most and any(c.decoding.flips for c in self.candidates.values()):
             self.flips = False
-            (self.tuning_seconds,) = self._slowest(self._rehearse())
+            (self.tuning_seconds,) = self._slowest(self._rehearse(self.candidates))
+        share = _FEWEST_COMPARED * self.learner.processes.size / max(1, self.compared)
+        if self.tuning_seconds > most and len(self.candidates) > 1 and share < 1:
+            self.compared = _FEWEST_COMPARED
+            *_, last = self.candidates.items()
+            (alone,) = self._slowest(self._rehearse(dict([last])))
+            self.tuning_seconds = share * self.tuning_seconds + (1 - share) * alone
         # After `stop` come the step under way, a checkpoint, and validation.
         self.stop = self.end - self._closing(once) - saving - step - _FIXED_SECONDS / 2
 
@@ -110,14 +118,14 @@ class Budget:
         voxels = sum(volume.voxels for volume in self.cache.volumes(self.cases))
         return voxels * (len(self.cache.info.values) if on_cpu else 1) * _DECODING_SECONDS_PER_LOGIT
 
-    def _rehearse(self) -> float:
+    def _rehearse(self, candidates: Candidates) -> float:
         """The seconds that tuning would take this process, from its case of median size."""
         if self.cases:
             sizes = {c.name: sum(v.pixels for v in self.cache.volumes([c])) for c in self.cases}
             case = sorted(self.cases, key=lambda case: sizes[case.name])[len(sizes) // 2]
             times = sum(sizes.values()) / sizes[case.name]
             share = _REHEARSAL_SHARE * self.whole * times / max(self.tuning_seconds, 1e-3)
-            trials = Trials(self.learner.engine(), self.candidates, self.learner.hardware)
+            trials = Trials(self.learner.engine(), candidates, self.learner.hardware)
             with suppress(OutOfMemoryError):
                 return times * trials.rehearse(self.dataset, case, share)
         return 0.0

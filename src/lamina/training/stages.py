@@ -64,7 +64,7 @@ def carry_out(
     network.load_state_dict(weights)
     options = tuning.candidates(read_info(folder.model), plan.recipe, budget.flips)
     trials = Trials(learner.engine(), options, hardware, budget.deadline)
-    records = _validate(trials, dataset, valid, len(held_out), processes, watcher)
+    records = _validate(trials, budget, len(held_out), processes, watcher)
     info = tuning.choose(options, records, [v.profile for v in volumes], plan.recipe.tune)
     position = position.model_copy(update={"seconds": monotonic() - budget.began})
     processes.first(lambda: write_model(folder.model, info, weights))
@@ -116,19 +116,21 @@ def _fill(
 
 
 def _validate(
-    trials: Trials,
-    dataset: Dataset,
-    cases: Sequence[Case],
-    scans: int,
-    processes: Processes,
-    watcher: Watcher,
+    trials: Trials, budget: Budget, scans: int, processes: Processes, watcher: Watcher
 ) -> list[Record]:
     watcher.advance("Validating", 0)
-    own = []
-    for record in trials.run(dataset, processes.share(cases)):
-        own.append(record)
-        watcher.advance("Validating", min(1.0, len(own) * processes.size / scans))
-    records = [record for part in processes.gather(own) for record in part]
+    own: list[Record] = []
+
+    def score(cases: Sequence[Case]) -> list[Record]:
+        for record in trials.run(budget.dataset, cases):
+            own.append(record)
+            watcher.advance("Validating", min(1.0, len(own) * processes.size / scans))
+        return [record for part in processes.gather(own) for record in part]
+
+    records = score(budget.cases[: budget.compared])
+    if rest := budget.cases[budget.compared :]:
+        trials.keep([tuning.compare(trials.candidates, records)[0]])
+    records = score(rest)
     if len(records) < scans:
         warn(
             f"There was time or memory to score only {len(records)} of the {scans} validation "

@@ -36,14 +36,17 @@ class Trials:
 
     def run(self, dataset: Dataset, cases: Sequence[Case]) -> Iterator[Record]:
         """A record for each frame. Flips are given up if they would keep a case from its turn."""
-        began = monotonic()
-        for done, case in enumerate(cases):
+        began, done = monotonic(), 0
+        for left, case in zip(range(len(cases), 0, -1), cases, strict=True):
             now = monotonic()
-            if now > self.deadline:
+            pace = (now - began) / max(done, 1)
+            is_late = now + pace * left > self.deadline
+            if is_late and done >= _CASES_TO_JUDGE_PACE and self.has_flips:
+                self.keep([name for name, c in self.candidates.items() if not c.decoding.flips])
+                began, done, pace = now, 0, 0
+            if now + pace > self.deadline:
                 return
-            projected = now + (now - began) / max(done, 1) * (len(cases) - done)
-            if done >= _CASES_TO_JUDGE_PACE and projected > self.deadline and self.has_flips:
-                self._take({n: c for n, c in self.candidates.items() if not c.decoding.flips})
+            done += 1
             try:
                 for stack, true in prepared(dataset, case, self.info):
                     yield self._record(stack, true)
@@ -66,6 +69,10 @@ class Trials:
     def has_flips(self) -> bool:
         """Whether some candidates average over flips, and others could do without."""
         return len({info.decoding.flips for info in self.candidates.values()}) > 1
+
+    def keep(self, names: Sequence[str]) -> None:
+        """Go on with these candidates alone."""
+        self._take({name: self.candidates[name] for name in names})
 
     def _take(self, candidates: Candidates) -> None:
         self.candidates = candidates

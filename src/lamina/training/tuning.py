@@ -33,25 +33,26 @@ def candidates(info: ModelInfo, recipe: Recipe, flips: bool) -> dict[str, ModelI
     return found
 
 
-def choose(
-    options: Candidates,
-    records: Sequence[Record],
-    training: Sequence[Profile],
-    tune: bool,
-) -> ModelInfo:
-    """The best candidate, with its clean-up, its validation score and its reviewer.
-
-    Only candidates that were tried on every record compete.
-    """
-    options = {name: info for name, info in options.items() if all(name in r for r in records)}
-    trials = {name: mean_dice(record[name]["whole"] for record in records) for name in options}
+def compare(options: Candidates, records: Sequence[Record]) -> tuple[str, dict[str, float | None]]:
+    """The best candidate's name, and the Dice of each that was tried on every record."""
+    trials = {
+        name: mean_dice(record[name]["whole"] for record in records)
+        for name in options
+        if all(name in record for record in records)
+    }
     # Where the data set lists layers, their order is a promise and not a matter of Dice.
-    allowed = [name for name, info in options.items() if info.decoding.layers != "free"] or list(
-        options
-    )
-    name = max(
+    allowed = [name for name in trials if options[name].decoding.layers != "free"] or list(trials)
+    best = max(
         allowed, key=lambda n: (trials[n] or 0) - LEAST_GAIN * bool(options[n].decoding.flips)
     )
+    return best, trials
+
+
+def choose(
+    options: Candidates, records: Sequence[Record], training: Sequence[Profile], tune: bool
+) -> ModelInfo:
+    """The best candidate, with its clean-up, its validation score and its reviewer."""
+    name, trials = compare(options, records)
     info, outcomes = options[name], [record[name] for record in records]
     cleaned = [_is_cleaned(info, n, outcomes, tune) for n in range(len(info.foreground))]
     scores: list[Scores] = [
