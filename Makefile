@@ -1,26 +1,34 @@
-PYTHON ?= python3
+# The first of these that is 3.11 or newer makes .venv.
+PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test venv system-packages
 
 demo: .venv/.installed
 	rm -rf lamina-demo
 	$(BIN)/lamina demo --out lamina-demo
 
-test: .venv/.installed-dev
-	sh .ci/system-packages
+test: .venv/.installed-dev node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	npm run --silent lint
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 -q -rs
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+venv:
+	@sh .ci/venv $(PYTHON)
 
-.venv/.installed: pyproject.toml | $(BIN)/pip
+system-packages:
+	@sh .ci/system-packages
+
+.venv/.installed: pyproject.toml | venv
 	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.installed-dev: pyproject.toml constraints.txt | venv
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@
+
+node_modules/.installed: package.json package-lock.json | system-packages
+	npm ci --no-audit --no-fund
 	touch $@

@@ -1,8 +1,21 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.report.builders import BLUE, YELLOW, add_case, cells, pixels, report, where
+from lamina import formats, measure
+from tests.report.builders import (
+    BLUE,
+    YELLOW,
+    add_case,
+    cells,
+    decide,
+    download,
+    pixels,
+    report,
+    where,
+)
 
 RETINA = """modality = "oct"
 spacing_mm = [0.1, 0.01, 0.2]
@@ -39,6 +52,7 @@ def test_nasal_and_temporal_follow_the_eye(tmp_path, visit):
         ("Eye unknown", "image right", "image left"),
     ):
         expect(page.locator("#maps")).to_contain_text(eye)
+        assert page.inner_text("#orientation").startswith("No " if "unknown" in eye else eye)
         (thick, there), (thin, here) = (sector(page, f"outer {side}") for side in (right, left))
         assert (thick, thin) == ("320", "220")
         assert there["x"] > here["x"]
@@ -74,3 +88,50 @@ def test_a_b_scan_has_boundaries_at_the_edges_of_its_layers(tmp_path, visit):
         ["outer", "300.0"],
         ["all layers", "400.0"],
     ]
+
+
+def test_the_viewer_the_chart_and_the_saved_review_follow_the_table_over_the_header(
+    tmp_path, visit, monkeypatch
+):
+    read = formats.read_scan
+    monkeypatch.setattr(formats, "read_scan", lambda path: replace(read(path), laterality="right"))
+    row = volume(tmp_path, "a", eye="OS", centre_column=50, centre_slice=22, site="Oslo")
+    page = visit(report(tmp_path, [row], RETINA))
+    assert sector(page, "central")[0] == "340"  # 200 + 100 + 40: up and to the right
+    assert page.inner_text("#orientation").startswith("Left eye")
+    assert "Left eye" in page.inner_text("#maps")
+    page.hover("#thickness-map", position={"x": 5, "y": 1})
+    assert page.inner_text("#maps .readout") == "240 µm"
+
+    decide(page, "a")
+    download(page, tmp_path / "masks/review.csv")
+    rows = measure(tmp_path / "masks/review.csv").etdrs
+    (central,) = (row for row in rows if (row.label, row.sector) == (None, "central"))
+    assert (central.eye, round(central.thickness_um)) == ("left", 340)
+
+
+def test_a_thin_b_scan_opens_tall_with_a_profile_that_can_be_read(tmp_path, visit):
+    """6 mm wide; 200 µm thick in its left half, and 300 µm in its right."""
+    across, rows = np.indices((60, 60))
+    mask = np.select([rows < 10, rows < 20, rows < 30 + 10 * (across >= 30)], [0, 1, 2])
+    mask = mask.astype(np.uint8)
+    row = add_case(tmp_path, "line", mask * 20, mask, truth=mask, ending=".png")
+    page = visit(report(tmp_path, [row], RETINA))
+
+    def height():
+        picture = pixels(page)
+        return where(picture, YELLOW)[:, 0].max() - where(picture, BLUE)[:, 0].min()
+
+    assert height() > 120
+    page.uncheck("#deepen")
+    assert height() == pytest.approx(np.ptp(where(pixels(page), BLUE)[:, 1]) * 0.3 / 6, abs=3)
+
+    axis = page.locator("#maps .x-axis text")
+    assert axis.all_text_contents() == [*"012345", "Along the B-scan (mm)"]
+    for millimetres, thickness in ((1, 200), (5, 300)):
+        axis.nth(millimetres).hover()
+        assert page.locator("#maps .readout span").all_text_contents() == [
+            f"At {millimetres} mm",
+            f"Truth {thickness} µm",
+            f"Prediction {thickness} µm",
+        ]

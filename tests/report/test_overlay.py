@@ -1,15 +1,6 @@
 import numpy as np
 
-from lamina.palette import label_colours
 from lamina.report.overlay import overlay
-
-
-def test_every_label_has_its_own_colour():
-    assert len(set(label_colours(range(1, 256)).values())) == 255
-
-
-def test_a_colour_mask_keeps_its_colours():
-    assert label_colours([2**24 + 0x10FF20]) == {2**24 + 0x10FF20: (16, 255, 32)}
 
 
 def test_the_aspect_is_true_where_spacing_is_known():

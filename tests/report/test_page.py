@@ -42,6 +42,8 @@ def test_a_large_report_loads_only_what_is_shown_and_can_move(tmp_path, visit, s
     page.keyboard.press("n")
     expect(page.locator("#failure")).to_contain_text("Keep the folder 100% #1_files beside")
     assert middle(page) == [0, 0, 0]  # not the last case's picture
+    page.keyboard.press("a")
+    assert page.inner_text("#progress") == "0 of 2 cases reviewed"
 
 
 def test_a_new_report_replaces_only_its_own_scans(tmp_path, side_files):

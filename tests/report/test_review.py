@@ -1,4 +1,3 @@
-import csv
 import shutil
 
 import numpy as np
@@ -6,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lamina.datasets import check, open_dataset
-from tests.report.builders import add_case, block, cells, report, settle
+from tests.report.builders import add_case, block, cells, decide, download, names, report
 
 SCRIPT = "<script>window.ran=1</script><img src=x onerror='window.ran=1'><!--"
 
@@ -25,18 +24,6 @@ def queue(root):
         "message": "It is cut short.",
     }
     return [failed, *rows]
-
-
-def names(page):
-    return page.locator("#list .name").all_text_contents()
-
-
-def download(page, path):
-    with page.expect_download() as saved:
-        page.click("#save")
-    saved.value.save_as(path)
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
 
 
 def test_cases_are_queued_by_score_with_reasons_measurements_and_failures(tmp_path, visit):
@@ -59,8 +46,8 @@ def test_decisions_outlive_a_reload_but_not_a_new_mask(tmp_path, visit):
     page = visit(report(tmp_path, rows))
     page.fill("#note", "a flap, perhaps")  # the letters of shortcuts
     page.click("#flagged")
-    settle(page)
-    page.keyboard.press("a")
+    page.keyboard.press("Enter")
+    decide(page, "a")
     page.reload()
     assert page.inner_text("#name") == "calm"
     assert page.inner_text("#progress") == "2 of 4 cases reviewed"
@@ -76,8 +63,9 @@ def test_decisions_outlive_a_reload_but_not_a_new_mask(tmp_path, visit):
 
 def test_the_saved_list_trains_only_on_accepted_and_corrected_masks(tmp_path, visit):
     page = visit(report(tmp_path, queue(tmp_path)))
-    page.keyboard.press("f")
-    page.keyboard.press("a")
+    decide(page, "f")
+    page.keyboard.press("n")
+    decide(page, "a")
     download(page, tmp_path / "masks/review.csv")
     fatal = [p for p in check(open_dataset(tmp_path / "masks/review.csv")).problems if p.fatal]
     assert [problem.file.parts[-2:] for problem in fatal] == [("corrected", "odd.nii.gz")]

@@ -108,18 +108,6 @@ def test_each_label_is_outlined_filled_or_hidden_beside_the_truth(tmp_path, visi
     assert len(where(picture, YELLOW))
 
 
-def test_a_cine_steps_through_frames_with_their_own_masks(tmp_path, visit):
-    mask = np.stack([block(width=8), block(width=4)], axis=3)
-    row = add_case(tmp_path, "cine", mask, mask)
-    page = visit(report(tmp_path, [row], '[labels]\n1 = "left ventricle"'))
-    before = np.ptp(where(pixels(page), BLUE)[:, 1])
-    page.keyboard.press("ArrowRight")
-    expect(page.locator("#component-text")).to_have_text("2 / 2")
-    assert np.ptp(where(pixels(page), BLUE)[:, 1]) / before == pytest.approx(0.5, abs=0.03)
-    assert ["Ejection fraction, %", "50.0"] in cells(page, "Cardiac function")
-    assert page.locator("#curves path").count() == 1
-
-
 def test_channels_share_a_mask_and_keep_their_fractions(tmp_path, visit):
     image = np.zeros((20, 20, 3, 2), np.float32) + np.float32([0.25, -0.00125])
     image[0, 0] = [1.5, 0.004]
@@ -154,3 +142,53 @@ def test_uncertainty_is_drawn_where_the_map_has_it(tmp_path, visit):
     outline = where(plain, BLUE)
     assert changed.min(axis=0) == pytest.approx(outline.min(axis=0), abs=3)
     assert changed.max(axis=0) == pytest.approx(outline.max(axis=0), abs=3)
+
+
+def test_ct_is_known_by_its_air_and_takes_a_typed_window_to_the_next_case(tmp_path, visit):
+    image = np.full((20, 20, 3), 100, np.int16)
+    image[:3] = -1000
+    page = visit(report(tmp_path, [add_case(tmp_path, name, image, block()) for name in "ab"]))
+    page.hover("#prediction canvas")
+    expect(page.locator("#probe")).to_contain_text("100 HU")
+    assert page.input_value("#preset") == "400 40"
+    assert cells(page, "Volume, ml")[0][-1] == "100.0"
+    page.fill("#width-text", "2.5")
+    page.fill("#level-text", "100.625")
+    page.keyboard.press("Enter")
+    page.keyboard.press("n")
+    assert page.inner_text("#name") == "b"
+    assert middle(page) == pytest.approx([255 * 0.25] * 3, abs=1)
+    page.fill("#width-text", "-5")
+    page.keyboard.press("Enter")
+    assert page.input_value("#width-text") == "2.5"
+    page.click("#reset")
+    assert page.input_value("#width-text") == "400"
+
+
+def test_zoom_keeps_the_voxel_under_the_pointer(tmp_path, visit):
+    mask = block((60, 60, 1), width=50)
+    mask[30:34, 50:54] = 2
+    page = visit(report(tmp_path, [add_case(tmp_path, "a", mask * 0, mask)]))
+    before = where(pixels(page), YELLOW)
+    row, column = (before.min(axis=0) + before.max(axis=0)) / 2
+    page.hover("#prediction canvas", position={"x": column, "y": row})
+    page.keyboard.press("+")
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -30)
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    after = where(pixels(page), YELLOW)
+    assert np.ptp(after[:, 1]) / np.ptp(before[:, 1]) == pytest.approx(1.25 * np.exp(0.2), abs=0.1)
+    assert (after.min(axis=0) + after.max(axis=0)) / 2 == pytest.approx([row, column], abs=2)
+
+
+def test_names_decide_what_a_label_is_called_and_coloured(tmp_path, visit):
+    truth = block()
+    truth[14:18, 14:18] = 2
+    row = add_case(tmp_path, "a", truth * 0, np.uint8([0, 2, 1])[truth], truth=truth)
+    (tmp_path / "truth/dataset.toml").write_text('[labels]\n1 = "right lung"\n2 = "left lung"')
+    page = visit(report(tmp_path, [row], '[labels]\n1 = "left lung"\n2 = "right lung"'))
+    right = where(pixels(page), BLUE).mean(axis=0)
+    assert right == pytest.approx(where(pixels(page, "truth"), BLUE).mean(axis=0), abs=1)
+    page.hover("#prediction canvas", position={"x": right[1], "y": right[0]})
+    assert page.inner_text("#probe").startswith("right lung")
+    assert [row[1] for row in cells(page, "Against the truth")] == ["1.000", "1.000"]

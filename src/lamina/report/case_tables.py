@@ -1,13 +1,13 @@
 """The measurements and scores that stand beside each case."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from lamina.description import Description
 from lamina.measures.results import Fluid, HeartFunction, Measurements, Region, Thickness
-from lamina.report.table import UNKNOWN, Row, Table, distance_unit, number, table
+from lamina.report.text_tables import UNKNOWN, TextRow, TextTable, distance_unit, number, table
 from lamina.scoring import Evaluation, Score
 from lamina.scoring.grouping import grouped
 
@@ -22,26 +22,29 @@ _VENTRICLE = (
 
 
 def case_tables(
-    measured: Measurements, evaluation: Evaluation | None, description: Description
-) -> dict[str, list[Table]]:
-    """The tables of each case, by its name."""
-    tables: dict[str, list[Table]] = defaultdict(list)
+    measured: Measurements,
+    evaluation: Evaluation | None,
+    description: Description,
+    mask_titles: Mapping[str, str],
+) -> dict[str, list[TextTable]]:
+    """The tables of each case, by its name. `mask_titles` head each case's own numbers."""
+    tables: dict[str, list[TextTable]] = defaultdict(list)
     truths = {
         (agreement.quantity, agreement.label, case): true
         for agreement in reversed(measured.agreement)  # a whole map precedes its sectors
         for case, _, true in agreement.points
     }
     for heart in measured.heart:
-        for case in {heart.ed_case, heart.es_case} - {None}:
-            tables[str(case)] += _heart(heart, truths)
+        for case in heart.cases:
+            tables[case] += _heart(heart, truths)
     for case, layers in grouped(measured.thickness, lambda row: row.case).items():
-        tables[case] += _thickness(layers, truths)
+        tables[case] += _thickness(layers, truths, mask_titles[case])
     for case, fluids in grouped(measured.fluid, lambda row: row.case).items():
         tables[case] += _fluid(fluids)
     told = {*description.layers, *(fluid.label for fluid in measured.fluid)}
     others = (row for row in measured.rows if row.label not in told)
     for case, regions in grouped(others, lambda row: row.case).items():
-        tables[case] += _sizes(regions, truths)
+        tables[case] += _sizes(regions, truths, mask_titles[case])
     for case, scores in grouped(evaluation.rows if evaluation else (), lambda r: r.case).items():
         tables[case] += _scores(scores, description)
     return tables
@@ -51,19 +54,17 @@ def case_curves(measured: Measurements) -> dict[str, list[dict[str, Any]]]:
     """The size of each label through the frames of each 4D case."""
     curves = {}
     for case, regions in grouped(measured.curves, lambda row: row.case).items():
-        quantity, title = _size(regions[0])
+        quantity, title, unit = _size(regions[0])
         frames = sorted({row.frame or 0 for row in regions})
         lines = []
         for label, rows in grouped(regions, lambda row: row.label).items():
             sizes = {row.frame: getattr(row, quantity) for row in rows}
             lines.append({"label": label, "values": [sizes.get(frame, 0) for frame in frames]})
-        curves[case] = [
-            {"title": f"{title}, in frames {frames[0]} to {frames[-1]}", "lines": lines}
-        ]
+        curves[case] = [{"title": title, "unit": unit, "frames": frames, "lines": lines}]
     return curves
 
 
-def _heart(heart: HeartFunction, truths: Truths) -> list[Table]:
+def _heart(heart: HeartFunction, truths: Truths) -> list[TextTable]:
     def cells(*quantities: str) -> Iterator[str]:
         for quantity in quantities:
             yield number(getattr(heart, quantity, None))
@@ -72,66 +73,67 @@ def _heart(heart: HeartFunction, truths: Truths) -> list[Table]:
     def phase(case: str | None, frame: int | None) -> str:
         return f"frame {frame}" if frame else str(case)
 
-    rows = [Row([name, *cells(f"lv_{end}", f"rv_{end}")]) for name, end in _VENTRICLE]
-    rows.append(Row(["Myocardial mass, g", *cells("myocardial_mass_g"), UNKNOWN, UNKNOWN]))
+    rows = [TextRow([name, *cells(f"lv_{end}", f"rv_{end}")]) for name, end in _VENTRICLE]
+    rows.append(TextRow(["Myocardial mass, g", *cells("myocardial_mass_g"), UNKNOWN, UNKNOWN]))
     phases = (
         f"End-diastole is {phase(heart.ed_case, heart.ed_frame)}; "
         f"end-systole is {phase(heart.es_case, heart.es_frame)}."
     )
     columns = ("", "LV", "Truth", "RV", "Truth")
-    return table("Cardiac function", columns, rows, phases if heart.es_case else "", heart.note)
+    found = table("Cardiac function", columns, rows, phases if heart.es_case else "", heart.note)
+    return found or [TextTable("Cardiac function", (), (), f"Not measured. {heart.note}")]
 
 
-def _thickness(layers: Sequence[Thickness], truths: Truths) -> list[Table]:
+def _thickness(layers: Sequence[Thickness], truths: Truths, mask_title: str) -> list[TextTable]:
     in_um = any(layer.thickness_um is not None for layer in layers)
     quantity, unit = ("thickness_um", "µm") if in_um else ("thickness_px", "pixels")
     rows = []
     for layer in layers:
         values = (getattr(layer, quantity), truths.get((quantity, layer.label, layer.case)))
-        rows.append(Row([layer.name, *map(number, values)], layer.label))
+        rows.append(TextRow([layer.name, *map(number, values)], layer.label))
     notes = (layer.note for layer in layers)
-    return table(f"Mean thickness, {unit}", ("", "Prediction", "Truth"), rows, *notes)
+    return table(f"Mean thickness, {unit}", ("", mask_title, "Truth"), rows, *notes)
 
 
-def _fluid(fluids: Sequence[Fluid]) -> list[Table]:
+def _fluid(fluids: Sequence[Fluid]) -> list[TextTable]:
     columns = ("", "Pixels", "Area, mm²", "En face, mm²", "Volume, mm³")
     rows = []
     for fluid in fluids:
         sizes = (fluid.area_mm2, fluid.en_face_area_mm2, fluid.volume_mm3)
         cells = [fluid.name, number(fluid.voxels, 0), *(number(size, 3) for size in sizes)]
-        rows.append(Row(cells, fluid.label))
+        rows.append(TextRow(cells, fluid.label))
     return table("Fluid", columns, rows)
 
 
-def _size(region: Region) -> tuple[str, str]:
-    """The best measure of size that the spacing allows, and its title."""
+def _size(region: Region) -> tuple[str, str, str]:
+    """The best measure of size that the spacing allows, its title and its unit."""
     if region.volume_ml is not None:
-        return "volume_ml", "Volume, ml"
+        return "volume_ml", "Volume", "ml"
     if region.area_mm2 is not None:
-        return "area_mm2", "Largest area, mm²"
-    return "voxels", "Size, pixels"
+        return "area_mm2", "Largest area", "mm²"
+    return "voxels", "Size", "pixels"
 
 
-def _sizes(regions: Sequence[Region], truths: Truths) -> list[Table]:
+def _sizes(regions: Sequence[Region], truths: Truths, mask_title: str) -> list[TextTable]:
     first = regions[0]
-    quantity, title = _size(first)
+    quantity, title, unit = _size(first)
     rows = []
     for region in regions:
         sizes = (getattr(region, quantity), truths.get((quantity, region.label, region.case)))
         cells = [number(size, 0 if quantity == "voxels" else None) for size in sizes]
         name = region.name + " *" * region.cut_off
-        rows.append(Row([name, *cells, number(region.intensity_mean)], region.label))
+        rows.append(TextRow([name, *cells, number(region.intensity_mean)], region.label))
     cut = "* Reaches the edge of the scan, so it may be larger."
     return table(
-        title if first.frame is None else f"{title}, in frame {first.frame}",
-        ("", "Prediction", "Truth", "Mean intensity"),
+        f"{title}, {unit}" + (f", in frame {first.frame}" if first.frame else ""),
+        ("", mask_title, "Truth", "Mean intensity"),
         rows,
         cut if any(region.cut_off for region in regions) else "",
         *(region.note for region in regions),
     )
 
 
-def _scores(scores: Sequence[Score], description: Description) -> list[Table]:
+def _scores(scores: Sequence[Score], description: Description) -> list[TextTable]:
     scale, unit = distance_unit(scores[0].unit, description)
     rows = []
     for label, frames in grouped(scores, lambda score: score.label).items():
@@ -140,6 +142,6 @@ def _scores(scores: Sequence[Score], description: Description) -> list[Table]:
         if len(frames) == 1 and frames[0].outcome != "found":
             distance = "missed" if frames[0].outcome == "missed" else "not in truth"
         dice = number(fmean(score.dice for score in frames), 3)
-        rows.append(Row([frames[0].name, dice, distance], label))
+        rows.append(TextRow([frames[0].name, dice, distance], label))
     note = "Means over the frames." if scores[0].frame else ""
     return table("Against the truth", ("", "Dice", f"HD95, {unit}"), rows, note)

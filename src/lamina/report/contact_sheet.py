@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from lamina.datasets import Case, Dataset, Findings
-from lamina.description import Description
 from lamina.errors import LaminaWarning
 from lamina.files import atomic
 from lamina.palette import RGB, label_colours
@@ -43,28 +42,29 @@ def write_contact_sheet(dataset: Dataset, findings: Findings, path: Path) -> int
     colours = label_colours(description.foreground)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", LaminaWarning)  # the check has listed them
-        tiles = [_tile(dataset, cases[pick], description, colours) for pick in picks]
+        tiles = [_tile(dataset, cases[pick], findings, colours) for pick in picks]
     sheet = _lay_out(tiles, [(description.labels[value], rgb) for value, rgb in colours.items()])
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", "Lamina")  # so that it is never taken for a scan
     with atomic(path) as scratch:
-        sheet.save(scratch, "PNG", compress_level=3)
+        sheet.save(scratch, "PNG", compress_level=3, pnginfo=mark)
     return len(tiles)
 
 
 def _tile(
-    dataset: Dataset, case: Case, description: Description, colours: Mapping[int, RGB]
+    dataset: Dataset, case: Case, findings: Findings, colours: Mapping[int, RGB]
 ) -> tuple[Image.Image, str]:
     """The slice with the most labels, and of those the most foreground, with its caption."""
     scan, mask = dataset.read(case)
-    labels = mask.slices if mask.voxels.ndim == 3 else mask.slices[..., 0]
+    scan, mask = scan.cut_in(findings.plane), mask.cut_in(findings.plane)
+    labels = mask.frame(0).slices
 
     def richness(index: int) -> tuple[int, int]:
-        shown = labels[index][np.isin(labels[index], description.foreground)]
+        shown = labels[index][np.isin(labels[index], findings.description.foreground)]
         return len(np.unique(shown)), shown.size
 
     index = max(range(0, len(labels), math.ceil(len(labels) / 40)), key=richness)
-    image = scan.slices[index]
-    if image.ndim == 3 and not scan.rgb:
-        image = image[..., 0]
+    image = scan.slices[index] if scan.rgb else scan.slices_4d[index, ..., 0]
     picture = overlay(image, labels[index], colours, scan.geometry.slices_spacing_mm[1:], SIDE_PX)
     place = f", slice {index + 1} of {len(labels)}" if len(labels) > 1 else ""
     return picture, case.name + place

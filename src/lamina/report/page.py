@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files as resources
 from pathlib import Path
 from typing import Any
 
-from lamina import __version__, files
+from lamina import files
 from lamina.datasets import Dataset
-from lamina.datasets.gathering import as_dataset, gather
-from lamina.datasets.pairing import Masks, pair
+from lamina.datasets.gathering import as_dataset, gather, under_one_numbering
+from lamina.datasets.pairing import Failure, Masks, pair
+from lamina.datasets.predictions import review_forms
 from lamina.description import Description
-from lamina.errors import LaminaError
+from lamina.errors import LaminaError, collect_warnings
 from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
 from lamina.palette import label_colours
-from lamina.report import summary
 from lamina.report.bundle import Bundle
+from lamina.report.view_reader import ViewReader
 from lamina.report.case_tables import case_curves, case_tables
-from lamina.report.entries import Entry, Reader, review_score
+from lamina.report.case_view import CaseView
+from lamina.report.rendering import render
+from lamina.report.score_tables import case_dice
+from lamina.report.summary_view import summary_view
 from lamina.scoring import Evaluation, evaluate
-from lamina.scoring.grouping import grouped
 
 ONE_FILE_BYTES = 20 * 2**20  # about what mail will carry
 _UNLABELLED = {"name": "unlabelled", "colour": (150, 150, 150)}
@@ -36,34 +38,41 @@ class Written:
 
 
 def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None) -> Written:
-    """Write a page for reviewing `predictions`, with scores against `truth` if that is given.
+    """Write a page for reviewing masks. It opens from disk, with no server.
 
     A case with a file that cannot be read is listed as such, and the rest are written.
+
+    Args:
+        predictions: A folder that `predict` wrote, or any data set or folder of masks.
+        out: The HTML file. Scans that are too large for it go in a folder beside it.
+        truth: True masks, which add scores and agreement: a folder or a data set.
+
+    Example:
+        >>> written = lamina.report.write_report("masks", "report.html", truth="data")
+        >>> written.page.name, written.problems
+        ('report.html', ())
     """
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise LaminaError(f"{out} cannot be the report. Give --out a file name that ends in .html.")
-    predictions, truth = as_dataset(predictions), as_dataset(truth) if truth else None
-    dataset, true = _together(predictions, truth)
-    for case in dataset.cases:
-        review_score(case)  # refuse a bad table before the long work
-    measured, evaluation = Measurements(), None
-    if any(case.label for case in dataset.cases):
-        evaluation = evaluate(predictions, truth) if truth else None
-        measured = measure(dataset, truth=true, intensity=dataset.description.modality == "ct")
-    truths = {case.name: twin for case, twin in pair(dataset, true).pairs} if true else {}
-    sectors = grouped(measured.etdrs, lambda sector: sector.case)
+    warnings: list[str] = []
+    with collect_warnings(warnings), Bundle(out) as bundle:
+        masks, true = as_dataset(predictions), as_dataset(truth) if truth else None
+        warnings += [problem.message for problem in masks.problems]
+        dataset = _gathered(masks, true)
+        if true:
+            true, dataset = under_one_numbering([true, dataset])
+        has_masks = any(case.label for case in dataset.cases)
+        evaluation = evaluate(dataset, true) if true and has_masks else None
 
-    with Bundle(out) as bundle:
-        reader = Reader(dataset, true, bundle)
-        entries = [
-            reader.entry(place, case, truths.get(case.name), sectors.get(case.name, ()))
-            for place, case in enumerate(dataset.cases)
-        ]
-        _add_results(entries, measured, evaluation, dataset)
-        entries.sort(
-            key=lambda entry: (bool(entry.failure), entry.score is None, -(entry.score or 0))
-        )
+        reader = ViewReader(dataset, true, bundle)
+        views = _read_cases(reader)
+        measured = _measure(reader, views) if has_masks else Measurements()
+        _add_results(views, measured, evaluation, dataset.description)
+        views.sort(key=lambda view: (bool(view.failure), view.score is None, -(view.score or 0)))
+
+        own = {message for view in views for message in view.warnings}
+        others = [message for message in dict.fromkeys(warnings) if message not in own]
         one_file = bundle.size_bytes <= ONE_FILE_BYTES
         report = {
             "title": dataset.root.resolve().name,
@@ -72,42 +81,66 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
             "scored": evaluation is not None,
             "labels": _labels(reader),
             "layers": dataset.description.layers,
-            "cases": entries,
-            "summary": _summary(entries, measured, evaluation, dataset.description),
+            "cases": views,
+            "summary": summary_view(views, measured, evaluation, dataset.description, others),
         }
-        _render(out, report=report, blocks=bundle.embed() if one_file else ())
-    problems = tuple(problem for entry in entries for problem in entry.problems)
+        render(out, report, bundle.embed() if one_file else ())
+    problems = tuple(problem for view in views for problem in view.problems)
     return Written(out, None if one_file else bundle.folder.parent, problems)
 
 
-def _together(dataset: Dataset, true: Dataset | None) -> tuple[Dataset, Dataset | None]:
-    """Both under one description. The truth lends its scans and patients to bare masks."""
-    cases, _ = gather([dataset], true)
+def _gathered(masks: Dataset, true: Dataset | None) -> Dataset:
+    """The masks, with the scans and patients that only the truth knows."""
+    cases, _ = gather([masks], true)
     if not cases:
-        raise LaminaError(f"{dataset.root} holds no masks. Give the folder that `predict` wrote.")
-    dataset = replace(cases[0][0], cases=tuple(case for _, case in cases))
-    return dataset, true and replace(true, description=dataset.description)
+        raise LaminaError(f"{masks.root} holds no masks. Give the folder that `predict` wrote.")
+    for _, case in cases:
+        case.require("review_score")  # refuse a bad table before the long work
+    return replace(cases[0][0], cases=tuple(case for _, case in cases))
+
+
+def _read_cases(reader: ViewReader) -> list[CaseView]:
+    dataset, true = reader.predictions, reader.truth
+    truths = {case.name: twin for case, twin in pair(dataset, true).pairs} if true else {}
+    forms = review_forms(dataset)
+    views = [reader.view(n, case, truths.get(case.name)) for n, case in enumerate(dataset.cases)]
+    for view in views:
+        view.add_form(forms[view.name], dataset.root)
+    return views
+
+
+def _measure(reader: ViewReader, views: Sequence[CaseView]) -> Measurements:
+    """Cases that can be shown are worth a page, even if none of them can be measured."""
+    try:
+        return measure(reader.predictions, truth=reader.truth, intensity=reader.met_hounsfield)
+    except LaminaError as error:
+        if all(view.failure for view in views):
+            raise
+        failed = (Failure(view.name, str(error)) for view in views if not view.problems)
+        return Measurements(failed=tuple(failed))
 
 
 def _add_results(
-    entries: Sequence[Entry],
+    views: Sequence[CaseView],
     measured: Measurements,
     evaluation: Evaluation | None,
-    dataset: Dataset,
+    description: Description,
 ) -> None:
-    tables = case_tables(measured, evaluation, dataset.description)
-    curves = case_curves(measured)
-    dice = summary.case_dice(evaluation) if evaluation else {}
-    failures = (*measured.failed, *(evaluation.failed if evaluation else ()))
-    messages = {failure.case: failure.message for failure in failures}
-    for entry in (entry for entry in entries if not entry.failure):
-        entry.tables, entry.dice = tables.get(entry.name, []), dice.get(entry.name)
-        entry.curves = curves.get(entry.name, [])
-        if entry.name in messages and not entry.problems:
-            entry.problems.append(messages[entry.name])
+    titles = {view.name: view.mask_title for view in views}
+    tables, curves = case_tables(measured, evaluation, description, titles), case_curves(measured)
+    dice = case_dice(evaluation) if evaluation else {}
+    shown = {view.name: view for view in views if not view.failure}
+    for failure in (*measured.failed, *(evaluation.failed if evaluation else ())):
+        if failure.case in shown:
+            shown[failure.case].add_problem(failure.message)
+    for name, view in shown.items():
+        view.tables, view.curves = tables.get(name, []), curves.get(name, [])
+        view.dice = dice.get(name)
+        for note in measured.case_notes.get(name, ()):
+            view.add_warning(note)
 
 
-def _labels(reader: Reader) -> list[dict[str, Any]]:
+def _labels(reader: ViewReader) -> list[dict[str, Any]]:
     description = reader.predictions.description
     values = {*description.foreground, *description.layers, *reader.names}
     unscored = {*description.background, description.ignore}
@@ -115,7 +148,7 @@ def _labels(reader: Reader) -> list[dict[str, Any]]:
     labels = [
         {
             "value": value,
-            "name": description.labels.get(value) or reader.names.get(value) or label_text(value),
+            "name": reader.names.get(value) or description.labels.get(value) or label_text(value),
             "colour": reader.colours.get(value, colour),
         }
         for value, colour in colours.items()
@@ -123,42 +156,3 @@ def _labels(reader: Reader) -> list[dict[str, Any]]:
     if description.ignore in values:
         labels.append({"value": description.ignore, **_UNLABELLED})
     return labels
-
-
-def _summary(
-    entries: Sequence[Entry],
-    measured: Measurements,
-    evaluation: Evaluation | None,
-    description: Description,
-) -> dict[str, Any]:
-    failed = sum(bool(entry.failure) for entry in entries)
-    tiles = [("Cases", f"{len(entries):,}", f"{failed or 'none'} failed")]
-    tables, notes = summary.measurement_table(measured), list(measured.notes)
-    if evaluation:
-        tiles += summary.score_tiles(evaluation, description)
-        scores = {entry.name: entry.score for entry in entries}
-        tables = summary.score_tables(evaluation, description, scores) + tables
-        # Both say which cases had no partner.
-        notes = [*evaluation.notes, *(note for note in notes if not note.startswith("Left out"))]
-        if len(evaluation.cases) < len(entries):
-            notes.insert(0, f"The scores cover {len(evaluation.cases)} of {len(entries)} cases.")
-    plots = list(summary.plots(measured))
-    return {"tiles": tiles, "notes": notes, "tables": tables, "plots": plots}
-
-
-def _render(out: Path, **content: object) -> None:
-    import jinja2
-
-    def asset(name: str) -> str:
-        return resources("lamina.report").joinpath("assets", name).read_text(encoding="utf-8")
-
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.policies["json.dumps_kwargs"] = {
-        "default": vars,
-        "allow_nan": False,
-        "separators": (",", ":"),
-    }
-    template = environment.from_string(asset("page.html"))
-    with files.atomic(out) as scratch:
-        stream = template.stream(asset=asset, version=__version__, **content)
-        stream.dump(str(scratch), encoding="utf-8", errors="replace")

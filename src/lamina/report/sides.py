@@ -20,21 +20,8 @@ def side_markers(geometry: Geometry) -> dict[str, str]:
 
 
 def has_true_orientation(scan: Scan) -> bool:
-    """Whether the affine says where the patient lay.
-
-    A NIfTI sform of unit scale beside a real `pixdim`, as in ACDC, is a converter's placeholder:
-    it calls every short-axis stack axial.
-    """
-    if not scan.geometry.oriented:
-        return False
-    if scan.source is None or scan.source.format != "nifti" or scan.source.header is None:
-        return True
-    header = scan.source.header.fields
-    return not (
-        header["sform_code"] > 0
-        and np.allclose(np.linalg.norm(header.get_sform()[:3, :3], axis=0), 1, atol=1e-4)
-        and not np.allclose(scan.geometry.steps, 1, atol=1e-4)
-    )
+    """Whether the affine says where the patient lay, and is no converter's placeholder."""
+    return scan.geometry.oriented and not (scan.source and scan.source.placeholder_pose)
 
 
 def _letters(direction: np.ndarray) -> str:

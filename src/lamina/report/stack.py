@@ -1,5 +1,6 @@
 """One case as the viewer needs it: its slices in blocks, and how to show them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,8 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from lamina import layers
+from lamina.datasets.case import Eye
+from lamina.datasets.checks.case_reader import guess_modality
 from lamina.description import Description
 from lamina.report.encoding import Encoded, encode, encode_labels
 from lamina.report.sides import has_true_orientation, side_markers
@@ -21,34 +24,39 @@ _SOFT_TISSUE_HU = (-160.0, 240.0)
 
 @dataclass(frozen=True)
 class Stack:
-    """The masks and `uncertainty[slice, row, column, ...]`, in percent, are on the scan's grid."""
+    """The masks and `uncertainty[slice, row, column, ...]`, in percent, are on the scan's grid.
+
+    `uncertainty` has a fourth axis in every case. `eye` is the one that the case is measured as.
+    """
 
     scan: Scan
     prediction: LabelMap
     description: Description
     truth: LabelMap | None = None
     uncertainty: np.ndarray | None = None
+    eye: Eye | None = None
 
     def header(self) -> dict[str, Any]:
         """What the viewer must know before any voxel. Nothing here is text from a file's header."""
         geometry = self.scan.geometry
         slices, rows, columns = geometry.slices_shape
         oriented = has_true_orientation(self.scan)
-        is_cine = self.prediction.components > 1
+        is_cine = self.prediction.frame_count > 1 or self.scan.fourth_axis == "frames"
         first_slice, closeup = self._focus
         return {
             "slices": slices,
             "rows": rows,
             "columns": columns,
             "components": self._components,
-            "component_name": "Frame" if is_cine else "Channel",
+            "is_cine": is_cine,
+            "is_b_scan": self._is_retina,
             "planes_per_block": self._planes_per_block,
             "spacing_mm": geometry.slices_spacing_mm,
             "caption": self._caption(),
             "sides": side_markers(geometry) if oriented else None,
-            "orientation": "Radiological view" if oriented else self._without_sides(),
+            "orientation": self._orientation(oriented),
             "rgb": self.scan.rgb,
-            "hounsfield": self._hounsfield,
+            "hounsfield": self.hounsfield,
             "windows": [self._window(n) for n in range(1 if is_cine else self._components)],
             "has_truth": self.truth is not None,
             "has_uncertainty": self.uncertainty is not None,
@@ -63,11 +71,11 @@ class Stack:
             yield [self._plane(*place) for place in places[start : start + self._planes_per_block]]
 
     def _plane(self, component: int, index: int) -> dict[str, Encoded]:
-        image = self.scan.slices[index]
+        image = self.scan.slices_4d[index]
         image = np.moveaxis(image, 2, 0) if self.scan.rgb else _component(image, component)
         plane = {"image": encode(image)}
         for key, mask in self._masks.items():
-            labels = _component(mask.slices[index], component)
+            labels = _component(mask.slices_4d[index], component)
             plane[key] = encode_labels(labels)
             if self._has_boundaries:
                 described = (self.description.layers, self.description.background)
@@ -94,23 +102,24 @@ class Stack:
         """Boundaries cross a slice from left to right. Layers that lie otherwise are outlined."""
         if not self.description.layers:
             return False
-        slices = (self.truth or self.prediction).slices
-        order = layers.upright(
-            slices[..., 0] if slices.ndim == 4 else slices, self.description.layers
-        )
+        slices = (self.truth or self.prediction).frame(0).slices
+        order = layers.upright(slices, self.description.layers)
         return order.axes == (0, 1, 2) and not any(order.flips)
 
+    @property
+    def _is_retina(self) -> bool:
+        return bool(self.description.layers) or self.scan.modality == "oct"
+
     @cached_property
-    def _hounsfield(self) -> bool:
+    def hounsfield(self) -> bool:
         # Prepared copies of CT are often rescaled, and then air is no longer near −1000.
-        return self.scan.modality == "ct" and bool(self.scan.voxels.min() < -500)
+        modality = self.scan.modality or guess_modality(self.scan)
+        return modality == "ct" and bool(self.scan.voxels.min() < -500)
 
     def _window(self, component: int) -> dict[str, float]:
-        values = self.scan.slices
-        if values.ndim == 4 and not self.scan.rgb:
-            values = values[..., component]
+        values = self.scan.slices if self.scan.rgb else self.scan.slices_4d[..., component]
         least, most = float(values.min()), float(values.max())
-        if self._hounsfield:
+        if self.hounsfield:
             low, high = _SOFT_TISSUE_HU
         elif self.scan.rgb and values.dtype == np.uint8:
             least, most = low, high = 0, 255
@@ -122,7 +131,10 @@ class Stack:
             low, high = np.percentile(values[index][near], [0.5, 99.5]).tolist()
         if low == high:
             low, high = least, most
-        return {"low": least, "high": most, "width": high - low or 1, "level": (low + high) / 2}
+        width = high - low or 1
+        digits = 2 - math.floor(math.log10(width))  # so that the two read as one would type them
+        width, level = round(width, digits), round((low + high) / 2, digits + 1)
+        return {"low": least, "high": most, "width": width, "level": level}
 
     def _labelled(self, index: int) -> np.ndarray:
         """Where a slice has foreground, as [row, column, each frame of each mask]."""
@@ -162,13 +174,16 @@ class Stack:
             parts.append("slices unevenly spaced")
         return " · ".join(parts)
 
-    def _without_sides(self) -> str:
-        if self.scan.laterality:
-            is_oct = "oct" in (self.scan.modality, self.description.modality)
-            part = "eye" if is_oct or self.description.layers else "side"
-            return f"{self.scan.laterality.capitalize()} {part}, shown as stored"
+    def _orientation(self, oriented: bool) -> str:
+        if oriented:
+            is_eye = self.eye and self._is_retina
+            return f"Radiological view of the {self.eye} eye" if is_eye else "Radiological view"
+        if self.eye:
+            part = "eye" if self._is_retina else "side"
+            return f"{self.eye.capitalize()} {part}, shown as stored"
         return "No side markers: the file records no true orientation"
 
 
 def _component(plane: np.ndarray, component: int) -> np.ndarray:
-    return plane[..., component] if plane.ndim == 3 else plane
+    """One frame or channel of [row, column, component]. A lone one stands for each."""
+    return plane[..., component if plane.shape[2] > 1 else 0]

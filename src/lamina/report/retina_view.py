@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from lamina.description import Description
+from lamina.datasets import Case
 from lamina.measures.results import Sector
-from lamina.measures.retina import ThicknessMaps, thickness_maps
-from lamina.measures.retina.rows import WHOLE_COVERAGE
+from lamina.measures.retina.rows import WHOLE_COVERAGE, sector_rows
 from lamina.measures.retina.sectors import edges_mm
+from lamina.measures.retina.thickness import ThicknessMaps, thickness_maps
 from lamina.report.encoding import encode
-from lamina.report.table import number
+from lamina.report.stack import Stack
+from lamina.report.text_tables import number
 from lamina.scan import LabelMap
 
 # The ring of each sector of `sector_names`, and its direction on the screen as (right, down).
@@ -20,60 +21,60 @@ _PLACES = ((0, (0, 0)), *((ring, towards) for ring in (1, 2) for towards in _CLO
 _EYES = {"right": ("Right eye (OD)", "SNIT"), "left": ("Left eye (OS)", "STIN")}
 
 
-def retina_block(
-    prediction: LabelMap,
-    truth: LabelMap | None,
-    description: Description,
-    sectors: Sequence[Sector],
-    centre: tuple[float, float] | None,
-) -> dict[str, Any]:
+def retina_block(case: Case, stack: Stack) -> dict[str, Any]:
     """The maps as on a fundus picture, superior at the top, with the whole retina first."""
-    maps = thickness_maps(prediction, description)
-    rows = _rows(maps)
-    scale = maps.depth_um or 1
-    true = thickness_maps(truth, description) if truth and len(rows) == 1 else None
+    case.require("eye", "centre")
+    description = stack.description
+    maps = thickness_maps(stack.prediction, description)
+    sectors = sector_rows(maps, case.name, case.patient, stack.eye, case.centre)
+    rows = _evenly(maps.heights_mm, maps.thickness_px.shape[1])[::-1]
+    is_map = len(rows) > 1
+    count = maps.thickness_px.shape[2]
+    columns = _evenly(maps.widths_mm, count) if is_map else np.arange(count)
+    shown = {"thickness": maps}
+    if stack.truth and not is_map:
+        shown["truth"] = thickness_maps(stack.truth, description)
     layers = []
     for n in (-1, *range(len(description.layers))):
         own = [sector for sector in sectors if sector.label == maps.labels[n]]
-        layers.append(
-            {
-                "name": maps.names[n],
-                "thickness": encode(np.rint(scale * maps.thickness_px[n][rows])),
-                "truth": encode(np.rint(scale * true.thickness_px[n])) if true else None,
-                "sectors": _sectors(own) if own else None,
-            }
-        )
-    eye, letters = _EYES.get(sectors[0].eye if sectors else "", ("Eye unknown", ""))
+        arrays = {
+            key: encode(np.rint((maps.depth_um or 1) * one.thickness_px[n][np.ix_(rows, columns)]))
+            for key, one in shown.items()
+        }
+        layers.append({"name": maps.names[n], "arrays": arrays, "sectors": _sectors(own)})
+    eye, letters = _EYES.get(stack.eye or "", ("Eye unknown", ""))
     return {
         "rows": len(rows),
-        "columns": maps.thickness_px.shape[2],
-        "slices": _viewer_slices(maps, prediction, rows),
+        "columns": len(columns),
+        "column_mm": None if maps.widths_mm is None else float(maps.widths_mm.mean()),
+        "vertical": maps.vertical,
+        "slices": _viewer_slices(maps, stack.prediction, columns if maps.vertical else rows),
         "unit": "µm" if maps.depth_um else "pixels",
         "layers": layers,
-        "grid_mm": _grid(maps, centre),
+        "grid_mm": _grid(maps, case.centre),
         "eye": eye,
         "sides": [
             {"letter": letter, "towards": towards}
             for letter, towards in zip(letters, _CLOCKWISE, strict=False)
         ],
-        "note": _note(sectors, centre) if len(rows) > 1 else "",
+        "note": _note(sectors, case.centre) if is_map else "",
     }
 
 
-def _rows(maps: ThicknessMaps) -> np.ndarray:
-    """The B-scan of each row of the map, from the top. Uneven B-scans keep their true places."""
-    heights = maps.heights_mm
-    if heights is None or np.allclose(heights, heights[0]):
-        return np.arange(maps.thickness_px.shape[1])[::-1]
-    places = (np.arange(8 * len(heights)) + 0.5) / (8 * len(heights)) * heights.sum()
-    return np.searchsorted(np.cumsum(heights), places)[::-1]
+def _evenly(sizes_mm: np.ndarray | None, count: int) -> np.ndarray:
+    """The cell at each of some even steps along a side, so uneven B-scans keep their places."""
+    if sizes_mm is None or np.allclose(sizes_mm, sizes_mm[0]):
+        return np.arange(count)
+    places = (np.arange(8 * count) + 0.5) / (8 * count) * sizes_mm.sum()
+    return np.searchsorted(np.cumsum(sizes_mm), places)
 
 
-def _viewer_slices(maps: ThicknessMaps, mask: LabelMap, rows: np.ndarray) -> list[int] | None:
-    view = mask.geometry.slicing
-    if maps.order.axes[0] != view.axes[0]:
+def _viewer_slices(maps: ThicknessMaps, mask: LabelMap, lines: np.ndarray) -> list[int] | None:
+    """The viewer's slice for each line of the map that is a B-scan."""
+    view, side = mask.geometry.slicing, 2 if maps.vertical else 0
+    if maps.order.axes[side] != view.axes[0]:
         return None
-    return (rows if maps.order.flips[0] == view.flips[0] else rows.max() - rows).tolist()
+    return (lines if maps.order.flips[side] == view.flips[0] else lines.max() - lines).tolist()
 
 
 def _grid(maps: ThicknessMaps, centre: tuple[float, float] | None) -> dict[str, float] | None:
@@ -85,7 +86,9 @@ def _grid(maps: ThicknessMaps, centre: tuple[float, float] | None) -> dict[str, 
     return {"width": np.ptp(across), "height": np.ptp(up), "x": -across[0], "y": up[-1]}
 
 
-def _sectors(sectors: Sequence[Sector]) -> list[dict[str, Any]]:
+def _sectors(sectors: Sequence[Sector]) -> list[dict[str, Any]] | None:
+    if not sectors:
+        return None
     return [
         {
             "name": sector.sector,

@@ -9,7 +9,7 @@ UNKNOWN = "–"
 
 
 @dataclass(frozen=True)
-class Row:
+class TextRow:
     """`label` puts that label's colour before the row, and `case` makes it a link."""
 
     cells: Sequence[str]
@@ -18,22 +18,24 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     title: str
     columns: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[TextRow]
     note: str = ""
 
 
-def table(title: str, columns: Sequence[str], rows: Iterable[Row], *notes: str) -> list[Table]:
+def table(
+    title: str, columns: Sequence[str], rows: Iterable[TextRow], *notes: str
+) -> list[TextTable]:
     """The table without the columns in which nothing is known; no table if that is all of them."""
     rows = list(rows)
     kept = [n for n in range(len(columns)) if any(row.cells[n] != UNKNOWN for row in rows)]
     if len(kept) < 2:
         return []
-    rows = [Row([row.cells[n] for n in kept], row.label, row.case) for row in rows]
+    rows = [TextRow([row.cells[n] for n in kept], row.label, row.case) for row in rows]
     note = " ".join(dict.fromkeys(filter(None, map(sentence, notes))))
-    return [Table(title, [columns[n] for n in kept], rows, note)]
+    return [TextTable(title, [columns[n] for n in kept], rows, note)]
 
 
 def number(value: float | None, decimals: int | None = None) -> str:

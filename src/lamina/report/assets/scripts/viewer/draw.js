@@ -1,44 +1,8 @@
-// Drawing one slice on a 2D canvas. A `place` maps voxel edges to CSS pixels:
-// x = left + column * across, y = top + row * down.
+// Drawing one slice on a 2D canvas, at a `place` from placement.js.
 
-const FILL_ALPHA = 90;
-
-/** A canvas of one pixel per voxel. `paint` sets the pixel at byte `at` from voxel `n`. */
-function raster({ rows, columns }, paint) {
-  const canvas = html("canvas", { width: columns, height: rows });
-  const pixels = new ImageData(columns, rows);
-  for (let n = 0; n < rows * columns; n++) paint(pixels.data, 4 * n, n);
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
-  return canvas;
-}
-
-function setPixel(data, at, red, green, blue, alpha) {
-  data[at] = red;
-  data[at + 1] = green;
-  data[at + 2] = blue;
-  data[at + 3] = alpha;
-}
-
-function scanRaster(stack, image, { width, level }) {
-  const next = stack.rgb ? stack.rows * stack.columns : 0;
-  const shade = (n) => ((image[n] - level) / width + 0.5) * 255;
-  return raster(stack, (data, at, n) =>
-    setPixel(data, at, shade(n), shade(n + next), shade(n + 2 * next), 255),
-  );
-}
-
-/** The scale ends at 50%, where two labels are equally likely. */
-const uncertaintyRaster = (stack, percent) =>
-  raster(stack, (data, at, n) => {
-    const share = Math.min(percent[n] / 50, 1);
-    setPixel(data, at, 255, 255 * share, 200 * (1 - share), 230 * share);
-  });
-
-const fillRaster = (stack, mask, colours) =>
-  raster(stack, (data, at, n) => {
-    const colour = colours.get(mask[n]);
-    if (colour) setPixel(data, at, colour[0], colour[1], colour[2], FILL_ALPHA);
-  });
+import { css } from "lamina/dom.js";
+import { brief, roundStep } from "lamina/numbers.js";
+import { fillRaster } from "lamina/viewer/rasters.js";
 
 /** Each label's voxel edges, set half a line inside it so that touching labels both show. */
 function outlines({ rows, columns }, mask, values, place, inset) {
@@ -54,7 +18,8 @@ function outlines({ rows, columns }, mask, values, place, inset) {
       const x = place.left + column * across;
       const y = place.top + row * down;
       if (column === 0 || mask[n - 1] !== value) edge(value, x + inset, y, 0, down);
-      if (column === columns - 1 || mask[n + 1] !== value) edge(value, x + across - inset, y, 0, down);
+      const isLast = column === columns - 1;
+      if (isLast || mask[n + 1] !== value) edge(value, x + across - inset, y, 0, down);
       if (mask[n - columns] !== value) edge(value, x, y + inset, across, 0);
       if (mask[n + columns] !== value) edge(value, x, y + down - inset, across, 0);
     }
@@ -66,7 +31,8 @@ function outlines({ rows, columns }, mask, values, place, inset) {
 function boundary(depths, place) {
   const path = new Path2D();
   depths.forEach((depth, column) => {
-    const point = [place.left + (column + 0.5) * place.across, place.top + depth * place.down];
+    const y = Math.floor(place.top + depth * place.down) + 0.5; // between pixels it would blur
+    const point = [place.left + (column + 0.5) * place.across, y];
     if (Number.isNaN(depth)) return;
     if (column === 0 || Number.isNaN(depths[column - 1])) path.moveTo(...point);
     else path.lineTo(...point);
@@ -74,7 +40,7 @@ function boundary(depths, place) {
   return path;
 }
 
-/** A bar along each axis, since pixels that are shown square have two scales. */
+/** A bar along each axis, since a stretched picture has two scales. */
 function drawScale(context, stack, place, height) {
   const [, down, across] = stack.spacing_mm;
   if (!down || !across) return;
@@ -93,8 +59,9 @@ function drawScale(context, stack, place, height) {
   context.fillText(tallText, 10, height - 18 - tall);
 }
 
-/** `modes` maps each label to draw to "outline" or "fill". `rival` is a mask to outline in white. */
-function drawPane(canvas, { stack, place, scan, heat, mask, lines, modes, rival }) {
+/** `modes` maps each label to draw to "outline" or "fill". `rival` is a mask to show in white. */
+export function drawPane(canvas, picture) {
+  const { stack, place, scan, heat, mask, lines, modes, rival, labels, layers } = picture;
   const { width, height } = canvas.getBoundingClientRect();
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
@@ -117,13 +84,13 @@ function drawPane(canvas, { stack, place, scan, heat, mask, lines, modes, rival 
     const colours = new Map(filled.map((value) => [value, colourOf(value)]));
     context.drawImage(fillRaster(stack, mask, colours), ...box);
   }
-  const outlined = shown.filter((value) => !(lines && report.layers.includes(value)));
+  const outlined = shown.filter((value) => !(lines && layers.includes(value)));
   for (const [value, path] of outlines(stack, mask, outlined, place, 0.75)) {
     stroke(path, colourOf(value), 1.5);
   }
   // A line takes the colour of the layer below it; the last is the floor of the last layer.
-  for (let n = 0; lines && n <= report.layers.length; n++) {
-    const value = report.layers[Math.min(n, report.layers.length - 1)];
+  for (let n = 0; lines && n <= layers.length; n++) {
+    const value = layers[Math.min(n, layers.length - 1)];
     const depths = lines.subarray(n * stack.columns, (n + 1) * stack.columns);
     if (modes.has(value)) stroke(boundary(depths, place), colourOf(value), 1.3);
   }

@@ -1,0 +1,19 @@
+// A table of text. A row may carry a label's colour, or lead to a case.
+
+import { html, swatch } from "lamina/dom.js";
+
+export function tableSection({ title, columns, rows, note }, labels, open) {
+  const line = ({ cells: [first, ...rest], label, case: name }) => {
+    const link = { class: "link", onclick: () => open(name) };
+    const head = [swatch(labels.get(label)), name === null ? first : html("button", link, first)];
+    return html("tr", {}, html("th", {}, head), rest.map((text) => html("td", {}, text)));
+  };
+  const head = html("thead", {}, html("tr", {}, columns.map((text) => html("th", {}, text))));
+  return html(
+    "section",
+    {},
+    html("h3", {}, title),
+    rows.length > 0 && html("table", {}, head, html("tbody", {}, rows.map(line))),
+    note ? html("p", { class: "quiet" }, note) : null,
+  );
+}
