@@ -32,9 +32,12 @@ def open_split(path: Path, split: str, infos: Sequence[ModelInfo], model: Path) 
     dataset = open_dataset(path, origin.get("benchmark"))
     if wanted != "test":
         stated = origin.get("fold") is None and any(c.split == "valid" for c in dataset.cases)
-        dataset = assign_splits(dataset, 0, origin.get("fold"))
+        opened, dataset = dataset, assign_splits(dataset, 0, origin.get("fold"))
         if not stated and origin.get("split") not in (None, validation_digest(dataset)):
-            dataset = _as_planned(dataset, model)
+            # Lamina 0.1 dealt the cases whoever had made their masks.
+            dataset = assign_splits(opened, 0, origin.get("fold"), by_author=False)
+            if origin.get("split") != validation_digest(dataset):
+                dataset = _as_planned(dataset, model)
     if wanted == "valid" and len({info.provenance.get("split") for info in infos} - {None}) > 1:
         warn("These models validated on different cases, so some have trained on the first one's.")
     cases = tuple(
