@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from lamina import LabelMap, LaminaWarning, read_mask, read_scan
+from lamina import LabelMap, LaminaWarning, measure, read_mask, read_scan
 from tests.formats.builders import item, save_image
 
 PICTURES = np.arange(5 * 6 * 8).reshape(5, 6, 8)
@@ -72,3 +72,17 @@ def test_a_star_has_no_step_and_a_slanted_raster_is_pointed_out(tmp_path):
     slanted = [located((100 + 10 * k, 100, 331 + 10 * k, 500)) for k in range(5)]
     with pytest.warns(LaminaWarning, match="30°"):
         read_scan(save(tmp_path / "slanted.dcm", slanted))
+
+
+@pytest.mark.parametrize("rows", [range(500, 0, -100), range(100, 600, 100)], ids=["up", "down"])
+def test_a_thick_upper_retina_is_superior_whichever_way_it_was_scanned(tmp_path, rows):
+    scan = read_scan(save(tmp_path / "eye.dcm", [located((row, 100, row, 500)) for row in rows]))
+    retina = np.zeros(scan.voxels.shape, np.uint8)
+    for k, row in enumerate(rows):
+        retina[:, 1 : 5 if row < 300 else 3, k] = 1
+    LabelMap(retina, scan.geometry).save(tmp_path / "mask.nii.gz")
+    (tmp_path / "dataset.toml").write_text('layers = [1]\n[labels]\n1 = "retina"\n')
+    (tmp_path / "cases.csv").write_text("image,label\neye.dcm,mask.nii.gz\n")
+    thickness_um = {row.sector: row.thickness_um for row in measure(tmp_path).etdrs}
+    assert thickness_um["outer superior"] == pytest.approx(4 * 4)
+    assert thickness_um["outer inferior"] == pytest.approx(2 * 4)

@@ -6,7 +6,7 @@ import pydicom
 import pytest
 from pydicom import uid
 
-from lamina import LabelMap, LaminaError, LaminaWarning, read_mask, read_scan
+from lamina import LabelMap, LaminaError, LaminaWarning, evaluate, read_mask, read_scan
 from lamina.formats import dicom
 from tests.formats.builders import save_image
 
@@ -109,3 +109,13 @@ def test_each_seg_and_each_series_of_a_folder_is_one_mask(tmp_path):
     sources = series(tmp_path / "labels")
     seg = save_seg(tmp_path / "labels/seg.dcm", sources, organ())
     assert dicom.find_masks(tmp_path / "labels") == [("labels", sources[0]), ("seg", seg)]
+
+
+@pytest.mark.parametrize(
+    ("kept", "dice"), [([3, 4], 1 / 2), ([3], 2 / 3), ([0, 2], 1 / 2), ([5], 0)]
+)
+def test_two_segs_are_scored_without_their_scan(tmp_path, kept, dice):
+    sources, other = series(tmp_path / "ct"), np.zeros_like(organ())
+    other[kept] = organ()[2]
+    segs = [save_seg(tmp_path / f"{n}.dcm", sources, s) for n, s in enumerate((organ(), other))]
+    assert evaluate(*segs).mean["dice"] == pytest.approx(dice)
