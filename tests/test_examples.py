@@ -10,12 +10,15 @@ Each runs in a scratch folder of its own, with `lamina` imported, beside these f
 
 import ast
 import doctest
+import inspect
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import lamina
+from tests.promises.interface import public_names
 
 SOURCE = Path(lamina.__file__).parent
 
@@ -57,3 +60,18 @@ def test_the_example_runs(name, text, files, tmp_path, monkeypatch):
     )
     account = []
     assert runner.run(example, out=account.append).failed == 0, "".join(account)
+
+
+def test_every_public_function_explains_its_arguments_and_has_an_example():
+    functions = {thing for thing in public_names().values() if inspect.isfunction(thing)}
+    functions |= {lamina.model.Model.predict, lamina.model.Model.segment, lamina.LabelMap.save}
+    lacks = []
+    for function in functions:
+        text = inspect.getdoc(function) or ""
+        arguments = text.partition("Args:\n")[2].partition("\n\n")[0]
+        described = re.findall(r"\w+", " ".join(re.findall(r"^    (\S.*?):", arguments, re.M)))
+        missing = [n for n in inspect.signature(function).parameters if n not in ["self", *described]]
+        missing += [] if re.search(r"^Example:\n(.*\n)*? +>>> ", text, re.M) else ["an example"]
+        if missing:
+            lacks.append(f"{function.__module__}.{function.__qualname__}: {', '.join(missing)}")
+    assert not lacks, "\n".join(sorted(lacks))
