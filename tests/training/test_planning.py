@@ -1,5 +1,6 @@
 import shutil
 
+import nibabel
 import numpy as np
 import pytest
 import torch
@@ -178,3 +179,17 @@ def test_auto_takes_the_pretrained_encoder_or_says_why_not(
 def test_a_bad_setting_is_named(phantoms, config, cause):
     with pytest.raises(LaminaError, match=cause):
         plan_for(phantoms, config=config)
+
+
+def test_volumes_are_all_cut_in_the_plane_of_most(tmp_path):
+    mask = np.zeros((20, 24, 28), np.uint8)
+    mask[4:12, 6:14, 8:20] = 1
+    for n, first_mm in enumerate([1, 1, 1, 1, 1.2, 1.2]):
+        for kind, voxels in ("images", 50 * mask + n), ("labels", np.roll(mask, n, axis=0)):
+            (tmp_path / kind).mkdir(exist_ok=True)
+            image = nibabel.Nifti1Image(voxels, np.diag([first_mm, 1, 1, 1]))
+            image.header.set_xyzt_units("mm")
+            nibabel.save(image, tmp_path / kind / f"{n}.nii")
+    plan = plan_for(tmp_path)
+    assert plan.info.preprocessing.plane == "axial"
+    assert plan.slices == 28 * list(plan.cases.values()).count("train")

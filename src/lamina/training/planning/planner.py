@@ -42,7 +42,7 @@ def make_plan(
     dataset: Dataset, request: Request, hardware: Hardware, init: ModelInfo | None
 ) -> Plan:
     """Check the data, survey its training cases, and settle every setting."""
-    findings = check(dataset, ("train", "valid"))
+    findings = check(dataset, ("train", "valid"), init.preprocessing.plane if init else None)
     findings.raise_if_fatal()
     for problem in findings.problems:
         warn(problem.message)
@@ -111,10 +111,10 @@ def _examine(dataset: Dataset, findings: Findings) -> _Data:
             f"{dataset.root} has no training case with a labelled structure. Add one."
         )
     fullest = sorted(summaries, key=lambda summary: -len(summary.label_voxels))[:_VOTING_MASKS]
-    masks = (dataset.read_mask(cases[summary.name]) for summary in fullest)
+    masks = (dataset.read_mask(cases[summary.name]).cut_in(findings.plane) for summary in fullest)
     depth = depth_of(masks, description.layers) if description.layers else "down"
     rows, columns = np.max([summary.shape[1:] for summary in summaries], axis=0).tolist()
-    survey = Survey.of(summaries, description, depth)
+    survey = Survey.of(summaries, description, findings.plane, depth)
     if description.layers and survey.is_steep:
         sample = summaries[:: ceil(len(summaries) / _FLATTENED_CASES)]
         survey = survey.with_flattening(dataset.read(cases[summary.name]) for summary in sample)
@@ -185,6 +185,7 @@ def _preprocessing(recipe: Recipe, survey: Survey) -> Preprocessing:
     values = {
         "channels": survey.channels,
         "rgb": survey.rgb,
+        "plane": survey.plane,
         "depth": survey.depth,
         "size": recipe.size,
         "spacing_mm": spacing or None,

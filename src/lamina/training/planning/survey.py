@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from lamina.axes import Plane
 from lamina.datasets import CaseSummary
 from lamina.description import Description
 from lamina.errors import LaminaError
@@ -26,6 +27,7 @@ class Survey:
     """Pairs are (down, across) once the slices are upright, in pixels of the median spacing."""
 
     description: Description
+    plane: Plane | None
     depth: Depth
     channels: int
     rgb: bool
@@ -44,7 +46,7 @@ class Survey:
 
     def with_flattening(self, cases: Iterable[tuple[Scan, LabelMap]]) -> Self:
         """Flatten these cases on trial. Layers that the brightness does not follow get no band."""
-        view, reaches = Preprocessing(depth=self.depth), []
+        view, reaches = Preprocessing(plane=self.plane, depth=self.depth), []
         for scan, mask in cases:
             pictures, labels = view.slices_of(scan)[..., 0], view.slices_of(mask)[..., 0]
             spacing = view.native_spacing_mm(scan)
@@ -57,7 +59,13 @@ class Survey:
         return replace(self, band=band) if band < self.extent[0] else self
 
     @classmethod
-    def of(cls, cases: Sequence[CaseSummary], description: Description, depth: Depth) -> Self:
+    def of(
+        cls,
+        cases: Sequence[CaseSummary],
+        description: Description,
+        plane: Plane | None,
+        depth: Depth,
+    ) -> Self:
         turn = slice(None, None, -1 if depth in ("right", "left") else 1)
         spacings = np.array([case.spacing_mm[1:] for case in cases], dtype=float)[:, turn]
         known = np.isfinite(spacings).all(axis=1)
@@ -65,12 +73,12 @@ class Survey:
         zoom = 1.0 if median is None else np.where(known[:, None], spacings / median, 1.0)
         shapes = np.array([case.shape[1:] for case in cases])[:, turn] * zoom
         extents = np.array([case.extent for case in cases])[:, turn] * zoom
-        filled = [_filled_share(case, description) for case in cases]
-        thicknesses = extents[:, 0] * filled
+        thicknesses = (np.array([case.thickness for case in cases])[:, turn] * zoom)[:, 0]
         thickness = np.median(thicknesses[thicknesses > 0]) if thicknesses.any() else 1.0
         extents = extents[extents.all(axis=1)] if extents.any() else shapes
         return cls(
             description=description,
+            plane=plane,
             depth=depth,
             channels=cases[0].channels,
             rgb=cases[0].rgb,
@@ -88,7 +96,7 @@ def depth_of(masks: Iterable[LabelMap], layers: Sequence[int]) -> Depth:
     """The direction in which `layers` follow each other in most of the masks."""
     votes: Counter[tuple[int, bool]] = Counter()
     for mask in masks:
-        order = upright(mask.slices if mask.slices.ndim == 3 else mask.slices[..., 0], layers)
+        order = upright(mask.frame(0).slices, layers)
         votes[order.axes[1], order.flips[1]] += 1
     (axis, reverse), _ = votes.most_common(1)[0]
     if axis == 0:
@@ -97,12 +105,6 @@ def depth_of(masks: Iterable[LabelMap], layers: Sequence[int]) -> Depth:
             "columns. Save the scans as stacks of cross-sections, or leave `layers` out."
         )
     return ("up" if reverse else "down") if axis == 1 else ("left" if reverse else "right")
-
-
-def _filled_share(case: CaseSummary, description: Description) -> float:
-    """How much of its bounding box the foreground fills, over all slices."""
-    box = case.shape[0] * case.frames * case.extent[0] * case.extent[1]
-    return sum(case.label_voxels.get(value, 0) for value in description.foreground) / max(box, 1)
 
 
 def _pair(values: np.ndarray) -> tuple[float, float]:
