@@ -27,6 +27,38 @@ def test_every_setting_survives_writing(tmp_path):
     assert description.foreground == (1, 3, 4, RED)
 
 
+def test_regions_and_overlaps_make_structures(tmp_path):
+    file = tmp_path / "dataset.toml"
+    file.write_text(
+        '[labels]\n1 = "liver"\n2 = "tumour"\n[overlaps]\n3 = [1, 2]\n'
+        '[regions]\nlesions = ["Tumour", 7]\n'
+    )
+    description = read_description(file)
+    assert description.foreground == (1, 2, 3, 7)
+    assert description.structures == {1: "liver", 2: "tumour", 1001: "lesions"}
+    assert description.memberships == {2: (2, 1001), 3: (1, 2, 1001), 7: (1001,)}
+    write_description(description, file)
+    assert read_description(file) == description
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[regions]\nall = [0, 1]", "lists 0, which is not a structure's label"),
+        ("[regions]\nall = []", "regions.all"),
+        ('[regions]\nall = ["spleen"]', "spleen"),
+        ("[regions]\nLiver = [1, 2]", "needs a name of its own"),
+        ("[regions]\nall = [1]\nignore = 9", "Move it above"),
+        ("[overlaps]\n3 = [1, 5]", "lists 5, which is not named"),
+        ("[overlaps]\n2 = [1, 1]", "also in use as a label"),
+    ],
+)
+def test_impossible_structures_are_refused(tmp_path, text, message):
+    (tmp_path / "dataset.toml").write_text(f'[labels]\n1 = "liver"\n2 = "tumour"\n{text}')
+    with pytest.raises(LaminaError, match=message):
+        read_description(tmp_path / "dataset.toml")
+
+
 @given(st.dictionaries(st.integers(-5, 70_000), st.text(), max_size=4))
 def test_any_name_survives_writing(tmp_path_factory, labels):
     path = tmp_path_factory.getbasetemp() / "names.toml"

@@ -1,11 +1,15 @@
 """What a data set's files cannot say: the content of `dataset.toml`, also kept in each model."""
 
+from collections.abc import Collection
+from itertools import count
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from lamina.scan import Modality
 from lamina.settings import Settings
+
+FIRST_REGION = 1001  # results number the regions from here, well clear of the usual labels
 
 
 def _not_a_flag(value: object) -> object:
@@ -31,6 +35,9 @@ class Description(Settings):
     layers: tuple[Label, ...] = ()
     mirror_pairs: tuple[tuple[Label, Label], ...] = ()
     labels: dict[Label, str] = Field(default_factory=dict)
+    # Structures made of several labels; and the values that stand for several labels at once.
+    regions: dict[str, Annotated[tuple[Label, ...], Field(min_length=1)]] = {}
+    overlaps: dict[Label, Annotated[tuple[Label, ...], Field(min_length=2)]] = {}
     mask_header: Literal["own", "scan"] = "own"
 
     @model_validator(mode="after")
@@ -46,7 +53,56 @@ class Description(Settings):
             raise ValueError(f"ignore is {self.ignore}, which is also in use as a label")
         return self
 
+    @model_validator(mode="after")
+    def _structures_exist(self) -> Self:
+        unscored = {*self.background, self.ignore}
+        for key, values in (*self.regions.items(), *self.overlaps.items()):
+            what = f"the {'region' if isinstance(key, str) else 'overlap'} {key!r}"
+            for value in values:
+                if value in unscored or value in self.overlaps:
+                    raise ValueError(f"{what} lists {value}, which is not a structure's label")
+                if self.labels and isinstance(key, int) and value not in self.labels:
+                    raise ValueError(f"{what} lists {value}, which is not named under [labels]")
+        for value in self.overlaps.keys() & {*self.labels, *unscored, *self.parts}:
+            raise ValueError(f"the overlap {value} is also in use as a label")
+        names = [name.casefold().strip() for name in (*self.labels.values(), *self.regions)]
+        for name in self.regions:
+            if not name.strip() or names.count(name.casefold().strip()) > 1:
+                raise ValueError(f"the region {name!r} needs a name of its own")
+        return self
+
     @property
     def foreground(self) -> tuple[int, ...]:
-        """The named labels that are scored and measured, in ascending order."""
-        return tuple(sorted(set(self.labels) - {*self.background, self.ignore}))
+        """The values that belong to a structure, in ascending order: not all have a name."""
+        values = {*self.labels, *self.overlaps, *self.parts}
+        return tuple(sorted(values - {*self.background, self.ignore}))
+
+    @property
+    def parts(self) -> set[int]:
+        """The labels that some region is made of."""
+        return {value for values in self.regions.values() for value in values}
+
+    @property
+    def region_labels(self) -> dict[int, str]:
+        """The label under which each region is scored, measured and written."""
+        taken = {*self.foreground, *self.background, self.ignore}
+        free = (label for label in count(FIRST_REGION) if label not in taken)
+        return dict(zip(free, self.regions, strict=False))
+
+    @property
+    def structures(self) -> dict[int, str]:
+        """The name of all that is scored and measured, by label: named labels, then regions."""
+        named = {value: self.labels[value] for value in self.foreground if value in self.labels}
+        return named | self.region_labels
+
+    @property
+    def memberships(self) -> dict[int, tuple[int, ...]]:
+        """A mask's `overlaps`: the structures of each value that is not just its own."""
+        values = sorted({*self.overlaps, *self.parts})
+        return {value: self.with_regions(self.overlaps.get(value, (value,))) for value in values}
+
+    def with_regions(self, labels: Collection[int]) -> tuple[int, ...]:
+        """The structures of a voxel that has `labels`. An unnamed part is only its regions'."""
+        nameless = self.parts - self.labels.keys() if self.labels else ()
+        regions = (r for r, name in self.region_labels.items() if {*labels} & {*self.regions[name]})
+        return tuple(sorted({*(label for label in labels if label not in nameless), *regions}))

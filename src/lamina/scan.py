@@ -10,6 +10,7 @@ import numpy as np
 from lamina.axes import FourthAxis, Plane, StatedAxis
 from lamina.errors import LaminaError
 from lamina.geometry import Geometry
+from lamina.overlaps import Overlaps, has_label
 
 Modality = Literal["ct", "mr", "oct", "other"]
 
@@ -153,6 +154,7 @@ class LabelMap(_Voxels):
         laterality: Which eye, or side, was scanned.
         names: The name of each label value.
         colours: The red, green and blue of each label value, from 0 to 255.
+        overlaps: Where structures overlap, the labels that a value stands for: `{3: (1, 2)}`.
 
     Example:
         >>> scan = lamina.read_scan("scan.nii.gz")
@@ -162,11 +164,32 @@ class LabelMap(_Voxels):
 
     names: Mapping[int, str] = field(default_factory=dict)
     colours: Mapping[int, tuple[int, int, int]] = field(default_factory=dict)
+    overlaps: Overlaps = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.voxels.dtype.kind not in "iu":
             raise LaminaError(f"{self.title} holds {self.voxels.dtype}; labels are integers.")
+
+    def inside(self, structure: int | str) -> np.ndarray:
+        """Where one structure lies, as booleans, with the voxels that it shares with others.
+
+        Args:
+            structure: Its label or its name.
+
+        Example:
+            >>> import numpy as np
+            >>> row, grid = np.arange(4).reshape(4, 1, 1), lamina.Geometry.unoriented((4, 1, 1))
+            >>> mask = lamina.LabelMap(row, grid, names={1: "liver"}, overlaps={3: (1, 2)})
+            >>> mask.inside("liver").ravel().tolist()
+            [False, True, False, True]
+        """
+        if isinstance(structure, str):
+            labels = {name: label for label, name in self.names.items()}
+            if structure not in labels:
+                raise LaminaError(f"{self.title} has no {structure!r}. It names {list(labels)}.")
+            structure = labels[structure]
+        return has_label(self.voxels, structure, self.overlaps)
 
     def on_grid_of(self, other: "Scan | LabelMap") -> Self:
         """These labels on `other`'s grid, if the two differ only by axis order or rounding."""

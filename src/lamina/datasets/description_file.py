@@ -13,6 +13,7 @@ from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.files import write_text
 from lamina.formats.colours import label_text, to_labels
+from lamina.labels import name_key
 
 DESCRIPTION_FILE = "dataset.toml"
 
@@ -57,6 +58,9 @@ def read_description(path: str | Path) -> Description:
                     f'{path} has {key} = {name}. Write the value first: {name} = "{key}".'
                 )
         values["labels"] = {_with_values(key): name for key, name in labels.items()}
+    for table in ("regions", "overlaps"):
+        if isinstance(values.get(table), dict):
+            values[table] = _with_members(values[table], values.get("labels"), table, path)
     description = Description.parse(values, path)
     if labels and len(description.labels) < len(labels):
         raise LaminaError(f"{path} names one value twice under [labels]. Keep one of the two.")
@@ -76,15 +80,32 @@ def write_description(description: Description, path: str | Path) -> None:
         >>> lamina.datasets.read_description("liver.toml").labels
         {1: 'liver'}
     """
-    values = description.model_dump(exclude_defaults=True, exclude={"labels"})
+    values = description.model_dump(exclude_defaults=True, exclude={"labels", "overlaps"})
     values |= {key: _with_colours(values[key]) for key in Description.LABEL_KEYS if key in values}
     values["labels"] = {label_text(v): name for v, name in sorted(description.labels.items())}
+    if description.regions:
+        values["regions"] = {k: _with_colours(own) for k, own in description.regions.items()}
+    if overlaps := sorted(description.overlaps.items()):
+        values["overlaps"] = {str(value): _with_colours(own) for value, own in overlaps}
     write_text(Path(path), tomli_w.dumps(values))
 
 
 def as_toml(labels: int | tuple) -> str:
     """A label, or nested lists of labels, as a message tells the user to type them."""
     return json.dumps(_with_colours(labels))
+
+
+def _with_members(table: dict, labels: object, heading: str, path: Path) -> dict:
+    """Each entry as a list of values. A label may be given by its name."""
+    named = labels.items() if isinstance(labels, dict) else ()
+    values = {name_key(str(name)): value for value, name in named}
+    result = {}
+    for key, members in table.items():
+        if key in Description.model_fields:
+            raise LaminaError(f"{path} has {key} under [{heading}]. Move it above every heading.")
+        listed = map(_with_values, members if isinstance(members, list) else [members])
+        result[key] = [values.get(name_key(m), m) if isinstance(m, str) else m for m in listed]
+    return result
 
 
 def _refuse_decimal_commas(text: str, path: Path) -> None:
