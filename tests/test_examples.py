@@ -70,7 +70,9 @@ def test_every_public_function_explains_its_arguments_and_has_an_example():
         text = inspect.getdoc(function) or ""
         arguments = text.partition("Args:\n")[2].partition("\n\n")[0]
         described = re.findall(r"\w+", " ".join(re.findall(r"^    (\S.*?):", arguments, re.M)))
-        missing = [n for n in inspect.signature(function).parameters if n not in ["self", *described]]
+        missing = [
+            n for n in inspect.signature(function).parameters if n not in ["self", *described]
+        ]
         missing += [] if re.search(r"^Example:\n(.*\n)*? +>>> ", text, re.M) else ["an example"]
         if missing:
             lacks.append(f"{function.__module__}.{function.__qualname__}: {', '.join(missing)}")

@@ -46,7 +46,7 @@ class Preprocessing(Settings):
     With `band`, the retina is flattened, and the network sees that many rows around it.
     """
 
-    channels: int = Field(1, ge=1, le=64)
+    channels: int = Field(default=1, ge=1, le=64)
     rgb: bool = False
     plane: Plane | None = None
     depth: Depth = "down"

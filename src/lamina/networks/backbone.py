@@ -41,7 +41,7 @@ class Backbone(nn.Module):
         strides = [stride // 2 for stride in STRIDES] if mini else STRIDES
         self.body = mini_maxvit(size) if mini else _from_timm(name, size, pretrained, weights)
         if isinstance(self.body, MaxxVit):
-            self.body.head = nn.Identity()
+            self.body.add_module("head", nn.Identity())
             _quicken_depthwise(self.body)
             _quicken_excitation(self.body)
             found = self.body.feature_info

@@ -16,12 +16,12 @@ from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
 from lamina.palette import label_colours
 from lamina.report.bundle import Bundle
-from lamina.report.view_reader import ViewReader
 from lamina.report.case_tables import case_curves, case_tables
 from lamina.report.case_view import CaseView
 from lamina.report.rendering import render
 from lamina.report.score_tables import case_dice
 from lamina.report.summary_view import summary_view
+from lamina.report.view_reader import ViewReader
 from lamina.scoring import Evaluation, evaluate
 
 ONE_FILE_BYTES = 20 * 2**20  # about what mail will carry

@@ -93,7 +93,7 @@ def write_table(folder: Path, rows: Sequence[Row], recorded: Sequence[Row]) -> N
         elif not cells.get("status"):
             added.append(cells)
         elif own:
-            kept = {key: (before or cells).get(key) for key in ("case", "image", "patient")}
+            kept = {key: (before or cells).get(key) or "" for key in ("case", "image", "patient")}
             former.append(kept | {"status": "pending", "message": PENDING})
             added.append(former[-1] | own)
     whole = [*table.values(), *added]

@@ -60,8 +60,8 @@ def _form(case: Case, folder: Path, saved: Verdict | None) -> ReviewForm:
         "image": image_cell(case.images, folder),
         "patient": case.patient,
         "prediction": mask,
-        "review_score": said and said.review_score,
-        "reasons": said and ("; ".join(said.reasons) if case.label else said.message),
+        "review_score": said.review_score if said else None,
+        "reasons": ("; ".join(said.reasons) if case.label else said.message) if said else None,
         "digest": digest,
     }
     if not (folder / TABLE_FILE).exists():  # from which they would be read

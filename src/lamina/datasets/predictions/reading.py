@@ -29,7 +29,7 @@ class Output(Dataset):
     def read_mask(self, case: Case, scan: Scan | None = None) -> LabelMap:
         """The case's mask, unless a prediction has replaced it since the table was read."""
         mask = super().read_mask(case, scan)
-        if case.label in self.made:
+        if case.label and case.label in self.made:
             name, then = self.made[case.label]
             if (now := Records(self.root).load(name)) and now.files != then.files:
                 raise LaminaError(
@@ -82,7 +82,8 @@ def _open_listing(table: Path, made: Made) -> Dataset:
     dataset = from_rows(table, ((line, _settled(row)) for line, row in rows))
     cases, problems = [], []
     for case in dataset.cases:
-        if case.label in made and _scan_has_changed(case, made[case.label][1], folder):
+        known = made.get(case.label) if case.label else None
+        if known and _scan_has_changed(case, known[1], folder):
             message = (
                 f"{case.file} has changed since {case.label} was predicted. "
                 "Run `lamina predict` again."
@@ -128,7 +129,7 @@ def _open_review(table: Path, made: Made) -> Dataset:
 
 
 def _author(mask: Path | None, content: str, made: Made, unknown: Author) -> Author:
-    if mask in made:
+    if mask and mask in made:
         written = made[mask][1].files.get(mask.name)
         return "model" if not content or written in (None, content) else "corrected"
     return "corrected" if mask and mask.parent.name == CORRECTED else unknown

@@ -54,7 +54,7 @@ def result_matches(records: Records, record: Record, mask: LabelMap, score: floa
 
 def _agree(earlier: np.ndarray, voxels: np.ndarray) -> bool:
     moved = np.count_nonzero(earlier != voxels) if earlier.shape == voxels.shape else np.inf
-    return moved <= _MOVED_SHARE * np.count_nonzero(voxels)
+    return bool(moved <= _MOVED_SHARE * np.count_nonzero(voxels))
 
 
 def _is_series(file: Path) -> bool:
