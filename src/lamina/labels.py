@@ -1,15 +1,15 @@
-"""Label values and their names: counting them, numbering segments by name, finding sides."""
+"""Label values and their names: counting them, renumbering them, finding sides."""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from lamina.description import Description
 from lamina.errors import LaminaError
+from lamina.overlaps import labels_in, recombined, with_values_moved
 from lamina.scan import LabelMap
 
 _PLACEHOLDER = re.compile(r"((segment|label|class)[ _-]?#?[0-9a-f]*\d[0-9a-f]*|#[0-9a-f]{6}|\d*)")
@@ -44,14 +44,9 @@ def meaningful(names: Mapping[int, str]) -> dict[int, str]:
     return {v: name for v, name in names.items() if not _PLACEHOLDER.fullmatch(name_key(name))}
 
 
-def as_described(mask: LabelMap, description: Description, dropped: Collection[int]) -> LabelMap:
-    """`mask` with the description's names, and with its named segments under those names' values.
-
-    Slicer and DICOM number segments in the order they were drawn, so only the name is reliable.
-    """
-    moves = dict.fromkeys(dropped, description.background[0]) | _moves_by_name(mask, description)
-    mask = moved(mask, moves)
-    return replace(mask, names={**mask.names, **description.labels})
+def present_labels(mask: LabelMap) -> list[int]:
+    """The labels that some voxel has, alone or with others."""
+    return labels_in(count_labels(mask.voxels), mask.overlaps)
 
 
 def is_numbered_as_drawn(mask: LabelMap) -> bool:
@@ -62,7 +57,7 @@ def is_numbered_as_drawn(mask: LabelMap) -> bool:
 def check_moves(mask: LabelMap, moves: Mapping[int, int], names: Mapping[int, str]) -> None:
     """Refuse to move a named label onto the value of one that has no name."""
     clashes = {old: new for old, new in moves.items() if new and new not in moves}
-    present = count_labels(mask.voxels) if clashes else {}
+    present = present_labels(mask) if clashes else []
     for old, new in clashes.items():
         if old in present and new in present:
             raise LaminaError(
@@ -71,14 +66,22 @@ def check_moves(mask: LabelMap, moves: Mapping[int, int], names: Mapping[int, st
             )
 
 
-def moved(mask: LabelMap, moves: Mapping[int, int]) -> LabelMap:
-    """`mask` with new values for those in `moves`. Names and colours go with them."""
+def moved(mask: LabelMap, moves: Mapping[int, int], background: int = 0) -> LabelMap:
+    """`mask` with new values for the labels in `moves`. Names and colours go with them.
+
+    One that moves to `background` leaves the labels that it overlaps as they are.
+    """
     moves = {old: new for old, new in moves.items() if old != new}
-    voxels = mask.voxels
-    if moves:
-        voxels = voxels.astype(np.result_type(voxels, *map(np.min_scalar_type, moves.values())))
-        for old, new in moves.items():
-            voxels[mask.voxels == old] = new
+    if moves and mask.overlaps:
+        labels = {
+            value: {moves.get(n, n) for n in labels_in([value], mask.overlaps)} - {background}
+            or {background}
+            for value in count_labels(mask.voxels)
+        }
+        voxels, overlaps = recombined(mask.voxels, labels, {}, {*mask.names, *moves.values()})
+        mask = replace(mask, overlaps=overlaps)
+    else:
+        voxels = with_values_moved(mask.voxels, moves)
     # A label that moves takes the place of an empty one that stays.
     order = sorted({*mask.names, *mask.colours}, key=moves.__contains__) if moves else ()
     if not order:
@@ -86,27 +89,6 @@ def moved(mask: LabelMap, moves: Mapping[int, int]) -> LabelMap:
     names = {moves.get(v, v): mask.names[v] for v in order if v in mask.names}
     colours = {moves.get(v, v): mask.colours[v] for v in order if v in mask.colours}
     return replace(mask, voxels=voxels, names=names, colours=colours)
-
-
-def _moves_by_name(mask: LabelMap, description: Description) -> dict[int, int]:
-    own, described = meaningful(mask.names), meaningful(description.labels)
-    if not (own and described and is_numbered_as_drawn(mask)):
-        return {}
-    values = {name_key(name): value for value, name in description.labels.items()}
-    present = count_labels(mask.voxels)
-    moves = {}
-    for value, name in own.items():
-        if name_key(name) == name_key(description.labels.get(value, "")):
-            moves[value] = value
-        elif name_key(name) in values:
-            moves[value] = values[name_key(name)]
-        elif value in present and value != 0:
-            raise LaminaError(
-                f"{mask.title} holds the segment {name!r}, which dataset.toml does not name. "
-                "Add it under [labels], or rename the segment."
-            )
-    check_moves(mask, moves, own)
-    return moves
 
 
 def mirror_pairs(labels: Mapping[int, str]) -> tuple[tuple[int, int], ...]:

@@ -15,8 +15,9 @@ from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.finding import container_of
 from lamina.formats.table import DICOM
-from lamina.labels import as_described, count_labels
+from lamina.labels import count_labels
 from lamina.scan import LabelMap, Scan
+from lamina.structures import as_described
 
 BARE_MASKS = "masks"  # the layout of masks that come with no scans
 

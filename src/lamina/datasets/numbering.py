@@ -7,15 +7,9 @@ from typing import Any
 from lamina.datasets.text import some
 from lamina.description import Description
 from lamina.formats.colours import label_text
-from lamina.labels import (
-    as_described,
-    check_moves,
-    is_numbered_as_drawn,
-    meaningful,
-    moved,
-    name_key,
-)
+from lamina.labels import check_moves, is_numbered_as_drawn, meaningful, moved, name_key
 from lamina.scan import LabelMap
+from lamina.structures import as_described, regions_among, with_structures
 
 
 @dataclass(eq=False)
@@ -32,7 +26,7 @@ class LabelTable:
     @classmethod
     def of(cls, description: Description) -> "LabelTable":
         ignored = [] if description.ignore is None else [description.ignore]
-        taken = {*description.labels, *description.background, *ignored}
+        taken = {*description.labels, *description.foreground, *description.background, *ignored}
         return cls(meaningful(description.labels), taken)
 
     def moves(self, names: Mapping[int, str], origin: object, *, as_drawn: bool) -> dict[int, int]:
@@ -92,17 +86,24 @@ class Numbering:
     def apply(self, mask: LabelMap, description: Description, dropped: Collection[int]) -> LabelMap:
         as_drawn = is_numbered_as_drawn(mask)
         if names := meaningful(self.own.labels):
-            mask, moves = as_described(mask, self.own, ()), self.moves
+            mask, moves = as_described(mask, self.own, ()), dict(self.moves)
+            # What is a region here may be a label that the others draw whole.
+            known = {name_key(name): value for value, name in self.table.names.items()}
+            for label, name in self.own.region_labels.items():
+                moves[label] = known.get(name_key(name), label)
         elif self.closed and as_drawn:
             mask, moves = as_described(mask, description, ()), {}
         else:
-            names = meaningful(mask.names)
+            regions = regions_among(mask.names, description)
+            names = {v: name for v, name in meaningful(mask.names).items() if v not in regions}
             moves = self.table.moves(names, mask.title, as_drawn=as_drawn)
             self.table.taken.update(mask.names)
-        check_moves(mask, moves, names)
-        mask = moved(moved(mask, moves), dict.fromkeys(dropped, description.background[0]))
+        moves |= regions_among(mask.names, description)
+        check_moves(mask, moves, {**mask.names, **names})
+        background = description.background[0]
+        mask = moved(moved(mask, moves), dict.fromkeys(dropped, background), background)
         spelt = {value: self.table.names.get(value, name) for value, name in mask.names.items()}
-        return replace(mask, names=spelt | description.labels)
+        return with_structures(replace(mask, names=spelt), description)
 
 
 def combined(first: Description, second: Description) -> Description:
@@ -117,6 +118,18 @@ def combined(first: Description, second: Description) -> Description:
         lent["background"] = kept or first.background
     if second.ignore in (*scored, *own.get("background", ())):
         del lent["ignore"]
+    if first.labels:
+        lent.pop("overlaps", None)
+    # The regions of both count, but for one that `first` has under its name, or hides a part of.
+    names = {name_key(name) for name in first.structures.values()}
+    hidden = {*own.get("background", ()), first.ignore, *first.overlaps}
+    if added := {
+        name: parts
+        for name, parts in second.regions.items()
+        if name_key(name) not in names and hidden.isdisjoint(parts)
+    }:
+        own["regions"] = first.regions | added
+    lent.pop("regions", None)
     return Description.model_construct(**(lent | own))
 
 
@@ -132,6 +145,11 @@ def renumbered(description: Description, moves: Mapping[int, int]) -> Descriptio
     changed = {
         key: move(stated[key]) for key in ("labels", *Description.LABEL_KEYS) if key in stated
     }
+    if description.regions:
+        changed["regions"] = {name: move(parts) for name, parts in description.regions.items()}
+    if description.overlaps:  # one whose value a label has taken is numbered anew in each mask
+        kept = description.overlaps.keys() - moves.values()
+        changed["overlaps"] = {v: tuple(sorted(move(description.overlaps[v]))) for v in kept}
     return Description.model_construct(**(stated | changed))
 
 

@@ -17,6 +17,7 @@ from lamina.errors import warn
 from lamina.formats.grids import even_grid, from_even_grid
 from lamina.formats.stored import Stored
 from lamina.geometry import Geometry
+from lamina.overlaps import Overlaps
 from lamina.scan import Modality
 
 KEY = "lamina"
@@ -32,6 +33,7 @@ class _Note(BaseModel):
     modality: Modality | None = None
     names: dict[int, str] = {}
     colours: dict[int, tuple[int, int, int]] = {}
+    overlaps: dict[int, tuple[int, ...]] = {}
     stated_axis: StatedAxis | None = None
     cut: Plane | None = None
     raster: Raster = Raster()
@@ -58,11 +60,16 @@ def annotate(stored: Stored, path: Path) -> tuple[Stored, str]:
         modality=stored.modality,
         names=dict(stored.names),
         colours=dict(stored.colours),
+        overlaps=dict(stored.overlaps),
         stated_axis=stored.stated_axis,
         cut=None if grid.oriented else grid.cut,
         raster=grid.raster,
     ).model_dump(mode="json", exclude_defaults=True)
     return stored, json.dumps(note) if set(note) - {"shape", "steps"} else ""
+
+
+def overlaps_in(text: str | None) -> Overlaps:
+    return _Note.model_validate_json(text).overlaps if text else {}
 
 
 def restore(stored: Stored, text: str | bytes | None) -> Stored:
@@ -76,6 +83,7 @@ def restore(stored: Stored, text: str | bytes | None) -> Stored:
         modality=note.modality,
         names=stored.names or note.names,
         colours=stored.colours or note.colours,
+        overlaps=stored.overlaps if stored.names else note.overlaps,
         stated_axis=stored.stated_axis or note.stated_axis,
     )
     if note.shape != grid.shape or not np.allclose(note.steps, grid.steps, rtol=1e-4, atol=0):

@@ -69,21 +69,29 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     write_with_keys(stored, scratch, {notes.KEY: note} if note else {})
 
 
-def write_with_keys(stored: Stored, scratch: Path, keys: Mapping[str, str]) -> None:
+def write_with_keys(
+    stored: Stored, scratch: Path, keys: Mapping[str, str], *, layered: bool = False
+) -> None:
+    """If the voxels are `layered`, any fourth axis is written first, as 3D Slicer does."""
     voxels = stored.voxels
     *steps, origin = (
         f"({','.join(map(repr, column))})"
         for column in (LPS @ stored.geometry.affine)[:3].T.tolist()
     )
-    fourth = voxels.ndim == 4
+    kinds = ["domain"] * 3
+    if voxels.ndim == 4:
+        place = 0 if layered else 3
+        voxels = np.moveaxis(voxels, 3, place)
+        steps.insert(place, "none")
+        kinds.insert(place, "RGB-color" if stored.rgb else "list")
     lines = [
         "NRRD0004",
         f"type: {_FLOATS.get(voxels.dtype.name, voxels.dtype.name)}",
         f"dimension: {voxels.ndim}",
         "space: left-posterior-superior",
         f"sizes: {' '.join(map(str, voxels.shape))}",
-        f"space directions: {' '.join(steps)}" + " none" * fourth,
-        "kinds: domain domain domain" + (" RGB-color" if stored.rgb else " list") * fourth,
+        f"space directions: {' '.join(steps)}",
+        f"kinds: {' '.join(kinds)}",
         "endian: little",
         "encoding: gzip",
         f"space origin: {origin}",

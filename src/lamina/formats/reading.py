@@ -65,9 +65,8 @@ def read_mask(
         stored, source = _read(path, mask=True, like=like)
         voxels = colours.to_labels(stored.voxels) if stored.rgb else stored.voxels
         voxels = values.as_labels(voxels, path, stored.value_step)
-        mask = LabelMap(
-            voxels, stored.geometry, source, stored.laterality, stored.names, stored.colours
-        )
+        facts = stored.laterality, stored.names, stored.colours, stored.overlaps
+        mask = LabelMap(voxels, stored.geometry, source, *facts)
         picture = format_behind(source).picture
         values.check_crisp(mask.slices, path, picture=picture, named=bool(stored.names))
         return mask if like is None else place(mask, like, header)

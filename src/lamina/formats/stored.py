@@ -11,6 +11,7 @@ from lamina.axes import AS_PAGES, PLANES, Plane, StatedAxis
 from lamina.errors import LaminaError, warn
 from lamina.formats.colours import Colour
 from lamina.geometry import Geometry
+from lamina.overlaps import Overlaps
 from lamina.scan import Modality
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and the world of DICOM and ITK, either way
@@ -35,6 +36,7 @@ class Stored:
     placeholder_pose: bool = False  # a converter made up the orientation
     slice_depth_mm: float | None = None  # of a partial mask's slices, if they need not touch
     value_step: float = 0.0  # what a scale factor has rounded the values to
+    overlaps: Overlaps = field(default_factory=dict)
 
     @classmethod
     def from_slices(

@@ -34,6 +34,7 @@ def write_mask(mask: LabelMap, path: str | Path, like: Scan | None = None) -> No
         mask.laterality,
         names=mask.names,
         colours=mask.colours,
+        overlaps=mask.overlaps,
     )
     _write(stored, Path(path), MASK_ENDINGS)
 

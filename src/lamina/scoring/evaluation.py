@@ -125,7 +125,7 @@ def _assemble(
 
 def _with_absent(rows: list[Score], frames: list[Score], description: Description) -> list[Score]:
     """The rows, with one for each label that is in neither mask of a frame."""
-    names = {label: description.labels[label] for label in description.foreground}
+    names = description.structures
     names |= {row.label: row.name for row in rows}
     present = {(row.case, row.frame, row.label): row for row in rows}
     return [
@@ -159,7 +159,8 @@ def _notes(
         )
     if unit == "px" and protocol == "standard":
         yield "Spacing is unknown, so distances are in pixels. Give spacing_mm in dataset.toml."
-    unnamed = {row.label: row.name for row in rows if row.label not in description.labels}
+    named = description.structures
+    unnamed = {row.label: row.name for row in rows if row.label not in named}
     if description.labels and unnamed:
         yield f"Scored, though dataset.toml does not name them: labels {some(unnamed.values())}."
     if not rows:

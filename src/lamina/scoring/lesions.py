@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lamina.description import Description
+from lamina.overlaps import has_label
 from lamina.scan import LabelMap
 from lamina.scoring.naming import numbered_frames
-from lamina.scoring.overlap import count_overlap
+from lamina.scoring.overlap import count_overlap, label_boxes
 from lamina.scoring.undrawn import where_drawn
 
 LESION_IOU = 0.1
@@ -54,8 +55,10 @@ def lesions_by_label(
     for (_, ours), (_, true) in zip(*map(numbered_frames, (prediction, truth)), strict=True):
         axes = np.argsort(np.abs(true.strides))[::-1]  # the order of memory
         ours, true = ours.transpose(axes), true.transpose(axes)
-        for label, box in count_overlap(ours, true).boxes.items():
-            if label not in skipped:
-                masks = ours[box] == label, true[box] == label
-                counts.append((label, count_lesions(*masks, least_iou)))
+        boxes = label_boxes(count_overlap(ours, true).boxes, prediction.overlaps, truth.overlaps)
+        for label in sorted(boxes.keys() - skipped):
+            predicted = has_label(ours[boxes[label]], label, prediction.overlaps)
+            drawn = has_label(true[boxes[label]], label, truth.overlaps)
+            if predicted.any() or drawn.any():
+                counts.append((label, count_lesions(predicted, drawn, least_iou)))
     return counts

@@ -9,10 +9,11 @@ import numpy as np
 
 from lamina.description import Description
 from lamina.geometry import Geometry
+from lamina.overlaps import has_label, values_of
 from lamina.scan import LabelMap
 from lamina.scoring.boundary_errors import score_layers
 from lamina.scoring.naming import label_name, numbered_frames
-from lamina.scoring.overlap import Box, count_overlap
+from lamina.scoring.overlap import Box, count_overlap, label_boxes
 from lamina.scoring.protocols import OCT_TOLERANCE_MM, TOLERANCE, Protocol
 from lamina.scoring.results import BoundaryError, Score
 from lamina.scoring.surface import surface_distances
@@ -56,7 +57,7 @@ def score_case(
             tolerance=tolerance, unit=unit, pixel_accuracy=None, mean_pixel_accuracy=None,
             true_voxels=0, predicted_voxels=0, shared_voxels=0,
         )  # fmt: skip
-        blank, scores = _score_frame(predicted, true, truth, description, protocol, blank)
+        blank, scores = _score_frame(predicted, true, (prediction, truth), description, protocol, blank)
         rows += scores
         blanks.append(blank)
         if description.layers:
@@ -69,11 +70,12 @@ def score_case(
 def _score_frame(
     predicted: np.ndarray,
     true: np.ndarray,
-    truth: LabelMap,
+    masks: tuple[LabelMap, LabelMap],
     description: Description,
     protocol: Protocol,
     blank: Score,
 ) -> tuple[Score, list[Score]]:
+    truth, overlaps = masks[1], (masks[0].overlaps, masks[1].overlaps)
     geometry = truth.geometry
     # Work in the order of memory. A picture has no third axis, or all of it would be border.
     axes = sorted(range(3), key=lambda axis: -abs(true.strides[axis]))
@@ -88,11 +90,18 @@ def _score_frame(
 
     found = count_overlap(predicted, true)
     unscored = {*description.background, description.ignore}
-    counts = {label: found.counts(label) for label in found.boxes if label not in unscored}
+    boxes = label_boxes(found.boxes, *overlaps)
+    counts = {
+        label: count
+        for label in boxes
+        if label not in unscored
+        for count in [found.counts_of(*(values_of(label, table) for table in overlaps))]
+        if count.true or count.predicted
+    }
     recalls = [count.recall for count in counts.values() if count.recall is not None]
     blank = replace(
         blank,
-        pixel_accuracy=found.pixel_accuracy(description.background, description.ignore),
+        pixel_accuracy=found.pixel_accuracy(description.background, description.ignore, overlaps),
         mean_pixel_accuracy=fmean(recalls) if recalls else None,
     )
     rows = []
@@ -109,11 +118,11 @@ def _score_frame(
             shared_voxels=count.both,
         )
         if count.true and count.predicted:
-            box = widened(found.boxes[label])
+            box = widened(boxes[label])
             undrawn = true[box] == description.ignore if description.ignore in found.boxes else None
             place = _placer(geometry, axes, box) if uneven else None
-            masks = predicted[box] == label, true[box] == label
-            gaps = surface_distances(*masks, steps, place, undrawn)
+            ours = has_label(predicted[box], label, overlaps[0])
+            gaps = surface_distances(ours, has_label(true[box], label, overlaps[1]), steps, place, undrawn)
             row = replace(
                 row,
                 outcome="found",

@@ -1,10 +1,12 @@
 """Overlap metrics, each a ratio of voxel counts."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+
+from lamina.overlaps import Overlaps, labels_in, values_of
 
 _CHUNK_VOXELS = 2**21
 
@@ -48,22 +50,47 @@ class Confusion:
     boxes: dict[int, Box]
 
     def counts(self, label: int) -> Counts:
+        return self.counts_of((label,), (label,))
+
+    def counts_of(self, predicted: Collection[int], true: Collection[int]) -> Counts:
+        """The counts of a structure that has these values in each mask."""
+        pairs = self.pairs.items()
         return Counts(
-            self.pairs[label, label],
-            sum(count for (predicted, _), count in self.pairs.items() if predicted == label),
-            sum(count for (_, true), count in self.pairs.items() if true == label),
+            sum(self.pairs[ours, theirs] for ours in predicted for theirs in true),
+            sum(count for (ours, _), count in pairs if ours in predicted),
+            sum(count for (_, theirs), count in pairs if theirs in true),
         )
 
     def pixel_accuracy(
-        self, background: Collection[int] = (0,), ignore: int | None = None
+        self,
+        background: Collection[int] = (0,),
+        ignore: int | None = None,
+        overlaps: tuple[Overlaps, Overlaps] = ({}, {}),
     ) -> float | None:
         """The share of labelled voxels that are right. All background values are one class."""
         right = total = 0
         for (predicted, true), count in self.pairs.items():
             if true != ignore:
                 total += count
-                right += count * (predicted == true or {predicted, true} <= set(background))
+                ours, theirs = labels_in([predicted], overlaps[0]), labels_in([true], overlaps[1])
+                right += count * (ours == theirs or {*ours, *theirs} <= set(background))
         return _ratio(right, total)
+
+
+def label_boxes(boxes: Mapping[int, Box], *tables: Overlaps) -> dict[int, Box]:
+    """From a box around each value, one around each label that it has in any of the `tables`."""
+    found: dict[int, list[Box]] = {}
+    for overlaps in tables:
+        for label in labels_in(boxes, overlaps):
+            own = (boxes[value] for value in values_of(label, overlaps) if value in boxes)
+            found.setdefault(label, []).extend(own)
+    return {
+        label: tuple(
+            slice(min(side.start for side in sides), max(side.stop for side in sides))
+            for sides in zip(*found[label], strict=True)
+        )
+        for label in sorted(found)
+    }
 
 
 def dice(prediction: np.ndarray, truth: np.ndarray) -> float | None:

@@ -88,12 +88,11 @@ def _read_json(path: Path, kind: type, wanted: str) -> Any:
 
 def describe(manifest: Manifest, file: Path) -> Description:
     names: dict[int, str] = {}
+    regions = {}
     for key, item in manifest.labels.items():
         if isinstance(item, list) and len(item) != 1:
-            raise LaminaError(
-                f"{file} makes {key!r} a region of the values {item}. Lamina does not train "
-                "overlapping regions. Give each value a name of its own."
-            )
+            regions[key] = item
+            continue
         value = item[0] if isinstance(item, list) else item
         text = f"{value:g}" if isinstance(value, float) else str(value)
         # nnU-Net maps names to values, and the Decathlon values to names.
@@ -118,6 +117,7 @@ def describe(manifest: Manifest, file: Path) -> Description:
         "modality": "other" if mixed or len(kinds) > 1 else next(iter(kinds), None),
         "ignore": ignore,
         "labels": {value: name for value, name in names.items() if value not in (0, ignore)},
+        "regions": regions,
     }
     return Description.parse(values, file)
 

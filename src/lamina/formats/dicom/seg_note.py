@@ -19,6 +19,7 @@ class SegNote(BaseModel):
     segments: list[tuple[str, int]]  # each segment's label in the SEG, and its value
     names: dict[int, str]
     colours: dict[int, tuple[int, int, int]]
+    overlaps: dict[int, tuple[int, ...]] = {}
 
     @classmethod
     def of(cls, seg: Dataset) -> Self | None:

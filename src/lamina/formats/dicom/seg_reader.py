@@ -1,6 +1,7 @@
 """DICOM segmentations: binary, fractional and label maps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,10 @@ from lamina.formats.dicom.places import by_place, even_line, positions_of
 from lamina.formats.dicom.seg_fitting import Drawn, Picture, origin_of_seg
 from lamina.formats.dicom.seg_note import SegNote
 from lamina.formats.limits import check_shape
-from lamina.formats.segments import check_count, paint
+from lamina.formats.segments import Canvas, check_count
 from lamina.formats.stored import LPS, Stored
-from lamina.formats.values import integer_type
 from lamina.geometry import Geometry
+from lamina.overlaps import Overlaps
 
 _ROUNDING_STEPS = 0.35  # the most that `even_line` lets rounding move a slice
 
@@ -32,7 +33,7 @@ def read(seg: Dataset, path: Path) -> Stored:
     segments = {int(item.SegmentNumber): item for item in seg.SegmentSequence if item.SegmentNumber}
     check_count(path, len(segments))
     note = SegNote.of(seg)
-    values, names, colours = _labels(segments, note)
+    values, names, colours, known = _labels(segments, note)
     if all(frame.position is None for frame in frames):
         geometry, indices = _by_source(frames[0], sources, len(segments), path)
     else:
@@ -41,26 +42,24 @@ def read(seg: Dataset, path: Path) -> Stored:
         int(own.number("FrameContentSequence", "TemporalPositionIndex") or 1) - 1 for own in headers
     ]
     shape = (*geometry.shape, max(max(times) + 1, note.times if note else 1))
-    check_shape(path, shape)
-    dtype = integer_type(min(values.values(), default=0), max(values.values(), default=0))
-    labels = np.zeros(shape, dtype, order="F")
+    canvas = Canvas(shape, set(values.values()), path)
     if fractional := seg.get("SegmentationType") == "FRACTIONAL":
         warn(f"{path} holds fractions. A voxel counts as inside where it is above one half.")
     half = int(seg.MaximumFractionalValue) / 2 if fractional else 0
     for own, k, time, picture in zip(headers, indices, times, _pictures(seg, path), strict=True):
         if seg.get("SegmentationType") == "LABELMAP":
-            labels[:, :, k, time] = picture.T
+            canvas.voxels[:, :, k, time] = picture.T
         else:
             number = int(own.get("SegmentIdentificationSequence", "ReferencedSegmentNumber"))
-            paint(labels[:, :, k, time], (picture > half).T, values[number], names, path)
+            canvas.paint((picture > half).T, values[number], np.s_[:, :, k, time])
+    labels, overlaps = canvas.finished(known)
     voxels = labels if shape[3] > 1 else labels[..., 0]
     slices = dict(zip(indices, zip(frames, sources, strict=True), strict=True))
     drawn = Drawn(origin_of_seg(seg, sources), slices)
     # With the empty frames left out, the step between those that remain may be no thickness.
     depth_mm = frames[0].lone_step_mm or 0
-    return Stored(
-        voxels, geometry, drawn, names=names, colours=colours, partial=True, slice_depth_mm=depth_mm
-    )
+    stored = Stored(voxels, geometry, drawn, names=names, colours=colours, overlaps=overlaps)
+    return replace(stored, partial=True, slice_depth_mm=depth_mm)
 
 
 def _source(header: FrameHeader) -> Picture | None:
@@ -102,13 +101,13 @@ def _by_position(
 
 def _labels(
     segments: dict[int, Dataset], note: SegNote | None
-) -> tuple[dict[int, int], dict[int, str], dict[int, Colour]]:
-    """Each segment's value, and each value's name and colour."""
+) -> tuple[dict[int, int], dict[int, str], dict[int, Colour], Overlaps]:
+    """Each segment's value, each value's name and colour, and any overlaps that are noted."""
     labels = {number: str(item.get("SegmentLabel") or number) for number, item in segments.items()}
     # A note that an editor has carried over to other segments no longer describes them.
     if note and labels == {n: label for n, (label, _) in enumerate(note.segments, 1)}:
         values = {n: value for n, (_, value) in enumerate(note.segments, 1)}
-        return values, note.names, note.colours
+        return values, note.names, note.colours, note.overlaps
     import highdicom
 
     lab = highdicom.color.CIELabColor
@@ -117,7 +116,7 @@ def _labels(
         for number, item in segments.items()
         if item.get("RecommendedDisplayCIELabValue")
     }
-    return {number: number for number in segments}, labels, colours
+    return {number: number for number in segments}, labels, colours, {}
 
 
 def _grid(frames: list[Frame], path: Path) -> Geometry:

@@ -25,6 +25,7 @@ from lamina.formats.dicom.stacking import Series
 from lamina.formats.segments import check_count
 from lamina.formats.stored import Stored
 from lamina.formats.values import label_values
+from lamina.overlaps import has_label, labels_in
 
 _DIMENSIONS = (
     ("ReferencedSegmentNumber", "SegmentIdentificationSequence"),
@@ -55,11 +56,13 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     """
     series, labels = _on_series(stored, path)
     times = labels.shape[3]
+    overlaps = stored.overlaps
+    held = {at: label_values(labels[:, :, *at]) for at in np.ndindex(labels.shape[2:])}
     present = {
-        (value, k, time)
-        for k, time in np.ndindex(labels.shape[2:])
-        for value in label_values(labels[:, :, k, time])
-        if value != 0
+        (label, k, time)
+        for (k, time), values in held.items()
+        for label in labels_in(values, overlaps)
+        if label != 0
     }
     # A SEG needs a segment and a frame, even if both are empty.
     entries = sorted(present) or [(min(set(stored.names) - {0}, default=1), 0, 0)]
@@ -70,6 +73,8 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     fallback = hashlib.sha256(series.geometry.affine.tobytes() + source).hexdigest()
     seg = identity.derived_from(series.header, fallback)
     _describe(seg, series, times)
+    shared = (len(overlaps.get(value, ())) > 1 for values in held.values() for value in values)
+    seg.SegmentsOverlap = "YES" if any(shared) else "NO"
     seg.SegmentSequence = [
         segment_item(number, value, stored.names.get(value), stored.colours.get(value))
         for value, number in numbers.items()
@@ -89,9 +94,8 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         for value, k, time in entries
     ]
     seg.NumberOfFrames = len(entries)
-    seg.add_new(
-        "PixelData", "OB", _pack((labels[:, :, k, t] == value).T for value, k, t in entries)
-    )
+    pictures = (has_label(labels[:, :, k, t], label, overlaps).T for label, k, t in entries)
+    seg.add_new("PixelData", "OB", _pack(pictures))
     SegNote(
         shape=series.geometry.shape,
         affine=series.geometry.affine.tolist(),
@@ -100,6 +104,7 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         segments=[(s.SegmentLabel, v) for s, v in zip(seg.SegmentSequence, numbers, strict=True)],
         names=dict(stored.names),
         colours=dict(stored.colours),
+        overlaps=dict(overlaps),
     ).add_to(seg)
     seg.ensure_file_meta()
     seg.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
@@ -132,7 +137,7 @@ def _describe(seg: Dataset, series: Series, times: int) -> None:
     seg.SeriesDescription = seg.ContentDescription = "Lamina segmentation, for research only"
     seg.ContentLabel, seg.ContentCreatorName = "SEGMENTATION", ""
     seg.ImageType = ["DERIVED", "PRIMARY"]
-    seg.SegmentationType, seg.SegmentsOverlap = "BINARY", "NO"
+    seg.SegmentationType = "BINARY"
     seg.Columns, seg.Rows = first.file.size
     seg.SamplesPerPixel, seg.PhotometricInterpretation = 1, "MONOCHROME2"
     seg.BitsAllocated, seg.BitsStored, seg.HighBit, seg.PixelRepresentation = 1, 1, 0, 0
