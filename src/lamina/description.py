@@ -101,6 +101,12 @@ class Description(Settings):
         values = sorted({*self.overlaps, *self.parts})
         return {value: self.with_regions(self.overlaps.get(value, (value,))) for value in values}
 
+    def name_of(self, value: int) -> str:
+        """What to call the voxels of one value, or a region."""
+        if value in self.overlaps:
+            return " + ".join(map(self.name_of, self.overlaps[value]))
+        return self.labels.get(value) or self.region_labels.get(value) or f"label {value}"
+
     def with_regions(self, labels: Collection[int]) -> tuple[int, ...]:
         """The structures of a voxel that has `labels`. An unnamed part is only its regions'."""
         nameless = self.parts - self.labels.keys() if self.labels else ()

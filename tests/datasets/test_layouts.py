@@ -153,7 +153,7 @@ def test_nnunet_channels_labels_and_folds(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"labels": {"background": 0, "whole": [1, 2], "core": 2}}, "overlapping regions"),
+        ({"labels": {"background": 0, "whole": [0, 2], "core": 2}}, "region 'whole' lists 0"),
         ({"labels": {"a": 1, "b": 1}}, "both 'a' and 'b'"),
         ({"labels": {"a": "one"}}, "whole number"),
         ({"labels": ["a"]}, "labels is"),

@@ -1,11 +1,15 @@
 """Small files made by other libraries or by hand. Phantoms are asymmetric, anisotropic, oblique."""
 
 import itertools
+import shutil
 import struct
+import subprocess
 
 import nibabel as nib
+import nrrd
 import numpy as np
 import pydicom
+import pytest
 import SimpleITK as sitk
 from pydicom import uid
 from scipy.spatial.transform import Rotation
@@ -65,6 +69,42 @@ def load_itk(path):
     affine[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
     affine[:3, 3] = image.GetOrigin()
     return sitk.GetArrayFromImage(image).swapaxes(0, 2), LPS @ affine
+
+
+def slicer_segments(path):
+    """Each segment of a .seg.nrrd by its name, as pynrrd reads it."""
+    voxels, header = nrrd.read(str(path))
+    layers = voxels if voxels.ndim == 4 else voxels[None]
+    prefixes = [key.removesuffix("Name") for key in header if key.endswith("_Name")]
+    return {
+        header[f"{p}Name"]: layers[int(header[f"{p}Layer"])] == int(header[f"{p}LabelValue"])
+        for p in prefixes
+    }
+
+
+def save_layers(path, segments, affine):
+    """Boolean `segments` by name, each in a layer of its own, as Slicer stores overlaps."""
+    lps = LPS @ affine
+    header = {
+        "space": "left-posterior-superior",
+        "space directions": [[np.nan] * 3, *lps[:3, :3].T],
+        "space origin": lps[:3, 3],
+        "kinds": ["list", "domain", "domain", "domain"],
+    }
+    for n, name in enumerate(segments):
+        keys = {"ID": f"s{n}", "Name": name, "Layer": n, "LabelValue": 1}
+        header |= {f"Segment{n}_{key}": value for key, value in keys.items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nrrd.write(str(path), np.stack(list(segments.values())).astype(np.uint8), header)
+    return path
+
+
+def dicom_errors(path):
+    if not shutil.which("dciodvfy"):
+        pytest.skip("dicom3tools is not installed")
+    said = subprocess.run(["dciodvfy", path], capture_output=True, text=True).stderr
+    assert said
+    return [line for line in said.splitlines() if "Error" in line]
 
 
 def item(**attributes):

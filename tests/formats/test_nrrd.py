@@ -98,7 +98,7 @@ def test_a_cropped_segmentation_is_laid_into_its_scan(tmp_path):
 
 
 @pytest.mark.parametrize("modern", [True, False])
-def test_layers_merge_unless_they_overlap(tmp_path, modern):
+def test_layers_merge_and_an_overlap_gets_a_value(tmp_path, modern):
     layers = np.stack([labels() == 5, labels() == 100], -1).astype(np.uint8)
     segments = [
         {"Name": name} | ({"LabelValue": 1, "Layer": layer} if modern else {})
@@ -108,8 +108,8 @@ def test_layers_merge_unless_they_overlap(tmp_path, modern):
     assert mask.names == {1: "liver", 2: "tumour"}
     assert np.array_equal(mask.voxels, layers @ [1, 2])
     layers[2, 2, 2] = 1
-    with pytest.raises(LaminaError, match="'tumour' overlaps 'liver'"):
-        read_mask(save_segments(tmp_path / "a.seg.nrrd", layers, oblique(), segments))
+    mask = read_mask(save_segments(tmp_path / "a.seg.nrrd", layers, oblique(), segments))
+    assert mask.overlaps == {3: (1, 2)} and np.array_equal(mask.voxels, layers @ [1, 2])
 
 
 def test_written_segments_have_slicers_keys(tmp_path):

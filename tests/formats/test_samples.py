@@ -6,10 +6,10 @@ import pytest
 import SimpleITK as sitk
 from PIL import Image
 
-from lamina import LaminaError, LaminaWarning, read_mask, read_scan
+from lamina import LaminaWarning, read_mask, read_scan
 from lamina.formats import colours, write_mask
 from lamina.formats.heidelberg import read_device_lines
-from tests.formats.builders import load_itk
+from tests.formats.builders import load_itk, slicer_segments
 from tests.formats.test_seg import errors
 
 pytestmark = pytest.mark.real_data
@@ -62,8 +62,14 @@ def test_slicer_segments_have_their_names_and_sides(samples):
         name: np.nonzero(mask.slices == value)[2].mean() for value, name in mask.names.items()
     }
     assert columns["right lung"] < columns["left lung"]  # as radiologists view it
-    with pytest.raises(LaminaError, match="'overlapping sphere' overlaps 'ribs'"):
-        read_mask(samples / "slicer-nrrd/SegmentationOverlapping.seg.nrrd")
+
+
+def test_slicers_overlapping_layers_come_back_as_they_were(samples, tmp_path):
+    path = samples / "slicer-nrrd/SegmentationOverlapping.seg.nrrd"
+    read_mask(path).save(tmp_path / "again.seg.nrrd")
+    theirs, ours = slicer_segments(path), slicer_segments(tmp_path / "again.seg.nrrd")
+    assert (theirs["overlapping sphere"] & theirs["ribs"]).any() and list(ours) == list(theirs)
+    assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
 
 
 @pytest.mark.parametrize(

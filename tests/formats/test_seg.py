@@ -10,7 +10,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from lamina import LabelMap, LaminaError, read_mask, read_scan
+from lamina import LabelMap, read_mask, read_scan
 from tests.formats import builders
 from tests.formats.builders import LPS, SHAPE, intensities, labels, load_itk, oblique, save_series
 
@@ -157,10 +157,7 @@ def test_what_highdicom_writes(tmp_path, kind):
         *("1.2.5", 1, "1.2.6", 1, "maker", "model", "1", "0"),
     ).save_as(tmp_path / "seg.dcm")
     scan = read_scan(tmp_path / "ct")
-    if kind == "overlapping":
-        with pytest.raises(LaminaError, match="'b' overlaps 'a'"):
-            read_mask(tmp_path / "seg.dcm", like=scan)
-    else:
-        mask = read_mask(tmp_path / "seg.dcm", like=scan)
-        assert np.array_equal(mask.slices, segments @ [1, 2])
-        assert mask.names == {1: "a", 2: "b"}
+    mask = read_mask(tmp_path / "seg.dcm", like=scan)
+    assert np.array_equal(mask.slices, segments @ [1, 2])
+    assert mask.names == {1: "a", 2: "b"}
+    assert mask.overlaps == ({3: (1, 2)} if kind == "overlapping" else {})

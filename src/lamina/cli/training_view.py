@@ -18,7 +18,7 @@ def show_result(trained: Trained) -> None:
     info = trained.info
     if info.validation:
         labels = ", ".join(
-            f"{info.description.labels.get(value, label_text(value))} {dice:.3f}"
+            f"{info.description.structures.get(value, label_text(value))} {dice:.3f}"
             for value, dice in info.validation.labels.items()
         )
         validation = info.validation

@@ -46,7 +46,9 @@ class Canvas:
             self.voxels[where].T[inside.T] = label
             return
         values, which = np.unique(beneath, return_inverse=True)
-        held = (labels_in([value] if value else [], self._table.overlaps) for value in values.tolist())
+        held = (
+            labels_in([value] if value else [], self._table.overlaps) for value in values.tolist()
+        )
         new = [self._table.value_of([*labels, label]) for labels in held]
         if len(self._table.overlaps) > _MOST_COMBINATIONS:
             raise self._too_many()

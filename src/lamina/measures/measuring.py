@@ -11,13 +11,13 @@ from lamina.datasets.pairing import Failure, Masks, no_mask
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.table import DICOM, format_behind
-from lamina.labels import as_described
 from lamina.measures.against_truth import with_agreement
 from lamina.measures.mask_measures import CaseMeasures, joined, measure_case, read_case
 from lamina.measures.results import Measurements
 from lamina.measures.retina.tables import RetinaOptions
 from lamina.measures.structured_report import write_structured_report
 from lamina.scan import LabelMap
+from lamina.structures import as_described
 
 
 def measure(

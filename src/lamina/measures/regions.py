@@ -7,9 +7,10 @@ import numpy as np
 from lamina.description import Description
 from lamina.geometry import Geometry
 from lamina.measures.results import ChannelIntensity, Region
+from lamina.overlaps import has_label, values_of
 from lamina.scan import LabelMap, Scan
 from lamina.scoring.naming import label_name, numbered_frames
-from lamina.scoring.overlap import Box, count_overlap
+from lamina.scoring.overlap import Box, count_overlap, label_boxes
 from lamina.scoring.undrawn import borders_on
 
 _PARTLY_DRAWN = "Part of the mask is unlabelled, so sizes may be too small."
@@ -54,6 +55,7 @@ def regions(
     volumes_ml, area_mm2 = voxel_volumes_ml(geometry), pixel_area_mm2(geometry)
     in_plane = tuple(axis for axis in range(3) if axis != geometry.slice_axis)
     found = [(frame, voxels, _boxes(voxels)) for frame, voxels in numbered_frames(mask)]
+    found = [(frame, voxels, label_boxes(boxes, mask.overlaps)) for frame, voxels, boxes in found]
     labels = {*description.labels, *mask.names, *(value for *_, boxes in found for value in boxes)}
     labels -= {*description.background, description.ignore}
     note = ""
@@ -66,7 +68,7 @@ def regions(
     for frame, voxels, boxes in found:
         for label in sorted(labels):
             box = boxes.get(label, (slice(0, 0),) * 3)
-            inside = voxels[box] == label
+            inside = has_label(voxels[box], label, mask.overlaps)
             counts = np.count_nonzero(inside, axis=in_plane)
             largest = int(counts.max(initial=0))
             row = Region(
@@ -85,7 +87,9 @@ def regions(
                 note=note,
             )
             ignore = description.ignore
-            if ignore in boxes and (not largest or borders_on(voxels, box, label, ignore)):
+            if ignore in boxes and (
+                not largest or borders_on(voxels, box, values_of(label, mask.overlaps), ignore)
+            ):
                 row = replace(row, partly_drawn=True, note=f"{note} {_PARTLY_DRAWN}".strip())
             if scan is not None and largest:
                 values = (scan.frame(frame - 1) if frame else scan).voxels[box]

@@ -9,6 +9,7 @@ from lamina.description import Description
 from lamina.formats.limits import MAX_LABELS
 from lamina.model.preprocessing import Preprocessing, Side
 from lamina.model.review.reviewer import Reviewer
+from lamina.overlaps import labels_in, values_of
 from lamina.settings import Settings
 
 FORMAT_VERSION = 1
@@ -82,8 +83,23 @@ class ModelInfo(Settings):
 
     @property
     def foreground_names(self) -> list[str]:
-        values = [self.values[n] for n in self.foreground]
-        return [self.description.labels.get(value, f"label {value}") for value in values]
+        return [self.description.name_of(self.values[n]) for n in self.foreground]
+
+    @property
+    def structures(self) -> dict[int, tuple[int, ...]]:
+        """The classes of each label or region that is scored. With no overlap, one class each."""
+        memberships, found = self.description.memberships, {}
+        for label in labels_in((self.values[n] for n in self.foreground), memberships):
+            own = values_of(label, memberships)
+            found[label] = tuple(n for n, value in enumerate(self.values) if value in own)
+        return found
+
+    @property
+    def cleanable(self) -> list[int]:
+        """The classes that may lose stray pieces. Vessels cut layers, and overlaps cut parts."""
+        description = self.description
+        shared = {*description.memberships, *labels_in(description.overlaps, description.overlaps)}
+        return [n for n in self.foreground if self.values[n] not in {*shared, *description.layers}]
 
     def decoded(self, **changes: object) -> Self:
         """The same model with these settings of its decoding changed."""

@@ -121,8 +121,9 @@ class Model:
             scan.geometry,
             scan.source,
             scan.laterality,
-            names=info.description.labels,
+            names=info.description.labels | info.description.region_labels,
             colours=info.colours,
+            overlaps=info.description.memberships,
         )
         doubt = None
         if maps:

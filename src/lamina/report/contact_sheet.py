@@ -4,6 +4,7 @@ import math
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,11 +40,12 @@ def write_contact_sheet(dataset: Dataset, findings: Findings, path: Path) -> int
         return 0
     picks = np.linspace(0, len(cases) - 1, min(len(cases), MAX_TILES)).round().astype(int)
     description = findings.description
-    colours = label_colours(description.foreground)
+    colours = label_colours(description.structures)
+    dataset = replace(dataset, description=description)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", LaminaWarning)  # the check has listed them
         tiles = [_tile(dataset, cases[pick], findings, colours) for pick in picks]
-    sheet = _lay_out(tiles, [(description.labels[value], rgb) for value, rgb in colours.items()])
+    sheet = _lay_out(tiles, [(description.name_of(value), rgb) for value, rgb in colours.items()])
     mark = PngImagePlugin.PngInfo()
     mark.add_text("Software", "Lamina")  # so that it is never taken for a scan
     with atomic(path) as scratch:
@@ -65,7 +67,8 @@ def _tile(
 
     index = max(range(0, len(labels), math.ceil(len(labels) / 40)), key=richness)
     image = scan.slices[index] if scan.rgb else scan.slices_4d[index, ..., 0]
-    picture = overlay(image, labels[index], colours, scan.geometry.slices_spacing_mm[1:], SIDE_PX)
+    spacing = scan.geometry.slices_spacing_mm[1:]
+    picture = overlay(image, labels[index], colours, spacing, SIDE_PX, mask.overlaps)
     place = f", slice {index + 1} of {len(labels)}" if len(labels) > 1 else ""
     return picture, case.name + place
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
+from lamina.overlaps import Overlaps, has_label, labels_in
 from lamina.palette import RGB
 
 FILL_OPACITY = 0.22
@@ -16,11 +17,12 @@ def overlay(
     colours: Mapping[int, RGB],
     spacing: Sequence[float | None] = (None, None),
     side_px: int = 384,
+    overlaps: Overlaps | None = None,
 ) -> Image.Image:
     """Draw `labels[row, column]` over `image[row, column]`, which may have a last axis of RGB.
 
     The picture's longer side is `side_px`. Its aspect is true where `spacing`, as (down, across),
-    is known. Labels that `colours` lacks are left clear.
+    is known. Labels that `colours` lacks are left clear. `overlaps` are those of the mask.
     """
     down, across = spacing
     height, width = np.multiply(labels.shape, (down, across) if down and across else 1)
@@ -34,13 +36,16 @@ def overlay(
         for new, old in zip(size[::-1], labels.shape, strict=True)
     )
     drawn = labels[np.ix_(rows, columns)]
-    around = np.pad(drawn, 1, mode="edge")
-    neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
-    edge = np.any([drawn != neighbour for neighbour in neighbours], axis=0)
-    opacity = np.where(edge, 1, FILL_OPACITY)[..., None]
-    for value in colours.keys() & set(np.unique(drawn).tolist()):
-        inside = drawn == value
-        pixels[inside] += opacity[inside] * (np.array(colours[value]) - pixels[inside])
+    present = colours.keys() & labels_in(np.unique(drawn).tolist(), overlaps or {})
+    outlined = np.zeros(drawn.shape, bool)
+    for label in sorted(present, reverse=True):  # regions first, beneath their parts
+        inside = has_label(drawn, label, overlaps or {})
+        around = np.pad(inside, 1, mode="edge")
+        core = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
+        fill = core & inside & ~outlined
+        pixels[fill] += FILL_OPACITY * (np.array(colours[label]) - pixels[fill])
+        pixels[inside & ~core] = colours[label]
+        outlined |= inside & ~core
     return Image.fromarray(pixels.round().astype(np.uint8))
 
 

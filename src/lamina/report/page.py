@@ -142,13 +142,15 @@ def _add_results(
 
 def _labels(reader: ViewReader) -> list[dict[str, Any]]:
     description = reader.predictions.description
-    values = {*description.foreground, *description.layers, *reader.names}
+    values = {*description.structures, *description.layers, *reader.names}
     unscored = {*description.background, description.ignore}
     colours = label_colours(value for value in values if value not in unscored)
     labels = [
         {
             "value": value,
-            "name": reader.names.get(value) or description.labels.get(value) or label_text(value),
+            "name": reader.names.get(value)
+            or description.structures.get(value)
+            or label_text(value),
             "colour": reader.colours.get(value, colour),
         }
         for value, colour in colours.items()

@@ -12,6 +12,7 @@ from lamina.datasets.common_grid import read_pair
 from lamina.datasets.pairing import no_mask
 from lamina.errors import LaminaError, collect_warnings
 from lamina.measures.retina.tables import measured_eye
+from lamina.overlaps import labels_in
 from lamina.palette import RGB
 from lamina.report.bundle import Bundle
 from lamina.report.case_view import CaseView
@@ -93,11 +94,13 @@ class ViewReader:
     def _store(self, view: CaseView, stack: Stack) -> str:
         digest = hashlib.sha256(view.digest.encode())
         present: set[int] = set()
+        masks = {"prediction": stack.prediction, "truth": stack.truth}
         for number, block in enumerate(stack.blocks()):
             self.bundle.add(f"{view.id}-{number}", block)
             for plane in block:
                 digest.update(ascii((plane["image"], plane["prediction"])).encode())
-                present.update(*(array.get("table", ()) for array in plane.values()))
+                for key, mask in masks.items():
+                    present.update(labels_in(plane[key]["table"], mask.overlaps) if mask else ())
         for mask in filter(None, (stack.prediction, stack.truth)):
             self.colours = {**mask.colours, **self.colours}
             for value in present:

@@ -57,7 +57,9 @@ def score_case(
             tolerance=tolerance, unit=unit, pixel_accuracy=None, mean_pixel_accuracy=None,
             true_voxels=0, predicted_voxels=0, shared_voxels=0,
         )  # fmt: skip
-        blank, scores = _score_frame(predicted, true, (prediction, truth), description, protocol, blank)
+        blank, scores = _score_frame(
+            predicted, true, (prediction, truth), description, protocol, blank
+        )
         rows += scores
         blanks.append(blank)
         if description.layers:
@@ -122,7 +124,9 @@ def _score_frame(
             undrawn = true[box] == description.ignore if description.ignore in found.boxes else None
             place = _placer(geometry, axes, box) if uneven else None
             ours = has_label(predicted[box], label, overlaps[0])
-            gaps = surface_distances(ours, has_label(true[box], label, overlaps[1]), steps, place, undrawn)
+            gaps = surface_distances(
+                ours, has_label(true[box], label, overlaps[1]), steps, place, undrawn
+            )
             row = replace(
                 row,
                 outcome="found",

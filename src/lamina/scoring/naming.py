@@ -12,7 +12,12 @@ from lamina.scan import LabelMap
 def label_name(value: int, description: Description, mask: LabelMap | None = None) -> str:
     """The description's name for a label, or else the mask's own, or else its value as text."""
     own = mask.names.get(value) if mask else None
-    return description.labels.get(value) or own or description.region_labels.get(value) or label_text(value)
+    return (
+        description.labels.get(value)
+        or own
+        or description.region_labels.get(value)
+        or label_text(value)
+    )
 
 
 def numbered_frames(mask: LabelMap) -> Iterator[tuple[int | None, np.ndarray]]:

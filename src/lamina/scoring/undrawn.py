@@ -61,9 +61,9 @@ def widened(box: Box) -> Box:
     return tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
 
 
-def borders_on(voxels: np.ndarray, box: Box, label: int, other: int) -> bool:
-    """Whether a voxel of `label`, which lies within `box`, has a face on the value `other`."""
+def borders_on(voxels: np.ndarray, box: Box, values: tuple[int, ...], other: int) -> bool:
+    """Whether a voxel of `values`, which lie within `box`, has a face on the value `other`."""
     from scipy.ndimage import binary_dilation
 
     near = voxels[widened(box)]
-    return bool((binary_dilation(near == label) & (near == other)).any())
+    return bool((binary_dilation(np.isin(near, values)) & (near == other)).any())

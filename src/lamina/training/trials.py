@@ -107,9 +107,7 @@ def _outcome(segmenter: Segmenter, true: np.ndarray) -> dict[str, Any]:
     evidence = segmenter.evidence().model_dump()
     classes = segmenter.stack.unflatten(segmenter.classes, info.background)
     whole = dice_scores(classes, true, info)
-    # Layers are cut by vessels and by the optic disc, so their pieces all stay.
-    cleanable = [n for n in info.foreground if info.values[n] not in info.description.layers]
-    keep_largest(classes, cleanable, info.background[0])
+    keep_largest(classes, info.cleanable, info.background[0])
     return {
         "evidence": evidence,
         "whole": whole,

@@ -54,12 +54,12 @@ def choose(
     """The best candidate, with its clean-up, its validation score and its reviewer."""
     name, trials = compare(options, records)
     info, outcomes = options[name], [record[name] for record in records]
-    cleaned = [_is_cleaned(info, n, outcomes, tune) for n in range(len(info.foreground))]
+    cleaned = [_is_cleaned(info, n, outcomes, tune) for n in range(len(info.structures))]
     scores: list[Scores] = [
         [outcome["cleaned" if clean else "whole"][n] for n, clean in enumerate(cleaned)]
         for outcome in outcomes
     ]
-    values = [info.values[index] for index in info.foreground]
+    values = list(info.structures)
     info = info.decoded(largest_only=tuple(v for v, c in zip(values, cleaned, strict=True) if c))
     scored = [
         (Evidence.model_validate(outcome["evidence"]), 1 - dice)
@@ -80,12 +80,15 @@ def choose(
 
 
 def _is_cleaned(info: ModelInfo, n: int, outcomes: Sequence[dict[str, Any]], tune: bool) -> bool:
-    """Whether foreground label n keeps only its largest piece.
+    """Whether structure n keeps only its largest piece.
 
     That must gain on the whole and cost no case much. Where a fine-tuned model brings the
     clean-up with it, it stays unless it does harm: a few cases seldom show a stray piece.
     """
-    inherited = info.values[info.foreground[n]] in info.decoding.largest_only
+    label = list(info.structures)[n]
+    if label not in (info.values[index] for index in info.cleanable):
+        return False
+    inherited = label in info.decoding.largest_only
     gains = [
         o["cleaned"][n] - o["whole"][n]
         for o in outcomes
@@ -96,7 +99,8 @@ def _is_cleaned(info: ModelInfo, n: int, outcomes: Sequence[dict[str, Any]], tun
     kept = bool(np.mean(gains) > (-_NOISE if inherited else _NOISE) and min(gains) > -_MOST_LOSS)
     if inherited and not kept:
         warn(
-            f"The starting model kept only the largest piece of {info.foreground_names[n]}. That "
-            f"costs a validation scan {-min(gains):.3f} Dice here, so this model keeps every piece."
+            f"The starting model kept only the largest piece of {info.description.name_of(label)}. "
+            f"That costs a validation scan {-min(gains):.3f} Dice here, so this model keeps every "
+            "piece."
         )
     return kept

@@ -15,12 +15,12 @@ from lamina.model.postprocessing import best_class
 from lamina.scoring.overlap import count_overlap
 from lamina.training.data.cache import Cache, Volume
 
-Scores = list[float | None]  # the Dice of each foreground class; None if it is in neither mask
+Scores = list[float | None]  # the Dice of each structure; None if it is in neither mask
 
 
 def dice_scores(predicted: np.ndarray, true: np.ndarray, info: ModelInfo) -> Scores:
     counted = count_overlap(np.where(true == info.unlabelled, true, predicted), true)
-    return [counted.counts(index).dice for index in info.foreground]
+    return [counted.counts_of(classes, classes).dice for classes in info.structures.values()]
 
 
 def mean_dice(volumes: Iterable[Scores]) -> float | None:

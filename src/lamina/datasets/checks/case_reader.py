@@ -18,6 +18,7 @@ from lamina.datasets.text import some
 from lamina.errors import LaminaError, LaminaWarning
 from lamina.formats.links import dangling_message, is_dangling
 from lamina.labels import meaningful
+from lamina.overlaps import Overlaps, labels_in
 from lamina.scan import LabelMap, Modality, Scan
 
 AIR_HU = -900
@@ -35,6 +36,7 @@ class CaseReader:
     said: set[str] = field(default_factory=set)
     normals: dict[str, np.ndarray] = field(default_factory=dict)
     orders: dict[str, list[Path]] = field(default_factory=dict)
+    overlaps: dict[str, Overlaps] = field(default_factory=dict)
 
     def read(self, case: Case) -> None:
         with warnings.catch_warnings(record=True) as caught:
@@ -68,8 +70,11 @@ class CaseReader:
                 check_values(mask, summary.label_voxels, description)
                 if mask.source and mask.source.order_taken:
                     self.orders.setdefault(mask.source.order_taken, []).append(case.label)
+                self.overlaps[case.name] = mask.overlaps
+                present = {*labels_in(summary.label_voxels, mask.overlaps)}
+                present -= description.region_labels.keys()
                 for segment in meaningful(mask.names).items():
-                    if segment[0] in summary.label_voxels and not description.labels:
+                    if segment[0] in present and not description.labels:
                         self.names.setdefault(segment, case.label)
         except LaminaError as error:
             self.problems.append(Problem(case.label or case.file, str(error)))

@@ -8,6 +8,7 @@ from lamina.datasets.checks import between_cases, label_names, planes
 from lamina.datasets.checks.case_reader import CaseReader
 from lamina.datasets.checks.case_reader import guess_modality as guess_modality
 from lamina.datasets.checks.case_summary import CaseSummary
+from lamina.datasets.checks.shared_overlaps import under_one_table
 from lamina.datasets.dataset import Dataset, Problem, refuse
 from lamina.description import Description
 
@@ -49,9 +50,8 @@ def check(
     reader.cut_in(plane or planes.usual_plane(reader.surveyed))
     whole = not any(problem.fatal for problem in reader.problems)
     surveyed, mixed_colours = between_cases.with_grey_in_colour(reader.surveyed)
-    description = label_names.completed(
-        dataset.description, surveyed, reader.names, reader.modality
-    )
+    description, surveyed = under_one_table(dataset.description, surveyed, reader.overlaps)
+    description = label_names.completed(description, surveyed, reader.names, reader.modality)
     duplicates = between_cases.duplicates(surveyed)
     problems = [
         *dataset.problems,

@@ -12,6 +12,7 @@ from lamina.description import Description
 from lamina.formats.colours import label_text
 from lamina.formats.limits import MAX_LABELS
 from lamina.labels import mirror_pairs, name_key
+from lamina.overlaps import labels_in
 from lamina.scan import Modality
 
 # Each (value, name) that some mask gives a segment, with the first file that does.
@@ -25,6 +26,7 @@ def completed(
     labels = {v: name or f"label {label_text(v)}" for v, name in description.labels.items()}
     if not labels:
         found = {value for _, summary in surveyed for value in summary.label_voxels}
+        found = {*labels_in(found, description.overlaps)}
         found |= {*description.layers, *(v for pair in description.mirror_pairs for v in pair)}
         own = dict(reversed(names))
         for value in sorted(found - {*description.background, description.ignore}):
@@ -76,6 +78,8 @@ def label_problems(
             f"{root} has {len(foreground)} labels, over the limit of {MAX_LABELS}. Give each kind "
             "of structure one value, the same in every mask."
         )
+        if description.overlaps:
+            message += " Each way in which labels overlap counts as one: list fewer under [labels]."
         yield Problem(root, message)
     if not labelled or not whole:
         return
@@ -97,8 +101,12 @@ def label_problems(
         )
         yield Problem(root, message, fatal=False)
     trained = {v for case, s in labelled if case.split in ("train", None) for v in s.label_voxels}
-    if trained and (absent := sorted(foreground - trained)):
-        listed = some(f"{label_text(value)} ({description.labels[value]})" for value in absent)
+    overlaps = description.overlaps
+    if trained and (
+        absent := sorted(foreground - trained - {*overlaps, *labels_in(trained, overlaps)})
+    ):
+        names = (description.labels.get(value, "part of a region") for value in absent)
+        listed = some(f"{label_text(v)} ({name})" for v, name in zip(absent, names, strict=True))
         message = (
             f"No training mask of {root} holds label {listed}, so it cannot be learned. Add cases "
             "that show it, or remove it from the labels."

@@ -7,6 +7,7 @@ from lamina.datasets.text import some
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.labels import count_labels
+from lamina.overlaps import labels_in
 from lamina.scan import LabelMap
 
 BLURRED_VALUES = 4  # fewer thin labels than this may well be vessels or membranes
@@ -18,7 +19,8 @@ THIN_SHARE = 0.25  # of a value's voxels that lie in a solid 2 × 2 block
 def check_values(mask: LabelMap, counts: Mapping[int, int], description: Description) -> None:
     """Refuse a mask that was blurred, or that holds a value which the description lacks."""
     known = {*description.labels, *description.background, description.ignore}
-    unnamed = [value for value in counts if value not in known]
+    known |= {*description.region_labels}
+    unnamed = [label for label in labels_in(counts, mask.overlaps) if label not in known]
     refuse_scan(mask, counts)
     if len(unnamed) >= BLURRED_VALUES:
         thin = _thin_values(mask, counts).intersection(unnamed)

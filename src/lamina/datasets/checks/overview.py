@@ -74,7 +74,7 @@ def in_words(dataset: Dataset, findings: Findings) -> Iterator[str]:
 def label_rows(findings: Findings) -> list[tuple[object, ...]]:
     """A row of `LABEL_COLUMNS` for each label."""
     labels = _labels(findings)
-    total = sum(label["voxels"] for label in labels) or 1
+    total = sum(sum(summary.label_voxels.values()) for summary in findings.summaries) or 1
     return [
         (label_text(r["value"]), r["name"], r["cases"], f"{r['voxels'] / total:.2%}", r["role"])
         for r in labels
@@ -85,22 +85,31 @@ def _labels(findings: Findings) -> list[dict[str, Any]]:
     description = findings.description
     voxels: Counter[int] = Counter()
     cases: Counter[int] = Counter()
+    memberships = description.memberships
     for summary in findings.summaries:
-        voxels.update(summary.label_voxels)
-        cases.update(summary.label_voxels.keys())
+        own: Counter[int] = Counter()
+        for value, count in summary.label_voxels.items():
+            own.update(dict.fromkeys({value, *memberships.get(value, ())}, count))
+        voxels.update(own)
+        cases.update(own.keys())
     roles: dict[int | None, str] = {v: f"layer {n}" for n, v in enumerate(description.layers, 1)}
     for left, right in description.mirror_pairs:
         roles |= {left: f"mirrors {label_text(right)}", right: f"mirrors {label_text(left)}"}
     roles |= dict.fromkeys(description.background, "background") | {description.ignore: "ignored"}
+    names = description.labels | description.region_labels
+    for label, name in description.region_labels.items():
+        roles[label] = f"region of {', '.join(map(label_text, description.regions[name]))}"
+    for value in description.overlaps:
+        names[value], roles[value] = description.name_of(value), "overlap"
     return [
         {
             "value": value,
-            "name": description.labels.get(value, ""),
+            "name": names.get(value, ""),
             "role": roles.get(value, ""),
             "cases": cases[value],
             "voxels": voxels[value],
         }
-        for value in sorted({*voxels, *description.labels})
+        for value in sorted({*voxels, *names})
     ]
 
 

@@ -11,6 +11,7 @@ from lamina.measures.regions import widths_mm
 from lamina.measures.results import Fluid, Region, Sector, Thickness
 from lamina.measures.retina.sectors import etdrs
 from lamina.measures.retina.thickness import ThicknessMaps
+from lamina.overlaps import has_label
 from lamina.scan import LabelMap
 
 WHOLE_COVERAGE = 0.99
@@ -75,7 +76,7 @@ def fluid_rows(mask: LabelMap, maps: ThicknessMaps | None, rows: Sequence[Region
     slices = mask.frame(0).voxels.transpose(axes)
     found = []
     for row in (row for row in rows if _FLUID.search(row.name)):
-        inside = slices == row.label
+        inside = has_label(slices, row.label, mask.overlaps)
         area_mm2 = en_face_mm2 = None
         if depths is not None and widths is not None:
             area_mm2 = float(max(depths @ plane @ widths for plane in inside))

@@ -128,10 +128,11 @@ class Cache:
 
 def _refuse_new_labels(dataset: Dataset, case: Case, info: ModelInfo) -> None:
     """The network has no class for one, so its voxels would pass as unlabelled."""
-    found = count_labels(dataset.read_mask(case).voxels)
-    if new := sorted(set(found) - {*info.values, info.description.ignore}):
+    mask = dataset.read_mask(case)
+    if new := sorted(set(count_labels(mask.voxels)) - {*info.values, info.description.ignore}):
+        what = "an overlap of labels" if new[0] in mask.overlaps else f"the value {new[0]}"
         raise LaminaError(
-            f"{case.label} holds the value {new[0]}, which no mask had when this run began. "
+            f"{case.label} holds {what}, which no mask had when this run began. "
             "Start a new run, with --init to keep what this one has learned."
         )
 

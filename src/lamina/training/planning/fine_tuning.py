@@ -68,7 +68,7 @@ def cleaned_labels(init: ModelInfo, description: Description) -> tuple[int, ...]
     """The new values of the structures that the model reduces to their largest piece."""
     names = dict(zip(init.foreground, init.foreground_names, strict=True))
     cleaned = {name_key(names[n]) for n in init.classes_of(init.decoding.largest_only)}
-    return tuple(v for v in description.foreground if name_key(description.labels[v]) in cleaned)
+    return tuple(v for v in description.foreground if name_key(description.name_of(v)) in cleaned)
 
 
 def _alike(init: ModelInfo, survey: Survey) -> bool:

@@ -27,6 +27,22 @@ function outlines({ rows, columns }, mask, values, place, inset) {
   return paths;
 }
 
+/**
+ * `mask` as pictures of one label a voxel, each with those of `values` that it shows. A label that
+ * shares voxels gets a picture to itself. `overlaps` maps a value to the labels that it stands for.
+ */
+function separated(mask, values, overlaps = {}) {
+  const shared = new Set(Object.values(overlaps).flat());
+  const pictures = values.filter((label) => shared.has(label)).reverse(); // regions lie beneath
+  const alone = (label) => {
+    const held = Object.keys(overlaps).filter((value) => overlaps[value].includes(label));
+    const own = new Set([...held.map(Number), ...(label in overlaps ? [] : [label])]);
+    return [Float64Array.from(mask, (value) => (own.has(value) ? label : NaN)), [label]];
+  };
+  const plain = values.filter((label) => !shared.has(label) && !(label in overlaps));
+  return [...pictures.map(alone), [mask, plain]];
+}
+
 /** One line across the B-scan, from its depth in rows at each column, broken where it is NaN. */
 function boundary(depths, place) {
   const path = new Path2D();
@@ -79,14 +95,16 @@ export function drawPane(canvas, picture) {
   context.imageSmoothingEnabled = false;
   if (heat) context.drawImage(heat, ...box);
   const shown = [...modes.keys()];
-  const filled = shown.filter((value) => modes.get(value) === "fill");
-  if (filled.length) {
-    const colours = new Map(filled.map((value) => [value, colourOf(value)]));
-    context.drawImage(fillRaster(stack, mask, colours), ...box);
-  }
-  const outlined = shown.filter((value) => !(lines && layers.includes(value)));
-  for (const [value, path] of outlines(stack, mask, outlined, place, 0.75)) {
-    stroke(path, colourOf(value), 1.5);
+  for (const [own, values] of separated(mask, shown, picture.overlaps)) {
+    const filled = values.filter((value) => modes.get(value) === "fill");
+    if (filled.length) {
+      const colours = new Map(filled.map((value) => [value, colourOf(value)]));
+      context.drawImage(fillRaster(stack, own, colours), ...box);
+    }
+    const outlined = values.filter((value) => !(lines && layers.includes(value)));
+    for (const [value, path] of outlines(stack, own, outlined, place, 0.75)) {
+      stroke(path, colourOf(value), 1.5);
+    }
   }
   // A line takes the colour of the layer below it; the last is the floor of the last layer.
   for (let n = 0; lines && n <= layers.length; n++) {
@@ -94,8 +112,8 @@ export function drawPane(canvas, picture) {
     const depths = lines.subarray(n * stack.columns, (n + 1) * stack.columns);
     if (modes.has(value)) stroke(boundary(depths, place), colourOf(value), 1.3);
   }
-  if (rival) {
-    for (const path of outlines(stack, rival, shown, place, 0).values()) {
+  for (const [own, values] of rival ? separated(rival, shown, stack.overlaps?.truth) : []) {
+    for (const path of outlines(stack, own, values, place, 0).values()) {
       stroke(path, [255, 255, 255], 1);
     }
   }

@@ -15,7 +15,9 @@ function probe({ view: { stack, plane, place }, labels }, { id, point }) {
   const bands = stack.rgb ? [0, 1, 2] : [0];
   const value = bands.map((band) => brief(plane.image[n + band * plane[id].length])).join(", ");
   const words = stack.hounsfield ? `${value} HU` : `value ${value}`;
-  const parts = [labels.get(plane[id][n])?.name, words, `row ${row}, column ${column}`];
+  const held = stack.overlaps?.[id]?.[plane[id][n]] ?? [plane[id][n]];
+  const names = held.map((label) => labels.get(label)?.name);
+  const parts = [...names, words, `row ${row}, column ${column}`];
   return parts.filter(Boolean).join(" · ");
 }
 

@@ -122,6 +122,7 @@ export class Viewer extends EventTarget {
         place: view.place,
         heat: doubt && uncertaintyRaster(stack, doubt),
         mask: plane[id],
+        overlaps: stack.overlaps?.[id],
         lines: $("boundaries").checked && plane[`${id}_boundaries`],
         rival: extra("compare", plane.truth),
       });
