@@ -2,37 +2,43 @@
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.resources import files as resources
-from importlib.resources.abc import Traversable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lamina import __version__, files
 
-_ASSETS = resources("lamina.report") / "assets"
+if TYPE_CHECKING:
+    import jinja2
+
+ASSETS = Path(__file__).with_name("assets")
+
+
+def templates(*folders: Path) -> "jinja2.Environment":
+    """The report's templates, and those in `folders`, which may include them."""
+    import jinja2
+
+    loader = jinja2.FileSystemLoader([*folders, ASSETS])
+    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
 
 
 def render(out: Path, report: Mapping[str, object], blocks: Iterable[tuple[str, object]]) -> None:
-    import jinja2
-
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = templates()
     environment.policies["json.dumps_kwargs"] = {
         "default": vars,
         "allow_nan": False,
         "separators": (",", ":"),
     }
-    template = environment.from_string((_ASSETS / "page.html").read_text(encoding="utf-8"))
-    stream = template.stream(
+    stream = environment.get_template("page.html").stream(
         report=report,
         blocks=blocks,
-        styles=(_ASSETS / "page.css").read_text(encoding="utf-8"),
-        modules=dict(_modules(_ASSETS / "scripts", "lamina")),
+        modules=dict(_modules(ASSETS / "scripts", "lamina")),
         version=__version__,
     )
     with files.atomic(out) as scratch:
         stream.dump(str(scratch), encoding="utf-8", errors="replace")
 
 
-def _modules(folder: Traversable, name: str) -> Iterator[tuple[str, str]]:
+def _modules(folder: Path, name: str) -> Iterator[tuple[str, str]]:
     """The import map. A page opened from disk may import no file, so each module is a data URL."""
     for child in sorted(folder.iterdir(), key=lambda child: child.name):
         own = f"{name}/{child.name}"

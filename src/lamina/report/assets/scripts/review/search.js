@@ -3,7 +3,7 @@
 // Letters that Unicode does not take apart into a plain letter and an accent.
 const PLAIN = { ß: "ss", ø: "o", ł: "l", đ: "d", ı: "i", æ: "ae", œ: "oe", ς: "σ" };
 
-const fold = (text) =>
+export const fold = (text) =>
   text
     .normalize("NFKD")
     .toLowerCase()

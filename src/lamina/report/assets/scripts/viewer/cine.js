@@ -26,6 +26,7 @@ export function wireCine(viewer) {
 
   $("play").onclick = () => play(timer === null);
   $("component").addEventListener("input", () => play(false));
+  viewer.addEventListener("pause", () => play(false));
   // One who watches a cine wants to watch the next.
   viewer.addEventListener("opened", () => play(timer !== null && viewer.view?.stack.is_cine));
 }

@@ -2,7 +2,7 @@
 
 import { css } from "lamina/dom.js";
 import { brief, roundStep } from "lamina/numbers.js";
-import { fillRaster } from "lamina/viewer/rasters.js";
+import { fillRaster, raster, setPixel } from "lamina/viewer/rasters.js";
 
 /** Each label's voxel edges, set half a line inside it so that touching labels both show. */
 function outlines({ rows, columns }, mask, values, place, inset) {
@@ -75,7 +75,18 @@ function drawScale(context, stack, place, height) {
   context.fillText(tallText, 10, height - 18 - tall);
 }
 
-/** `modes` maps each label to draw to "outline" or "fill". `rival` is a mask to show in white. */
+/** An outline is many short edges, which a line's own dashes would each start afresh. */
+function dashes(context, colour) {
+  const squares = raster({ rows: 8, columns: 8 }, (data, at, n) =>
+    setPixel(data, at, ...colour, n % 8 < 4 === n < 32 ? 255 : 0),
+  );
+  return context.createPattern(squares, "repeat");
+}
+
+/**
+ * `modes` maps each label to draw to "outline" or "fill". `rival` is a mask to show in white, and
+ * `proposal` one to show in dashes, never filled.
+ */
 export function drawPane(canvas, picture) {
   const { stack, place, scan, heat, mask, lines, modes, rival, labels, layers } = picture;
   const { width, height } = canvas.getBoundingClientRect();
@@ -95,6 +106,12 @@ export function drawPane(canvas, picture) {
   context.imageSmoothingEnabled = false;
   if (heat) context.drawImage(heat, ...box);
   const shown = [...modes.keys()];
+  if (picture.proposal) {
+    for (const [value, path] of outlines(stack, picture.proposal, shown, place, 1)) {
+      Object.assign(context, { strokeStyle: dashes(context, colourOf(value)), lineWidth: 2 });
+      context.stroke(path);
+    }
+  }
   for (const [own, values] of separated(mask, shown, picture.overlaps)) {
     const filled = values.filter((value) => modes.get(value) === "fill");
     if (filled.length) {

@@ -21,6 +21,7 @@ export const PANES = ["prediction", "truth"];
 export class Viewer extends EventTarget {
   /** The open case's `item`, `stack`, position, `plane`, zoom and windows; null if it failed. */
   view = null;
+  #shaded = null;
 
   constructor(source, labels, layers) {
     super();
@@ -49,7 +50,7 @@ export class Viewer extends EventTarget {
     for (const id of PANES) $(id).firstElementChild.width = 1;
     if (stack) this.reset();
     this.dispatchEvent(new Event("opened"));
-    if (stack) this.goTo(stack.first_slice);
+    return stack && this.goTo(stack.first_slice);
   }
 
   reset() {
@@ -111,7 +112,7 @@ export class Viewer extends EventTarget {
     if (!view?.plane || !$("panes").offsetParent) return;
     const { stack, plane } = view;
     view.place = this.#layOut();
-    const scan = scanRaster(stack, plane.image, this.window);
+    const scan = this.#scan(stack, plane.image);
     const isDrawn = ([, mode]) => $("masks").checked && mode !== "off";
     const modes = new Map([...this.modes].filter(isDrawn));
     for (const id of PANES.filter((id) => plane[id])) {
@@ -125,9 +126,25 @@ export class Viewer extends EventTarget {
         overlaps: stack.overlaps?.[id],
         lines: $("boundaries").checked && plane[`${id}_boundaries`],
         rival: extra("compare", plane.truth),
+        ...this.overlays(),
       });
     }
     this.dispatchEvent(new Event("drawn"));
+  }
+
+  /** What a subclass adds to the picture that draw.js is given. */
+  overlays() {
+    return {};
+  }
+
+  /** A stroke or a pan redraws the slice many times in one window. */
+  #scan(stack, image) {
+    const { width, level } = this.window;
+    const last = this.#shaded;
+    if (last?.image !== image || last.width !== width || last.level !== level) {
+      this.#shaded = { image, width, level, picture: scanRaster(stack, image, this.window) };
+    }
+    return this.#shaded.picture;
   }
 
   /** Set the panes side by side or stacked, whichever shows more, and place the slice. */
