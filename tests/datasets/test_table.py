@@ -105,3 +105,13 @@ def test_no_name_leads_outside_a_folder_or_is_shared(tmp_path):
         assert (tmp_path / name).resolve().parent == tmp_path.resolve()
         assert not set(name) & set("/\\:") and name[0] != "." and name != "NUL"
         assert len(name.encode()) < 200
+
+
+def test_a_table_says_who_made_each_mask_and_which_is_flagged(tmp_path):
+    (tmp_path / "cases.csv").write_text(
+        "image,label,made_by,decision\n"
+        "a.png,ma.png,Corrected,\nb.png,mb.png,AB,flagged\nc.png,mc.png,accepted,accepted\n"
+    )
+    cases = open_dataset(tmp_path).cases
+    assert [case.author for case in cases] == ["corrected", "person", "accepted"]
+    assert [case.flagged for case in cases] == [False, True, False]

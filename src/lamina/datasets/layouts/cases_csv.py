@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import get_args
 
 from lamina import formats
-from lamina.datasets.case import Case
+from lamina.datasets.case import Author, Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.dicom_slices import with_slices_alone
 from lamina.datasets.listing import as_on_disk
@@ -20,6 +21,7 @@ from lamina.files import path_from_cell
 
 TABLE_FILE = "cases.csv"
 CHANNEL_SEPARATOR = "|"
+AUTHOR_COLUMN = "made_by"
 
 _NAME_BYTES = 255
 
@@ -67,7 +69,8 @@ def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset
                 patient=patients.setdefault(folded(patient), patient),
                 split=split,
                 extra={key: cell for key, cell in row.items() if key not in CASE_COLUMNS},
-                author="model" if {"status", "review_score"} <= row.keys() else "person",
+                author=_author(row),
+                flagged=AUTHOR_COLUMN in row and row.get("decision", "").casefold() == "flagged",
             )
         )
     for column, lines in blank.items():
@@ -80,6 +83,13 @@ def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset
             problems.append(Problem(path, message, fatal=False))
     listed = with_slices_alone(cases, path.parent)
     return Dataset(path.parent, TABLE_FILE, Description(), listed, tuple(problems))
+
+
+def _author(row: dict[str, str]) -> Author:
+    """Any other text in the column, such as a reader's initials, is a person."""
+    usual: Author = "model" if {"status", "review_score"} <= row.keys() else "person"
+    stated = row.get(AUTHOR_COLUMN, "").casefold()
+    return next((author for author in get_args(Author) if author == stated), usual)
 
 
 def _is_remark(table: Path, row: dict[str, str]) -> bool:
