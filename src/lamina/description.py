@@ -19,6 +19,7 @@ def _not_a_flag(value: object) -> object:
 
 
 Label = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-(2**31), lt=2**31)]
+Drawn = Literal["all", "slices"]
 
 
 class Description(Settings):
@@ -39,6 +40,8 @@ class Description(Settings):
     regions: dict[str, Annotated[tuple[Label, ...], Field(min_length=1)]] = {}
     overlaps: dict[Label, Annotated[tuple[Label, ...], Field(min_length=2)]] = {}
     mask_header: Literal["own", "scan"] = "own"
+    # True of this data set's masks alone, so it is never passed on to a model or its predictions.
+    drawn: Drawn = Field(default="all", exclude=True)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

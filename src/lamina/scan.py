@@ -155,6 +155,7 @@ class LabelMap(_Voxels):
         names: The name of each label value.
         colours: The red, green and blue of each label value, from 0 to 255.
         overlaps: Where structures overlap, the labels that a value stands for: `{3: (1, 2)}`.
+        undrawn: Labels that nobody drew here, so that the background may hold them.
 
     Example:
         >>> scan = lamina.read_scan("scan.nii.gz")
@@ -165,6 +166,7 @@ class LabelMap(_Voxels):
     names: Mapping[int, str] = field(default_factory=dict)
     colours: Mapping[int, tuple[int, int, int]] = field(default_factory=dict)
     overlaps: Overlaps = field(default_factory=dict)
+    undrawn: tuple[int, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

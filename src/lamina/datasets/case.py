@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from lamina.description import Drawn
 from lamina.errors import LaminaError
 
 Split = Literal["train", "valid", "test"]
@@ -78,6 +79,9 @@ class Case:
         author: Who made the mask: a `person`, a `model`, a model whose mask a reviewer `accepted`,
             or a person who `corrected` a model's mask.
         flagged: Whether a reviewer rejected this very mask. It is then never trained on.
+        drawn: `all`, or `slices` if a slice with no label is unlabelled.
+        undrawn: The labels that nobody drew in this case, so that its background may hold them.
+        held_out: Whether the patient of a scan with no mask is for validation, so never trains.
 
     Example:
         >>> from pathlib import Path
@@ -95,6 +99,9 @@ class Case:
     _: KW_ONLY
     author: Author = "person"
     flagged: bool = False
+    drawn: Drawn = "all"
+    undrawn: tuple[int, ...] = ()
+    held_out: bool = False
     phase: Phase | None = field(init=False, compare=False, repr=False)
     phase_text: str = field(init=False, compare=False, repr=False)
     visit: str = field(init=False, compare=False, repr=False)

@@ -40,7 +40,7 @@ def _read(
 ) -> tuple[LabelMap, LabelMap]:
     def onto(dataset: Dataset, owner: Case, like: LabelMap) -> LabelMap:
         header = dataset.description.mask_header
-        return dataset.described(formats.read_mask(owner.label or owner.file, like, header))
+        return dataset.described(formats.read_mask(owner.label or owner.file, like, header), owner)
 
     true = truth.read_mask(true_case)
     path = case.label or case.file
@@ -51,7 +51,7 @@ def _read(
         # A mask with no orientation follows its scan's stored order, which the truth's may not be.
         if true.geometry.oriented and not own.geometry.oriented and has_scan(true_case):
             return predictions.read_mask(case, truth.read_scan(true_case)).on_grid_of(true), true
-        return predictions.described(place(own, true, truth.description.mask_header)), true
+        return predictions.described(place(own, true, truth.description.mask_header), case), true
     except LaminaError as refusal:
         with suppress(LaminaError):
             predicted = predictions.read_mask(case)

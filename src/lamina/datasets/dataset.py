@@ -11,6 +11,7 @@ from lamina import formats
 from lamina.datasets.case import Case, Split
 from lamina.datasets.checks.mask_values import refuse_scan
 from lamina.datasets.numbering import Numbering
+from lamina.datasets.partial_labels import with_ignore, with_undrawn_slices
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.finding import container_of
@@ -39,6 +40,7 @@ class Dataset:
 
     Where a data set brings its own `folds`, each gives a case's split by the path of its mask.
     Labels in `dropped` are read as background. A `numbering` is shared with other data sets.
+    If any case is drawn by slices, the description has an `ignore` value for the other slices.
     """
 
     root: Path
@@ -49,6 +51,16 @@ class Dataset:
     folds: tuple[Mapping[Path, Split], ...] = ()
     dropped: tuple[int, ...] = ()
     numbering: Numbering | None = field(default=None, kw_only=True, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if any(case.drawn == "slices" for case in self.cases):
+            object.__setattr__(self, "description", with_ignore(self.description))
+
+    @property
+    def unlabelled(self) -> tuple[Case, ...]:
+        """The scans with no mask that may train: none is of a validation or test patient."""
+        barred = {c.patient for c in self.cases if c.held_out or c.split in ("valid", "test")}
+        return tuple(c for c in self.cases if c.images and not c.label and c.patient not in barred)
 
     @property
     def numbering_notes(self) -> tuple[str, ...]:
@@ -75,7 +87,7 @@ class Dataset:
         return scan, self.read_mask(case, scan)
 
     def read_mask(self, case: Case, scan: Scan | None = None) -> LabelMap:
-        """The case's mask. Give its `scan` if that is already read."""
+        """The case's mask, with `ignore` in undrawn slices. Give `scan` if it is already read."""
         if case.label is None:
             raise LaminaError(f"{case.file} has no mask. Add one, or leave the case out.")
         if scan is None:
@@ -83,7 +95,7 @@ class Dataset:
             if not (has_scan(case) and _may_be_partial(case.label)):
                 mask = formats.read_mask(case.label)
                 if not (has_scan(case) and self._needs_scan(mask, case)):
-                    return self.described(mask)
+                    return self.described(mask, case)
             scan = self.read_scan(case)
         mask = formats.read_mask(case.label, scan, self.description.mask_header)
         if mask.components > 1 and (scan.rgb or mask.components != scan.components):
@@ -92,7 +104,7 @@ class Dataset:
                 f"{1 if scan.rgb else scan.components}. Give a mask for every frame; if the fourth "
                 "axis holds one mask per structure, merge them into one label map."
             )
-        return self.described(mask)
+        return self.described(mask, case)
 
     def check_output(self, path: Path, ending: str) -> None:
         """Refuse to write a file of another kind than its name says, or over the data."""
@@ -103,14 +115,22 @@ class Dataset:
         if path.exists() and any(file.exists() and path.samefile(file) for file in own):
             raise LaminaError(f"{path} is part of the data set. Give another name.")
 
-    def described(self, mask: LabelMap) -> LabelMap:
-        """A mask of this data set as it was read, with the spacing, names and values it means."""
+    def described(self, mask: LabelMap, case: Case | None = None) -> LabelMap:
+        """The mask of a `case` as it was read, with the spacing, names and values it means."""
         if self.layout == BARE_MASKS:  # no check has seen them
             refuse_scan(mask, count_labels(mask.voxels))
         mask = replace(mask, geometry=mask.geometry.with_spacing(self.description.spacing_mm))
         if self.numbering:
-            return self.numbering.apply(mask, self.description, self.dropped)
-        return as_described(mask, self.description, self.dropped)
+            mask = self.numbering.apply(mask, self.description, self.dropped)
+        else:
+            mask = as_described(mask, self.description, self.dropped)
+        if case and case.drawn == "slices":
+            mask = with_undrawn_slices(mask, self.description)
+        if case and case.undrawn:
+            moves = self.numbering.moves if self.numbering else {}
+            undrawn = [moves.get(value, value) for value in case.undrawn]
+            mask = replace(mask, undrawn=self.description.with_regions(undrawn))
+        return mask
 
     def _needs_scan(self, mask: LabelMap, case: Case) -> bool:
         """Whether the scan's file can say more of the mask's grid than the mask's own does."""

@@ -44,6 +44,8 @@ def read_description(path: str | Path) -> Description:
         raise LaminaError(f"{path} is not valid TOML: {error}. {fix}.") from None
     if isinstance(modality := values.get("modality"), str):
         values["modality"] = modality.strip().lower().replace("mri", "mr")
+    if isinstance(drawn := values.get("drawn"), str):
+        values["drawn"] = drawn.strip().lower()
     if isinstance(values.get("background"), int | str):
         values["background"] = [values["background"]]
     for key in Description.LABEL_KEYS:
@@ -82,6 +84,8 @@ def write_description(description: Description, path: str | Path) -> None:
     """
     values = description.model_dump(exclude_defaults=True, exclude={"labels", "overlaps"})
     values |= {key: _with_colours(values[key]) for key in Description.LABEL_KEYS if key in values}
+    if description.drawn != "all":
+        values["drawn"] = description.drawn
     values["labels"] = {label_text(v): name for v, name in sorted(description.labels.items())}
     if description.regions:
         values["regions"] = {k: _with_colours(own) for k, own in description.regions.items()}

@@ -126,6 +126,8 @@ def _informed(case: Case, twin: Case) -> Case:
     if twin.eye or "eye" in twin.faults:  # under either of its two columns
         stated["eye"] = stated.get("eye") or stated["laterality"]
     lent = {} if twin.prediction else twin.extra
+    if case.label and twin.label and case.label.resolve() == twin.label.resolve():
+        case = replace(case, drawn=twin.drawn, undrawn=twin.undrawn)
     return replace(
         case,
         images=case.images if case.images and is_present(case.images[0]) else twin.images,

@@ -13,6 +13,7 @@ from lamina.datasets.layouts.nnunet import describe_masks
 from lamina.datasets.listing import entries, file_named, find_masks
 from lamina.datasets.names import named
 from lamina.datasets.own_output import is_run
+from lamina.datasets.partial_labels import as_stated
 from lamina.datasets.recognition import passed_over, recognise
 from lamina.datasets.text import some
 from lamina.description import Description
@@ -91,14 +92,21 @@ def _described(dataset: Dataset) -> Dataset:
         )
     dataset = replace(dataset, cases=named(dataset.cases))
     file = file_named(dataset.root, DESCRIPTION_FILE)
-    if file is None:
-        return dataset
-    try:
-        stated = read_description(file).model_dump(exclude_unset=True)
-        implied = dataset.description.model_dump(exclude_unset=True)
-        return replace(dataset, description=Description.parse(implied | stated, file))
-    except LaminaError as error:
-        return replace(dataset, problems=(Problem(file, str(error)), *dataset.problems))
+    if file is not None:
+        try:
+            both = dataset.description, read_description(file)
+            stated = {key: getattr(one, key) for one in both for key in one.model_fields_set}
+            dataset = replace(dataset, description=Description.parse(stated, file))
+        except LaminaError as error:
+            return replace(dataset, problems=(Problem(file, str(error)), *dataset.problems))
+    cases, problems = [], list(dataset.problems)
+    for case in dataset.cases:
+        try:
+            cases.append(as_stated(case, dataset.description))
+        except LaminaError as error:
+            cases.append(case)
+            problems.append(Problem(case.file, f"The table of {dataset.root}: {error}"))
+    return replace(dataset, cases=tuple(cases), problems=tuple(problems))
 
 
 def _not_a_dataset(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Training, validation and test cases, divided by patient."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from lamina.datasets.text import some
 from lamina.errors import LaminaError, warn
 
 FOLDS = 5
+MOSTLY_UNDRAWN = 0.5  # less `ignore` than this is a rim of doubt around a complete mask
 
 
 def parse_split(text: str, origin: object = "--split") -> Split:
@@ -35,7 +37,8 @@ def assign_splits(
 
     A case with no mask, or a flagged one, is in no split but test. A patient with a corrected
     mask trains, so that the correction is learned. So does one with a model's own mask, on which
-    validation would flatter that model.
+    validation would flatter that model. Unless a fold or a split is given, complete masks validate
+    rather than partial ones. The result's `unlabelled` lists the scans with no mask that may train.
 
     Args:
         dataset: What `open_dataset` gave.
@@ -64,14 +67,31 @@ def assign_splits(
             "that were drawn independently."
         )
     elif pool:
-        splits |= _divide(dataset, free, seed, fold, others_train=bool(splits))
+        splits |= _divide(dataset, free, seed, fold, others_train=bool(splits), choosy=by_author)
     return replace(
         dataset,
         cases=tuple(
-            case if case.split == "test" else replace(case, split=splits.get(case.name))
-            for case in cases
+            case if case.split == "test" else _placed(case, splits.get(case.name)) for case in cases
         ),
     )
+
+
+def _placed(case: Case, split: Split | None) -> Case:
+    held_out = case.held_out or (case.label is None and case.split == "valid")
+    return replace(case, split=split, held_out=held_out)
+
+
+def _is_complete(dataset: Dataset, case: Case) -> bool:
+    """Whether every label is drawn throughout. Only scribbles take a reading of the mask."""
+    if case.drawn == "slices" or case.undrawn:
+        return False
+    ignore = dataset.description.ignore
+    if ignore is None:
+        return True
+    try:
+        return bool((dataset.read_mask(case).voxels == ignore).mean() < MOSTLY_UNDRAWN)
+    except LaminaError:  # which the check lists
+        return False
 
 
 def always_training(cases: Iterable[Case]) -> set[str]:
@@ -90,7 +110,13 @@ def _warn_of_overruled(dataset: Dataset, cases: list[Case], pinned: set[str]) ->
 
 
 def _divide(
-    dataset: Dataset, pool: list[Case], seed: int, fold: int | None, *, others_train: bool
+    dataset: Dataset,
+    pool: list[Case],
+    seed: int,
+    fold: int | None,
+    *,
+    others_train: bool,
+    choosy: bool,
 ) -> dict[str, Split]:
     if fold is None and any(case.split == "valid" for case in pool):
         return {case.name: case.split or "train" for case in pool}
@@ -121,4 +147,9 @@ def _divide(
             "validation, so its score is rough."
         )
     held_out = set(patients[fold or 0 :: count])
+    if choosy and fold is None:
+        partial = {case.patient for case in pool if not _is_complete(dataset, case)}
+        complete = [patient for patient in patients if patient not in partial]
+        if partial and complete:  # they are the best to learn from too, so half of them train
+            held_out = set(complete[: min(len(held_out), math.ceil(len(complete) / 2))])
     return {case.name: "valid" if case.patient in held_out else "train" for case in pool}

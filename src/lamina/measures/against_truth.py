@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from lamina.axes import Raster
 from lamina.datasets import Case, Dataset
 from lamina.datasets.common_grid import read_pair
@@ -88,6 +90,11 @@ def _both(
         maps = true_maps and thickness_maps(mask, description).within(
             true_maps, mask.geometry.shape
         )
+        if description.ignore is not None:  # a size counts even if it spills into undrawn voxels
+            unlabelled = mask.voxels == description.ignore
+            mask = replace(
+                mask, voxels=np.where(unlabelled, description.background[0], mask.voxels)
+            )
         own = measure_case(case, placed(mask), None, description, options, maps)
     if not undrawn:
         return own, theirs, True

@@ -137,7 +137,7 @@ def _entries(tables: Measurements) -> Iterator[tuple[_Key, str, str, float | Non
     for sector in (sector for sector in tables.etdrs if sector.label is None):
         name = f"{sector.name}, {sector.sector}"
         yield ("thickness_um", None, sector.sector), name, sector.case, sector.thickness_um
-    for row in tables.rows:
+    for row in (row for row in tables.rows if not row.partly_drawn):
         sizes = {"volume_ml": row.volume_ml, "area_mm2": row.area_mm2, "voxels": row.voxels}
         quantity = next(name for name, size in sizes.items() if size is not None)
         yield (quantity, row.label, ""), row.name, row.case, sizes[quantity]

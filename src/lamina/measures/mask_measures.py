@@ -60,13 +60,16 @@ def measure_case(
     rows, channels = regions(mask, description, scan, case=case.name, patient=case.patient)
     first = tuple(row for row in rows if row.frame in (None, 1))
     tables, notes = Measurements(), []
-    if description.layers:
+    if {*description.layers} & {*mask.undrawn}:
+        notes.append("No thickness: a layer is undrawn.")
+    elif description.layers:
         maps = maps or thickness_maps(mask, description)
         tables = layer_tables(case, mask, maps, options)
     elif options.maps or description.modality == "oct":
         notes.append("No thickness: list the labels from top to bottom as layers in dataset.toml.")
     if maps or description.modality == "oct":
-        tables = replace(tables, fluid=tuple(fluid_rows(mask, maps, first)))
+        whole = [row for row in first if not row.partly_drawn]
+        tables = replace(tables, fluid=tuple(fluid_rows(mask, maps, whole)))
 
     moments = heart_moments(case, mask.geometry, rows)
     if moments and mask.geometry.slices_shape[0] == 1:

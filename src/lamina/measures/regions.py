@@ -11,9 +11,9 @@ from lamina.overlaps import has_label, values_of
 from lamina.scan import LabelMap, Scan
 from lamina.scoring.naming import label_name, numbered_frames
 from lamina.scoring.overlap import Box, count_overlap, label_boxes
-from lamina.scoring.undrawn import borders_on
+from lamina.scoring.undrawn import borders_on, widened
 
-_PARTLY_DRAWN = "Part of the mask is unlabelled, so sizes may be too small."
+_PARTLY_DRAWN = "Part of the mask is unlabelled, so labels that may go on there have no volume."
 
 
 def widths_mm(geometry: Geometry, axis: int) -> np.ndarray | None:
@@ -87,10 +87,13 @@ def regions(
                 note=note,
             )
             ignore = description.ignore
-            if ignore in boxes and (
-                not largest or borders_on(voxels, box, values_of(label, mask.overlaps), ignore)
-            ):
-                row = replace(row, partly_drawn=True, note=f"{note} {_PARTLY_DRAWN}".strip())
+            own = values_of(label, mask.overlaps)
+            if label in mask.undrawn or (ignore in boxes and not largest):
+                row = _partly_drawn(row, keeps_area=False)
+            elif ignore in boxes and borders_on(voxels, box, own, ignore):
+                near = voxels[widened(box)]
+                mixed = np.isin(near, own).any(in_plane) & (near == ignore).any(in_plane)
+                row = _partly_drawn(row, keeps_area=not mixed.any())
             if scan is not None and largest:
                 values = (scan.frame(frame - 1) if frame else scan).voxels[box]
                 spread = [_spread(channel) for channel in values[inside].reshape(row.voxels, -1).T]
@@ -110,6 +113,17 @@ def regions(
                     ]
             rows.append(row)
     return rows, channels
+
+
+def _partly_drawn(row: Region, *, keeps_area: bool) -> Region:
+    """An area still holds where whole slices were drawn."""
+    return replace(
+        row,
+        partly_drawn=True,
+        volume_ml=None,
+        area_mm2=row.area_mm2 if keeps_area else None,
+        note=f"{row.note} {_PARTLY_DRAWN}".strip(),
+    )
 
 
 def _boxes(voxels: np.ndarray) -> dict[int, Box]:

@@ -28,7 +28,7 @@ class Region:
     intensity_min: float | None = None
     intensity_max: float | None = None
     note: str = ""
-    partly_drawn: bool = False  # it may go on into voxels that are marked `ignore`
+    partly_drawn: bool = False  # it may go on where nothing was drawn, so it has no volume
 
 
 @dataclass(frozen=True)

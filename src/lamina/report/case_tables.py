@@ -54,7 +54,7 @@ def case_curves(measured: Measurements) -> dict[str, list[dict[str, Any]]]:
     """The size of each label through the frames of each 4D case."""
     curves = {}
     for case, regions in grouped(measured.curves, lambda row: row.case).items():
-        quantity, title, unit = _size(regions[0])
+        quantity, title, unit = _size(regions)
         frames = sorted({row.frame or 0 for row in regions})
         lines = []
         for label, rows in grouped(regions, lambda row: row.label).items():
@@ -105,8 +105,9 @@ def _fluid(fluids: Sequence[Fluid]) -> list[TextTable]:
     return table("Fluid", columns, rows)
 
 
-def _size(region: Region) -> tuple[str, str, str]:
+def _size(regions: Sequence[Region]) -> tuple[str, str, str]:
     """The best measure of size that the spacing allows, its title and its unit."""
+    region = min(regions, key=lambda region: region.partly_drawn)
     if region.volume_ml is not None:
         return "volume_ml", "Volume", "ml"
     if region.area_mm2 is not None:
@@ -116,7 +117,7 @@ def _size(region: Region) -> tuple[str, str, str]:
 
 def _sizes(regions: Sequence[Region], truths: Truths, mask_title: str) -> list[TextTable]:
     first = regions[0]
-    quantity, title, unit = _size(first)
+    quantity, title, unit = _size(regions)
     rows = []
     for region in regions:
         sizes = (getattr(region, quantity), truths.get((quantity, region.label, region.case)))

@@ -97,6 +97,7 @@ def _assemble(
     errors = [error for case in scored.values() for error in case.boundaries]
     if protocol == "paper":
         rows = _with_absent(rows, frames, description)
+        rows = [row for row in rows if row.label not in scored[row.case].undrawn_labels]
     unit: Unit = "mm" if any(frame.unit == "mm" for frame in frames) else "px"
     whole = means.summarise_all(rows, frames, errors, unit)
     disordered = {name: case.columns_out_of_order for name, case in scored.items() if errors}
@@ -139,6 +140,8 @@ def _undrawn_note(scored: Mapping[str, CaseScores]) -> Iterator[str]:
     if cases := [name for name, case in scored.items() if case.undrawn_frames]:
         count = sum(case.undrawn_frames for case in scored.values())
         yield f"Not scored, as the truth leaves them undrawn: {count} frames of {some(cases)}."
+    if cases := [name for name, case in scored.items() if case.undrawn_labels]:
+        yield f"Not scored, as the truth leaves them undrawn: some labels of {some(cases)}."
 
 
 def _notes(

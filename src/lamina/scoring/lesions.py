@@ -50,7 +50,7 @@ def lesions_by_label(
 ) -> list[tuple[int, LesionCounts]]:
     """The counts of each label but the layers, in each frame, where the truth is drawn."""
     prediction = where_drawn(prediction, truth, description)
-    skipped = {*description.background, *description.layers, description.ignore}
+    skipped = {*description.background, *description.layers, description.ignore, *truth.undrawn}
     counts = []
     for (_, ours), (_, true) in zip(*map(numbered_frames, (prediction, truth)), strict=True):
         axes = np.argsort(np.abs(true.strides))[::-1]  # the order of memory

@@ -17,7 +17,7 @@ from lamina.scoring.overlap import Box, count_overlap, label_boxes
 from lamina.scoring.protocols import OCT_TOLERANCE_MM, TOLERANCE, Protocol
 from lamina.scoring.results import BoundaryError, Score
 from lamina.scoring.surface import surface_distances
-from lamina.scoring.undrawn import laid_on, undrawn_frames, widened
+from lamina.scoring.undrawn import laid_on, may_be_undrawn, undrawn_frames, widened
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class CaseScores:
     boundaries: tuple[BoundaryError, ...]
     columns_out_of_order: int
     undrawn_frames: int
+    undrawn_labels: tuple[int, ...] = ()
 
 
 def score_case(
@@ -62,11 +63,13 @@ def score_case(
         )
         rows += scores
         blanks.append(blank)
-        if description.layers:
+        if description.layers and {*description.layers}.isdisjoint(truth.undrawn):
             count, found = score_layers(predicted, true, truth.geometry, description, blank)
             disordered += count
             errors += found
-    return CaseScores(tuple(rows), tuple(blanks), tuple(errors), disordered, len(undrawn))
+    return CaseScores(
+        tuple(rows), tuple(blanks), tuple(errors), disordered, len(undrawn), truth.undrawn
+    )
 
 
 def _score_frame(
@@ -87,11 +90,13 @@ def _score_frame(
     predicted, true = predicted.reshape(shape), true.reshape(shape)
     if description.ignore is not None:
         predicted = np.where(true == description.ignore, true, predicted)
+    if truth.undrawn:
+        predicted = np.where(may_be_undrawn(predicted, true, masks, description), true, predicted)
     steps = (geometry.affine[:3, :3].T if blank.unit == "mm" else np.eye(3))[axes]
     uneven = blank.unit == "mm" and geometry.slice_offsets_mm is not None
 
     found = count_overlap(predicted, true)
-    unscored = {*description.background, description.ignore}
+    unscored = {*description.background, description.ignore, *truth.undrawn}
     boxes = label_boxes(found.boxes, *overlaps)
     counts = {
         label: count

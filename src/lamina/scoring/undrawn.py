@@ -1,4 +1,4 @@
-"""What a true mask leaves undrawn: voxels marked `ignore`, and the empty frames of a cine."""
+"""What a true mask leaves undrawn: voxels marked `ignore`, whole labels, and frames of a cine."""
 
 from dataclasses import replace
 
@@ -30,7 +30,7 @@ def undrawn_frames(truth: LabelMap, description: Description) -> set[int | None]
 
 def has_undrawn(truth: LabelMap, description: Description) -> bool:
     marked = description.ignore is not None and (truth.voxels == description.ignore).any()
-    return bool(marked or undrawn_frames(truth, description))
+    return bool(marked or truth.undrawn or undrawn_frames(truth, description))
 
 
 def laid_on(prediction: LabelMap, truth: LabelMap) -> LabelMap:
@@ -51,9 +51,24 @@ def where_drawn(prediction: LabelMap, truth: LabelMap, description: Description)
     undrawn = truth.voxels == description.ignore if description.ignore is not None else np.False_
     if frames := [number - 1 for number in undrawn_frames(truth, description) if number]:
         undrawn = undrawn | np.isin(np.arange(truth.frame_count), frames)
+    if truth.undrawn:
+        masks = prediction, truth
+        undrawn = undrawn | may_be_undrawn(prediction.voxels, truth.voxels, masks, description)
     if not undrawn.any():
         return prediction
     return replace(prediction, voxels=np.where(undrawn, truth.voxels, prediction.voxels))
+
+
+def may_be_undrawn(
+    predicted: np.ndarray,
+    true: np.ndarray,
+    masks: tuple[LabelMap, LabelMap],
+    description: Description,
+) -> np.ndarray:
+    """Where a label that nobody drew is predicted in the background: neither right nor wrong."""
+    overlaps, undrawn = masks[0].overlaps, set(masks[1].undrawn)
+    values = [value for value in {*undrawn, *overlaps} if {*overlaps.get(value, ())} <= undrawn]
+    return np.isin(predicted, values) & np.isin(true, description.background)
 
 
 def widened(box: Box) -> Box:

@@ -7,9 +7,11 @@ from statistics import median
 from lamina.datasets.case import Case
 from lamina.datasets.checks.case_summary import CaseSummary, Intensity
 from lamina.datasets.dataset import Dataset, Problem
+from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.text import some
 
 ODD_SPACING = 4.0  # times the median, or its inverse: a wrong unit rather than another scanner
+LISTED_ALONE = 6  # more scans than this with no mask are told of in one warning
 
 Surveyed = Sequence[tuple[Case, CaseSummary]]
 
@@ -26,18 +28,21 @@ def listing_problems(dataset: Dataset) -> Iterator[Problem]:
             message = f"{case.label} is flagged, and is left out of training. Correct it there."
             yield Problem(case.label or case.file, message, fatal=False)
         elif case.label is None:
-            if case.split != "test":
-                message = (
-                    f"{case.file} has no mask and is left out of training. Add its mask, or match "
-                    "their names."
-                )
-                yield Problem(case.file, message, fatal=False)
+            continue
         elif (first := masks.setdefault(case.label, case)).images != case.images:
             message = (
                 f"{case.label} is the mask of both {first.file} and {case.file}. Correct that, "
                 "unless the two scans are registered."
             )
             yield Problem(case.label, message, fatal=False)
+    # A table leaves a mask out on purpose; between folders, a name may be misspelt.
+    bare = [case.file for case in dataset.unlabelled if dataset.layout != TABLE_FILE]
+    for files in [bare] if len(bare) > LISTED_ALONE else [[file] for file in bare]:
+        message = (
+            f"{some(files)} {'have' if files[1:] else 'has'} no mask, and will be learned from as "
+            "unlabelled. If there are masks, give them the names of their images."
+        )
+        yield Problem(files[0], message, fatal=False)
     for patient, splits in patients.items():
         if len(splits) > 1:
             places = " and ".join(f"{split} ({case.file})" for split, case in splits.items())
@@ -99,10 +104,11 @@ def duplicate_problem(cases: Sequence[Case]) -> Problem:
 
 
 def leaks(groups: Sequence[Sequence[Case]]) -> Iterator[str]:
-    """The training cases that are copies of a validation or test case."""
+    """The training cases and unlabelled scans that are copies of a validation or test case."""
     for cases in groups:
-        if any(case.split in ("valid", "test") for case in cases):
-            yield from (case.name for case in cases if case.split == "train")
+        if held := [case for case in cases if case.held_out or case.split in ("valid", "test")]:
+            trains = (case for case in cases if case.split == "train" or case.label is None)
+            yield from (case.name for case in trains if case not in held)
 
 
 def with_grey_in_colour(surveyed: Surveyed) -> tuple[Surveyed, list[Problem]]:

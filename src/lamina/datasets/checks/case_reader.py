@@ -13,6 +13,7 @@ from lamina.datasets.case import Case
 from lamina.datasets.checks import label_names, planes
 from lamina.datasets.checks.case_summary import CaseSummary, summarise
 from lamina.datasets.checks.mask_values import check_values
+from lamina.datasets.checks.partial_masks import PartialSigns
 from lamina.datasets.dataset import Dataset, Problem, is_present
 from lamina.datasets.text import some
 from lamina.errors import LaminaError, LaminaWarning
@@ -37,6 +38,7 @@ class CaseReader:
     normals: dict[str, np.ndarray] = field(default_factory=dict)
     orders: dict[str, list[Path]] = field(default_factory=dict)
     overlaps: dict[str, Overlaps] = field(default_factory=dict)
+    signs: PartialSigns = field(default_factory=PartialSigns)
 
     def read(self, case: Case) -> None:
         with warnings.catch_warnings(record=True) as caught:
@@ -68,6 +70,7 @@ class CaseReader:
             summary = self._summarise(case, scan, mask)
             if mask and case.label:
                 check_values(mask, summary.label_voxels, description)
+                self.signs.look_at(case, scan, mask, summary.label_voxels, description)
                 if mask.source and mask.source.order_taken:
                     self.orders.setdefault(mask.source.order_taken, []).append(case.label)
                 self.overlaps[case.name] = mask.overlaps

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from lamina.axes import Plane
-from lamina.datasets.checks import between_cases, label_names, planes
+from lamina.datasets.checks import between_cases, label_names, partial_masks, planes
 from lamina.datasets.checks.case_reader import CaseReader
 from lamina.datasets.checks.case_reader import guess_modality as guess_modality
 from lamina.datasets.checks.case_summary import CaseSummary
@@ -20,7 +20,9 @@ class Findings:
     problems: tuple[Problem, ...]
     description: Description
     summaries: tuple[CaseSummary, ...]
-    leaks: tuple[str, ...] = ()  # training cases that are copies of held-out ones
+    leaks: tuple[
+        str, ...
+    ] = ()  # training cases and unlabelled scans that are copies of held-out ones
     plane: Plane | None = None  # in which the summaries' volumes are cut
 
     def raise_if_fatal(self) -> None:
@@ -28,7 +30,11 @@ class Findings:
 
 
 def check(
-    dataset: Dataset, splits: Collection[str | None] | None = None, plane: Plane | None = None
+    dataset: Dataset,
+    splits: Collection[str | None] | None = None,
+    plane: Plane | None = None,
+    *,
+    unlabelled: bool = False,
 ) -> Findings:
     """Survey each case and list every problem, holding one case in memory at a time.
 
@@ -36,6 +42,7 @@ def check(
         dataset: What `open_dataset` gave.
         splits: If given, only the cases in these splits are read.
         plane: The plane to cut volumes in. By default, that of most scans.
+        unlabelled: Whether to read the scans of `dataset.unlabelled` too, whatever `splits` says.
 
     Example:
         >>> findings = lamina.datasets.check(lamina.datasets.open_dataset("data"))
@@ -44,8 +51,9 @@ def check(
         20
     """
     reader = CaseReader(dataset, plane)
+    added = {case.name for case in dataset.unlabelled if unlabelled}
     for case in dataset.cases:
-        if splits is None or case.split in splits:
+        if splits is None or case.split in splits or case.name in added:
             reader.read(case)
     reader.cut_in(plane or planes.usual_plane(reader.surveyed))
     whole = not any(problem.fatal for problem in reader.problems)
@@ -67,6 +75,9 @@ def check(
         *between_cases.odd_spacing(surveyed),
         *label_names.name_conflicts(reader.names),
         *label_names.label_problems(dataset, description, surveyed, whole),
+        *reader.signs.problems(),
+        *partial_masks.missing_organs(surveyed, description),
+        *partial_masks.drawn_after_all(surveyed),
     ]
     return Findings(
         problems=tuple(sorted(dict.fromkeys(problems), key=lambda problem: not problem.fatal)),

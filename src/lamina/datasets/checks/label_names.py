@@ -93,12 +93,14 @@ def label_problems(
         )
         yield Problem(root, message)
     if voxels.keys().isdisjoint(description.background):
-        commonest = as_toml(voxels.most_common(1)[0][0])
+        drawn = (value for value, _ in voxels.most_common() if value != description.ignore)
+        commonest = as_toml(next(drawn))
         message = (
             f"No mask of {root} holds the background, {as_toml(description.background)}, so every "
             f"value is scored. If the commonest is the background, put background = [{commonest}] "
             "in dataset.toml."
         )
+        message += " Scribbles need strokes in the background too." * (description.ignore in voxels)
         yield Problem(root, message, fatal=False)
     trained = {v for case, s in labelled if case.split in ("train", None) for v in s.label_voxels}
     overlaps = description.overlaps
@@ -115,5 +117,5 @@ def label_problems(
     # Single slices are often empty; a whole volume seldom is.
     for case, summary in labelled:
         if case.label and summary.shape[0] > 1 and foreground.isdisjoint(summary.label_voxels):
-            message = f"{case.label} holds only background. Remove the case if it is unlabelled."
+            message = f"{case.label} holds only background. Remove it if the scan is unlabelled."
             yield Problem(case.label, message, fatal=False)

@@ -33,9 +33,13 @@ def check_values(mask: LabelMap, counts: Mapping[int, int], description: Descrip
             )
     if unnamed and description.labels:
         values, them = ("values", "them") if len(unnamed) > 1 else ("value", "it")
+        rest = max(counts, key=counts.__getitem__)
+        hint = f" If {as_toml(rest)} marks unlabelled voxels, put ignore = {as_toml(rest)} there."
         raise LaminaError(
             f"{mask.title} holds the {values} {some(map(as_toml, unnamed))}, which the data set "
             f"does not name. Add {them} under [labels] in dataset.toml, or correct the mask."
+            + hint
+            * (rest in unnamed)
         )
 
 

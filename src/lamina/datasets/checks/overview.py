@@ -25,12 +25,14 @@ def as_json(dataset: Dataset, findings: Findings) -> dict[str, Any]:
         "cases": len(cases),
         "patients": len({case.patient for case in dataset.cases}),
         "splits": dict(Counter(case.split for case in dataset.cases if case.split)),
+        "unlabelled": len(dataset.unlabelled),
         "description": findings.description.model_dump(mode="json"),
         "plane": findings.plane,
         "labels": _labels(findings),
         "problems": [asdict(p) | {"file": str(p.file)} for p in findings.problems],
         "summaries": [
-            asdict(summary) | {"patient": case.patient, "split": case.split}
+            asdict(summary)
+            | {key: getattr(case, key) for key in ("patient", "split", "drawn", "undrawn")}
             for summary in findings.summaries
             for case in [cases[summary.name]]
         ],
@@ -45,6 +47,8 @@ def in_words(dataset: Dataset, findings: Findings) -> Iterator[str]:
     yield f"Splits     {_splits(dataset)}"
     if len(patients) == len(dataset.cases) > 1:
         yield "Patients   one for each case; if some share a patient, say so in a cases.csv"
+    if drawn := "; ".join(_partly_drawn(dataset, findings)):
+        yield f"Masks      {drawn}"
     summaries = findings.summaries
     if not summaries:
         return
@@ -113,6 +117,27 @@ def _labels(findings: Findings) -> list[dict[str, Any]]:
     ]
 
 
+def _partly_drawn(dataset: Dataset, findings: Findings) -> Iterator[str]:
+    """Nothing, if every scan has a complete mask."""
+    ignoring = {s.name for s in findings.summaries if dataset.description.ignore in s.label_voxels}
+    kinds = Counter(
+        "with labels undrawn"
+        if case.undrawn
+        else "drawn by slices"
+        if case.drawn == "slices"
+        else "with unlabelled voxels"
+        if case.name in ignoring
+        else "complete"
+        for case in dataset.cases
+        if case.label
+    )
+    if dataset.unlabelled or kinds.keys() - {"complete"}:
+        yield from (f"{count} {kind}" for kind, count in kinds.most_common())
+    if scans := dataset.unlabelled:
+        patients = _count(len({case.patient for case in scans}), "patient")
+        yield f"{_count(len(scans), 'unlabelled scan')} ({patients})"
+
+
 def _splits(dataset: Dataset) -> str:
     parts = []
     for split in ("train", "valid", "test", None):
@@ -125,7 +150,9 @@ def _splits(dataset: Dataset) -> str:
         pool = {c.patient for c in dataset.cases if c.label and not c.flagged and c.split != "test"}
         count = len(pool - always_training(dataset.cases))
         held_out = math.ceil(count / FOLDS) if count > 1 else 0
-        parts.append(f"training holds out {_count(held_out, 'patient')} for validation")
+        partial = dataset.description.ignore is not None or any(c.undrawn for c in dataset.cases)
+        held = "up to " * partial + _count(held_out, "patient")
+        parts.append(f"training holds out {held} for validation")
     return "; ".join(parts)
 
 

@@ -80,7 +80,7 @@ def _check_one_cycle(moments: Sequence[Moment], lead: Part) -> None:
                 "visits, give cases.csv a visit column."
             )
     first = moments[0]
-    if len({moment.parts[lead].volume_ml is None for moment in moments}) > 1 or any(
+    if len({all(moment.geometry.known) for moment in moments}) > 1 or any(
         moment.geometry.order_onto(first.geometry) is None
         for moment in moments
         if moment.geometry is not first.geometry

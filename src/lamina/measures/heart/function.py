@@ -45,7 +45,7 @@ def _function(cycle: Cycle) -> HeartFunction:
         own, note = _myocardium(ed) if part == "myocardium" else _ventricle(part, ed, es)
         values |= own
         notes.append(note)
-    if ed.parts[lead].volume_ml is None:
+    if not all(ed.geometry.known):
         notes.append("The spacing is unknown, so there are no volumes.")
     return replace(
         row,

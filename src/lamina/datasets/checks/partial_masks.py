@@ -1,0 +1,147 @@
+"""Masks that look partly drawn, though the data set calls them complete."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from lamina.datasets import partial_labels
+from lamina.datasets.case import Case
+from lamina.datasets.checks.between_cases import Surveyed
+from lamina.datasets.checks.strokes import are_strokes
+from lamina.datasets.dataset import Problem
+from lamina.datasets.description_file import as_toml
+from lamina.datasets.text import some
+from lamina.description import Description
+from lamina.formats.colours import label_text
+from lamina.overlaps import labels_in
+from lamina.scan import LabelMap, Scan
+
+SAME_STRUCTURE = 0.3  # of the smaller of two slices, that lies over the other
+CUT_OFF = 0.5  # of the largest slice: a structure that ends by itself has tapered more
+WIDE_SLICES = 4  # a structure that is this many slices wide does not fit in one
+STROKED_SHARE = 0.4  # of the masks; fewer are taken for odd cases of a thin structure
+MISSING_SHARE = 1 / 3
+
+# Most patients may lack these.
+_FINDINGS = re.compile(
+    r"tumou?r|lesion|cancer|oma\b|metasta|nodul|mass|cyst|fluid|o?edema|necro|enhanc|infarct|scar"
+    r"|ha?emorrh|bleed|thromb|plaque|calci|effusion|polyp|stone|implant|stent|\b[gc]tv",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class PartialSigns:
+    """The masks that skip slices, and those of strokes, with the value that fills the rest."""
+
+    skipping: list[Path] = field(default_factory=list)
+    stroked: dict[Path, int] = field(default_factory=dict)
+    examined: int = 0
+
+    def look_at(
+        self,
+        case: Case,
+        scan: Scan,
+        mask: LabelMap,
+        counts: Mapping[int, int],
+        description: Description,
+    ) -> None:
+        stated = "drawn" in description.model_fields_set or case.extra.get("drawn")
+        if case.author != "person" or (stated and case.drawn == "all"):
+            return
+        file, rest = case.label or case.file, max(counts, key=counts.__getitem__)
+        if description.ignore in counts:
+            if case.drawn == "all":
+                return
+            rest = partial_labels.blank_value(description)
+        self.examined += 1
+        values = [value for value in counts if value not in (rest, description.ignore)]
+        if not description.layers and are_strokes(scan, mask, values):
+            self.stroked[file] = rest
+        elif case.drawn == "all" and skips_slices(mask, description):
+            self.skipping.append(file)
+
+    def problems(self) -> Iterator[Problem]:
+        if self.skipping:
+            message = (
+                f"{some(self.skipping, 3)}: only some slices seem to be drawn, and the others "
+                'count as background. If they are unlabelled, put drawn = "slices" in '
+                "dataset.toml, or in a drawn column of cases.csv. If the masks are complete, put "
+                'drawn = "all".'
+            )
+            yield Problem(self.skipping[0], message, fatal=False)
+        # Where the background is itself a stroke, one mask is proof enough.
+        if any(self.stroked.values()) or len(self.stroked) > STROKED_SHARE * self.examined:
+            file, rest = max(self.stroked.items(), key=lambda item: item[1] != 0)
+            background = " with background = [the value of the strokes outside the structures]"
+            message = (
+                f"{some(self.stroked, 3)}: the labels are thin strokes that follow no edge in the "
+                f"scan, and all else counts as drawn. If they are scribbles, put ignore = "
+                f"{as_toml(rest)} in dataset.toml{background * (rest == 0)}. If the masks are "
+                'complete, put drawn = "all".'
+            )
+            yield Problem(file, message, fatal=False)
+
+
+def skips_slices(mask: LabelMap, description: Description) -> bool:
+    """Whether a structure goes on beyond empty slices, or is too wide for its only slice."""
+    if min(mask.geometry.shape) < 3:
+        return False
+    marked = mask.voxels != partial_labels.blank_value(description)
+    axis = partial_labels.drawn_axis(mask, marked)
+    all_areas = partial_labels.slice_areas(marked, axis)
+    lone = partial_labels.abruptness(all_areas) >= partial_labels.LONE_SLICES
+    frame = all_areas.sum(axis=0).argmax()
+    slices = np.moveaxis(marked[..., frame] if marked.ndim == 4 else marked, axis, 0)
+    areas, steps = all_areas[:, frame], mask.geometry.steps
+    drawn = np.flatnonzero(areas)
+    if len(drawn) == 1:
+        width = np.sqrt(areas.max() * np.prod(steps) / steps[axis])
+        return bool(width > WIDE_SLICES * steps[axis])
+    for before, after in pairwise(drawn):
+        smaller = min(areas[before], areas[after])
+        abrupt = after > before + 1 and (lone or smaller > CUT_OFF * areas.max())
+        if abrupt and (slices[before] & slices[after]).sum() > SAME_STRUCTURE * smaller:
+            return True
+    return False
+
+
+def missing_organs(surveyed: Surveyed, description: Description) -> Iterator[Problem]:
+    """Labels that many volumes lack. A table with an `undrawn` column has answered for its rows."""
+    foreground = set(description.foreground)
+    volumes = [
+        (case, labels_in(summary.label_voxels, description.overlaps))
+        for case, summary in surveyed
+        if summary.shape[0] > 1 and case.author == "person" and "undrawn" not in case.extra
+        if foreground & set(summary.label_voxels) and description.ignore not in summary.label_voxels
+    ]
+    lacking = {
+        value: cases
+        for value in sorted(foreground & description.labels.keys())
+        for cases in [[case for case, held in volumes if value not in held]]
+        if max(1, MISSING_SHARE * len(volumes)) < len(cases) < len(volumes)
+        if not _FINDINGS.search(description.labels[value])
+    }
+    if lacking:
+        first = next(iter(lacking.values()))[0]
+        listed = some(f"{description.labels[v]} ({len(cases)})" for v, cases in lacking.items())
+        example = "|".join(label_text(v) for v, cases in lacking.items() if first in cases)
+        message = (
+            f"Many of the {len(volumes)} masks lack a label, which counts as background there: "
+            f"{listed}. If nobody drew it, list it in an undrawn column of cases.csv, such as "
+            f"{example} for {first.label}. If it is truly absent, leave that column empty."
+        )
+        yield Problem(first.label or first.file, message, fatal=False)
+
+
+def drawn_after_all(surveyed: Surveyed) -> Iterator[Problem]:
+    if masks := [c.label for c, s in surveyed if c.label and {*c.undrawn} & {*s.label_voxels}]:
+        message = (
+            f"{some(masks, 3)}: a label that cases.csv lists as undrawn is drawn there, but is "
+            "neither scored nor measured. If it is finished, take it out of undrawn."
+        )
+        yield Problem(masks[0], message, fatal=False)
