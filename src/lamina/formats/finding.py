@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lamina.errors import LaminaError, warn
 from lamina.formats.endings import case_name
+from lamina.formats.exam import Outline
 from lamina.formats.links import dangling_message, is_dangling
 from lamina.formats.sniffing import is_dicom_file, is_hidden, is_scan_file
 from lamina.formats.streams import refusing
@@ -21,6 +22,8 @@ class Found:
     Args:
         name: What to call its case.
         path: What `read_scan` takes.
+        outline: For DICOM, its study and what kind of series it is.
+        parts: For a stack that is joined from several series, those series.
 
     Example:
         >>> (found,) = lamina.formats.find_scans("scan.nii.gz")
@@ -29,6 +32,8 @@ class Found:
 
     name: str
     path: Path
+    outline: Outline | None = field(default=None, compare=False, repr=False)
+    parts: tuple["Found", ...] = field(default=(), compare=False, repr=False)
 
 
 def find_scans(path: str | Path, skip: Callable[[Path], bool] = lambda _: False) -> list[Found]:
@@ -48,7 +53,7 @@ def find_scans(path: str | Path, skip: Callable[[Path], bool] = lambda _: False)
     with refusing(path):
         if path.is_dir():
             listed = (found for folder in _folders(path, skip) for found in _in_folder(*folder))
-            return [found for found in listed if found.path == path or not skip(found.path)]
+            return _joined([one for one in listed if one.path == path or not skip(one.path)])
         if is_dangling(path):
             return [Found(case_name(path), path)]
         if not path.exists() and container_of(path) is None:
@@ -72,7 +77,15 @@ def dicom_series(path: Path) -> list[Found]:
     # Through the package: threads that import its modules directly can deadlock.
     from lamina.formats import dicom
 
-    return [Found(*series) for series in dicom.find_series(path)]
+    return dicom.scans_at(path)
+
+
+def _joined(found: list[Found]) -> list[Found]:
+    if not any(scan.outline and scan.outline.joinable for scan in found):
+        return found
+    from lamina.formats import dicom
+
+    return dicom.studies.joined_across(found)
 
 
 def _folders(root: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, list[Path], bool]]:
@@ -110,7 +123,7 @@ def _in_folder(folder: Path, files: list[Path], has_subfolders: bool) -> list[Fo
     found = [scan for path in scans for scan in _in_file(path)]
     series = dicom_series(folder) if len(others) < len(files) else []
     if [scan.name for scan in series] == [case_name(folder)] and not (found or has_subfolders):
-        return [Found(series[0].name, folder)]
+        return [replace(series[0], path=folder)]
     return sorted(found + series, key=lambda scan: scan.path)
 
 
@@ -146,11 +159,10 @@ def _in_file(path: Path) -> list[Found]:
             found = dicom_series(path)
             if not found:
                 warn(f"{path} holds no DICOM images. Unpack it, if it holds other scans.")
-            if len(found) != 1:
-                return found
-        elif is_dicom_file(path):
+            return found if len(found) != 1 else [replace(found[0], name=name, path=path)]
+        if is_dicom_file(path):
             return dicom_series(path) or [Found(name, path)]
-        elif ending(path) == ".e2e":
+        if ending(path) == ".e2e":
             from lamina.formats import heidelberg
 
             if (count := heidelberg.e2e.count_series(path)) > 1:

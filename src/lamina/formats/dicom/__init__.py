@@ -1,15 +1,17 @@
 """DICOM: series of slices, multi-frame images, and segmentations."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from lamina.errors import LaminaError
-from lamina.formats.dicom import finding, seg_reader
+from lamina.formats.dicom import finding, seg_reader, studies
 from lamina.formats.dicom.frames import frames_of
 from lamina.formats.dicom.headers import content_of
 from lamina.formats.dicom.reading import read_stack
 from lamina.formats.dicom.seg_fitting import fit as fit
 from lamina.formats.dicom.seg_writer import write
 from lamina.formats.dicom.store import Store
+from lamina.formats.finding import Found
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 
@@ -32,13 +34,15 @@ def read(path: Path, *, mask: bool) -> Stored:
         (128, 128, 1)
     """
     store = Store(path)
+    if joined := studies.joined_at(path, store):
+        whole, root = joined
+        _refuse(studies.damaged_in(whole, root, store), store)
+        studies.note_retakes(whole, root)
+        return read_stack(whole.frames, root, store)
     file, _ = finding.split_path(path, store)
     stack, listing = finding.stack_at(path, store)
     if stack is not None:
-        for damaged in finding.check_neighbours(path, stack, listing, store):
-            with refusing(damaged):  # parsed again, to refuse it with its cause
-                frames_of(store.read(damaged, pixels=False), damaged)
-            raise LaminaError(f"{damaged} could not be read a moment ago. Check its drive.")
+        _refuse(finding.check_neighbours(path, stack, listing, store), store)
         return read_stack(stack.frames, file.parent, store)
     dataset = store.read(file, pixels=True)
     match content_of(dataset):
@@ -68,7 +72,17 @@ def find_series(path: Path) -> list[tuple[str, Path]]:
     store = Store(path)
     if path != store.archive and store.is_file(path):
         return finding.scans_sharing(path, store)
-    return [found for folder in _folders(path, store) for found in finding.scans_in(folder, store)]
+    found = (one for folder in _folders(path, store) for one in finding.stacks_in(folder, store))
+    return [(name, scan) for name, scan, _ in found]
+
+
+def scans_at(path: Path) -> list[Found]:
+    """What `find_series` finds, with a stack in place of the series that make it together."""
+    store = Store(path)
+    if path != store.archive and store.is_file(path):
+        return [Found(*named) for named in finding.scans_sharing(path, store)]
+    found = [scan for folder in _folders(path, store) for scan in studies.scans_in(folder, store)]
+    return studies.joined_across(found) if store.zipped else found
 
 
 def find_masks(path: Path) -> list[tuple[str, Path]]:
@@ -126,9 +140,18 @@ def files(path: Path) -> list[Path]:
         return [store.archive]
     if path.is_dir():
         return sorted(store.files_in(path))
+    if joined := studies.joined_at(path, store):
+        return sorted({joined[1] / frame.file.name for frame in joined[0].frames})
     file, _ = finding.split_path(path, store)
     stack, _ = finding.stack_at(path, store)
     return [file] if stack is None else [file.parent / name for name in stack.names]
+
+
+def _refuse(damaged: Iterable[Path], store: Store) -> None:
+    for file in damaged:
+        with refusing(file):  # parsed again, to refuse it with its cause
+            frames_of(store.read(file, pixels=False), file)
+        raise LaminaError(f"{file} could not be read a moment ago. Check its drive.")
 
 
 def _folders(path: Path, store: Store) -> list[Path]:

@@ -18,16 +18,20 @@ ALONE = "alone"
 Named = tuple[str, Path]
 
 
-def scans_in(folder: Path, store: Store) -> list[Named]:
+def stacks_in(folder: Path, store: Store) -> list[tuple[str, Path, Stack | None]]:
     """A name and a path for each scan, and for each damaged file, to be refused."""
     listing = listing_of(folder, store)
     _note_left_out(folder, [stack for own in listing.stacks.values() for stack in own])
     series = [[s for s in own if not s.ancillary] for own in listing.stacks.values()]
     only = sum(map(len, series)) == 1
-    found = [named for scans in series for named in _named(scans, folder, only)]
+    found: list[tuple[str, Path, Stack | None]] = [
+        (*named, scan)
+        for scans in series
+        for named, scan in zip(_named(scans, folder, only), scans, strict=True)
+    ]
     # A damaged slice of a series that was found is refused with that series.
     found += [
-        (case_name(name), folder / name)
+        (case_name(name), folder / name, None)
         for name, member in listing.members.items()
         if member.content is None and not listing.stacks[member.series]
     ]

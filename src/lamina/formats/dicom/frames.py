@@ -78,6 +78,18 @@ class Frame:
         return (*self.time, *self.contrast, self.acquisition, self.file.number, self.index)
 
     @property
+    def trigger_ms(self) -> float:
+        """Since the R wave, or 0 if no tag says."""
+        return self.time[2] or self.time[3]
+
+    @property
+    def when(self) -> tuple[str, str, str, int, str, float]:
+        """Sorts by the time of acquisition, and where clocks agree or are absent, by number."""
+        file = self.file
+        number = (len(file.series_number), file.series_number)
+        return (file.date, self.acquired_at, file.series_time, *number, self.acquisition)
+
+    @property
     def normal(self) -> np.ndarray:
         normal = np.cross(*np.asarray(self.directions))
         return normal / np.linalg.norm(normal)

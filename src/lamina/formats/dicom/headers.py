@@ -1,6 +1,8 @@
 """The few facts of a header that Lamina needs to sort a file, small enough to keep for a folder."""
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -8,8 +10,15 @@ import numpy as np
 from pydicom import Dataset
 
 from lamina.errors import LaminaError
+from lamina.formats.exam import Exam
 
 Content = Literal["image", "segmentation", "other"]
+
+_EXAM = (
+    *("StudyInstanceUID", "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate"),
+    *("StudyDate", "StudyTime", "PatientSize", "PatientWeight"),
+)
+_exam = lru_cache(maxsize=16)(Exam)  # so that the files of a study share one
 
 
 class SeriesKey(NamedTuple):
@@ -35,6 +44,11 @@ class Instance:
     colour: bool
     frame_count: int
     laterality: str
+    series: SeriesKey
+    exam: Exam
+    sequence: str  # the kind of MR sequence, less the numbers that follow the heart rate
+    date: str
+    series_time: str
 
 
 def series_key(header: Dataset) -> SeriesKey:
@@ -74,7 +88,21 @@ def instance_of(header: Dataset, path: Path) -> Instance:
         colour=header.get("SamplesPerPixel") == 3 or has_palette(header),
         frame_count=int(header.get("NumberOfFrames") or 1),
         laterality=str(next(filter(None, sides), "")),
+        series=series_key(header),
+        exam=exam_of(header),
+        sequence=re.sub(r"\d", "", _raw(header, "ScanningSequence", "SequenceName")),
+        date=uid_text(header, "AcquisitionDate") or uid_text(header, "SeriesDate"),
+        series_time=uid_text(header, "SeriesTime"),
     )
+
+
+def exam_of(header: Dataset) -> Exam:
+    """As stored, since anonymisers leave values that are no dates or numbers."""
+    return _exam(*(_raw(header, name) for name in _EXAM))
+
+
+def _raw(header: Dataset, *names: str) -> str:
+    return " ".join(uid_text(header, name).strip() for name in names)
 
 
 def has_palette(header: Dataset) -> bool:

@@ -103,4 +103,5 @@ def order_is_known(places: Places) -> bool:
     numbers = [(frame.file.number, frame.index) for frame in slices]
     names = [re.sub(r"\d+", lambda digits: digits[0].zfill(64), f.file.name) for f in slices]
     backwards = len(set(names)) > 1 and names == sorted(names, reverse=True)
-    return numbers == sorted(numbers) and not backwards
+    one_series = len({frame.file.series for frame in slices}) == 1
+    return one_series and numbers == sorted(numbers) and not backwards

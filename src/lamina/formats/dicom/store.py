@@ -3,6 +3,7 @@
 import io
 import os
 import zipfile
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple, cast
@@ -64,14 +65,18 @@ class Store:
 
     def files_in(self, folder: Path) -> list[Path]:
         """The DICOM files directly in a folder, by name."""
+        return list(self.each_file_in(folder))
+
+    def each_file_in(self, folder: Path) -> Iterator[Path]:
+        """`files_in`, with each file opened only when its turn comes."""
         if self._zip is None:
-            return sorted(path for path in folder.iterdir() if is_dicom_file(path))
-        found = []
+            yield from filter(is_dicom_file, sorted(folder.iterdir()))
+            return
         for path in sorted(folder / name for name in self._members[folder]):
             with refusing(path), self.open(path) as file:
-                if is_dicom(path, file.read(HEAD_BYTES)):
-                    found.append(path)
-        return found
+                head = file.read(HEAD_BYTES)
+            if is_dicom(path, head):
+                yield path
 
     def broken_links_in(self, folder: Path) -> list[str]:
         """The names of links to nothing that may stand for DICOM files."""
