@@ -86,7 +86,8 @@ def write_csv(
 def path_as_cell(path: Path, folder: Path) -> str:
     """`path` as a table in `folder` names it: relative, and as a `file:` URI if it is not plain."""
     # The file itself may be a link whose target has another ending.
-    whole = Path(os.path.realpath(path.parent), path.name)
+    file = path.parent if os.path.isfile(path.parent) else path  # noqa: PTH113 (never raises)
+    whole = Path(os.path.realpath(file.parent), file.name, path.relative_to(file))
     with suppress(ValueError):  # no relative path leads to another Windows drive
         whole = Path(os.path.relpath(whole, os.path.realpath(folder)))
     text = whole.as_posix()

@@ -17,6 +17,10 @@ def predict(
     split: str | None = None,
     format: Literal["same", "nifti", "nrrd", "dicom-seg"] = "same",
     spacing_mm: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    all_series: bool = False,
+    identifiers: bool = False,
+    stack: bool = False,
+    folders: str | None = None,
     uncertainty: bool = False,
     no_flips: bool = False,
     device: str = "auto",
@@ -38,6 +42,14 @@ def predict(
         The masks' format. By default it follows each scan's.
     spacing_mm
         Across, down and optionally between slices, for files that carry no spacing.
+    all_series
+        Segment every series. Otherwise a heart model takes only each study's short-axis cine.
+    identifiers
+        Name patients and visits by DICOM's patient ID and study date, not by codes.
+    stack
+        Take each folder of numbered pictures, such as B-scans, as one volume.
+    folders
+        What the folders below each input stand for, such as patient/visit/eye.
     uncertainty
         Also write a map of uncertainty for each scan.
     no_flips
@@ -60,6 +72,10 @@ def predict(
             split=split,
             format=format,
             spacing_mm=spacing_mm,
+            all_series=all_series,
+            identifiers=identifiers,
+            stack=stack,
+            folders=folders,
             uncertainty=uncertainty,
             flips=not no_flips,
             device=device,

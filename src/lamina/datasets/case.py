@@ -16,7 +16,7 @@ Eye = Literal["left", "right"]
 Decision = Literal["accepted", "flagged"]
 # A person; a model; a model, and a reviewer accepted it; a person, correcting a model's mask.
 Author = Literal["person", "model", "accepted", "corrected"]
-Fact = Literal["eye", "centre", "review_score"]
+Fact = Literal["eye", "centre", "review_score", "height_cm", "weight_kg", "visit_day"]
 
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
@@ -28,7 +28,12 @@ SPLIT_NAMES: dict[str, Split] = {
     "testing": "test",
 }
 # The columns that describe the scan, and so hold for every mask of it.
-SCAN_COLUMNS = ("phase", "eye", "laterality", "centre_column", "centre_slice", "visit")
+SCAN_COLUMNS = (
+    *("phase", "eye", "laterality", "centre_column", "centre_slice"),
+    *("visit", "visit_day", "height_cm", "weight_kg"),
+)
+# The least and the most that can be meant. Beyond them lie other units.
+BODY = {"height_cm": (20, 280), "weight_kg": (0, 650)}
 
 _EYES: dict[str, Eye] = {
     **dict.fromkeys(("left", "l", "os"), "left"),
@@ -65,9 +70,9 @@ class PredictionRecord:
 class Case:
     """One scan and its mask.
 
-    The fields `phase` (with `phase_text`, as written), `visit`, `eye`, `centre` and `prediction`
-    are read from `extra`, so they cannot disagree with it. A cell that cannot be read leaves its
-    field None, and a message in `faults`.
+    The fields `phase` (with `phase_text`, as written), `visit`, `visit_day`, `height_cm`,
+    `weight_kg`, `eye`, `centre` and `prediction` are read from `extra`, so they cannot disagree
+    with it. A cell that cannot be read leaves its field None, and a message in `faults`.
 
     Args:
         name: The case's name, which is safe as a file name.
@@ -105,6 +110,9 @@ class Case:
     phase: Phase | None = field(init=False, compare=False, repr=False)
     phase_text: str = field(init=False, compare=False, repr=False)
     visit: str = field(init=False, compare=False, repr=False)
+    visit_day: float | None = field(init=False, compare=False, repr=False)
+    height_cm: float | None = field(init=False, compare=False, repr=False)
+    weight_kg: float | None = field(init=False, compare=False, repr=False)
     eye: Eye | None = field(init=False, compare=False, repr=False)
     centre: Centre | None = field(init=False, compare=False, repr=False)
     prediction: PredictionRecord | None = field(init=False, compare=False, repr=False)
@@ -115,6 +123,9 @@ class Case:
         object.__setattr__(self, "phase", row.phase())
         object.__setattr__(self, "phase_text", row.cell("phase"))
         object.__setattr__(self, "visit", row.cell("visit"))
+        object.__setattr__(self, "visit_day", row.quantity("visit_day", "180"))
+        object.__setattr__(self, "height_cm", row.quantity("height_cm", "172"))
+        object.__setattr__(self, "weight_kg", row.quantity("weight_kg", "68.5"))
         object.__setattr__(self, "eye", row.eye())
         object.__setattr__(self, "centre", row.centre())
         object.__setattr__(self, "prediction", row.prediction(self.label))
@@ -155,6 +166,19 @@ class _Row:
         except LaminaError as error:
             self.faults["eye"] = f"The eye of {self.case} in its table: {error}"
             return None
+
+    def quantity(self, column: Fact, example: str) -> float | None:
+        """A comma before one or two last digits can only be a decimal one."""
+        text, (least, most) = self.cell(column), BODY.get(column, (-math.inf, math.inf))
+        value = _number(re.sub(r",(?=\d\d?$)", ".", text))
+        if value is not None and least < value < most:
+            return value
+        if text.casefold() not in ("", "na", "n/a", "nan", "-"):
+            self.faults[column] = (
+                f"The {column} of {self.case} in its table is {text!r:.40}, and is not used. "
+                f"Give a number in that unit, such as {example}, or leave it empty."
+            )
+        return None
 
     def centre(self) -> Centre | None:
         cells = self.cell("centre_column"), self.cell("centre_slice")

@@ -6,28 +6,39 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lamina import formats
-from lamina.datasets.case import Case
-from lamina.datasets.dataset import Dataset, refuse
+from lamina.datasets.dataset import Dataset, is_present, refuse
 from lamina.datasets.layouts import acdc
 from lamina.datasets.layouts.folders import FOLDERS_LAYOUT, is_mask_folder
 from lamina.datasets.listing import entries
+from lamina.datasets.loose_scans import LooseScans
 from lamina.datasets.names import folded, named, scan_of_mask
 from lamina.datasets.opening import completed
 from lamina.datasets.own_output import is_own_output, is_run
+from lamina.datasets.patients import from_headers, with_identifiers
 from lamina.datasets.recognition import passed_over, recognise
 from lamina.datasets.text import some
 from lamina.description import Description
 from lamina.errors import LaminaError, warn
-from lamina.formats.links import is_dangling
 
 _SCANS = "scans"  # the layout of scans that belong to no data set
 
 
-def open_inputs(inputs: Sequence[Path]) -> Dataset:
+def open_inputs(
+    inputs: Sequence[Path],
+    *,
+    short_axis: bool = False,
+    identifiers: bool = False,
+    stack: bool = False,
+    folders: str | None = None,
+) -> Dataset:
     """List the scans in files, folders and data sets, less masks and Lamina's own output.
 
     Args:
         inputs: What `lamina predict` is given. A file that is named here is always taken.
+        short_axis: Of each cardiac MR study, take only the short-axis cine.
+        identifiers: Name patients and visits by DICOM's patient ID and study date, not by codes.
+        stack: Take each folder of numbered pictures as one volume.
+        folders: What the folders below each input stand for, such as `patient/visit/eye`.
 
     Example:
         >>> from pathlib import Path
@@ -36,7 +47,15 @@ def open_inputs(inputs: Sequence[Path]) -> Dataset:
     """
     if not inputs:
         raise LaminaError("There is nothing to segment. Give a scan or a folder of scans.")
-    parts = [_open(path) for path in inputs]
+    loose = LooseScans(short_axis, stack, folders)
+    dataset = _merged(inputs, [_open(path, loose) for path in inputs])
+    cases = dataset.cases
+    if dataset.layout == _SCANS:
+        cases = named([loose.renamed(case) for case in from_headers(cases)])
+    return replace(dataset, cases=with_identifiers(cases) if identifiers else cases)
+
+
+def _merged(inputs: Sequence[Path], parts: list[Dataset]) -> Dataset:
     if not any(part.cases for part in parts):
         raise LaminaError(
             f"{some(inputs)} holds no scan in a format that Lamina reads. "
@@ -44,7 +63,7 @@ def open_inputs(inputs: Sequence[Path]) -> Dataset:
         )
     first, *others = parts
     if not others:
-        return first if first.layout != _SCANS else replace(first, cases=named(first.cases))
+        return first
     for other in others:
         if other.description.spacing_mm != first.description.spacing_mm:
             raise LaminaError(
@@ -59,16 +78,21 @@ def open_inputs(inputs: Sequence[Path]) -> Dataset:
         for case in part.cases
     }
     description = Description(spacing_mm=first.description.spacing_mm)
-    return Dataset(first.root, _SCANS, description, named(list(cases.values())))
+    return Dataset(first.root, _SCANS, description, tuple(cases.values()))
 
 
-def _open(path: Path) -> Dataset:
-    if not os.path.lexists(path):
+def _open(path: Path, loose: LooseScans) -> Dataset:
+    if not (os.path.lexists(path) or is_present(path)):
         raise LaminaError(f"{path} does not exist. Give a scan or a folder of scans.")
     if is_run(path):
         raise LaminaError(f"{path} is a training run. Give it first, as the model, then the scans.")
-    dataset = None if is_dangling(path) else recognise(path, prefer_drawn=True)
+    dataset = recognise(path, prefer_drawn=True) if path.exists() else None
     if dataset and not _only_predicted(dataset):
+        if loose.stack or loose.folders:
+            raise LaminaError(
+                f"{path} is a data set ({dataset.layout}), which says itself what its cases are. "
+                "Leave out --stack and --folders, or give its folder of scans."
+            )
         dataset = completed(acdc.with_cines(dataset))
         refuse(dataset.problems)
     else:
@@ -76,8 +100,7 @@ def _open(path: Path) -> Dataset:
         found = {os.path.realpath(scan.path): scan for scan in formats.find_scans(path, walk.skips)}
         if walk.masks:
             warn(f"Left out, as masks: {some(walk.masks)}. To segment one, name it as an input.")
-        cases = tuple(Case(scan.name, (scan.path,), None) for scan in found.values())
-        dataset = Dataset(path, _SCANS, Description(), cases)
+        dataset = Dataset(path, _SCANS, Description(), loose.cases(path, list(found.values())))
     for problem in passed_over(path, path) if path.is_dir() and dataset.layout != _SCANS else ():
         warn(problem.message)
     return dataset

@@ -22,6 +22,13 @@ _PATIENT = re.compile(
     r"|(.*\d.*?)[ _.-](?:slice|frame|b-?scan)[ _-]?\d+",
     re.IGNORECASE,
 )
+# Words that tell one examination, or one reading of it, from another.
+_VISIT = re.compile(
+    r"(?<![a-z\d])(?:baseline|follow[ _-]?up\d*|fu\d*|pre|post|rest|stress|rescan|retest"
+    r"|(?:visit|ses|session|exam|year|month|week|day|reader|rater|observer)[ _-]?\d+"
+    r"|\d+[ _-]?(?:years?|months?|weeks?|days?)|(?:19|20)\d\d-?[01]\d-?[0-3]\d)(?![a-z\d])",
+    re.IGNORECASE,
+)
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
@@ -64,6 +71,12 @@ def patient_in(name: str) -> str:
     """The patient that a name such as `patient7_ed` or `liver3_slice40` states, or nothing."""
     match = _PATIENT.fullmatch(name)
     return (match[1] or match[2]) if match else ""
+
+
+def visit_in(case: Case) -> str:
+    """The visit that words such as `baseline` state in a case's name or folder, or nothing."""
+    words = _VISIT.findall(f"{case.file.parent.name}/{case.name}")
+    return " ".join(dict.fromkeys(word.casefold() for word in words))
 
 
 def safe_name(name: str) -> str:

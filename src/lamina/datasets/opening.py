@@ -8,12 +8,14 @@ from lamina.datasets.benchmarks import Benchmark, apply_benchmark
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import BARE_MASKS, Dataset, Problem, refuse
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
+from lamina.datasets.layouts.acdc import with_body_size
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.layouts.nnunet import describe_masks
 from lamina.datasets.listing import entries, file_named, find_masks
 from lamina.datasets.names import named
 from lamina.datasets.own_output import is_run
 from lamina.datasets.partial_labels import as_stated
+from lamina.datasets.patients import with_patients
 from lamina.datasets.recognition import passed_over, recognise
 from lamina.datasets.text import some
 from lamina.description import Description
@@ -90,6 +92,7 @@ def _described(dataset: Dataset) -> Dataset:
             f"{dataset.root} ({dataset.layout}) has no cases. Check that its scans are there, in a "
             "format that Lamina reads."
         )
+    dataset = with_patients(with_body_size(dataset))
     dataset = replace(dataset, cases=named(dataset.cases))
     file = file_named(dataset.root, DESCRIPTION_FILE)
     if file is not None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from lamina.errors import LaminaError
-from lamina.formats import colours, values
+from lamina.formats import colours, picture_stack, values
 from lamina.formats.finding import container_of, dicom_series, find_scans, note_broken_links
 from lamina.formats.links import dangling_message, is_dangling
 from lamina.formats.placing import MaskHeader, place
@@ -15,6 +15,7 @@ from lamina.formats.streams import refusing
 from lamina.formats.table import (
     DICOM,
     ENDINGS,
+    PICTURE_STACK,
     Format,
     ending,
     format_behind,
@@ -28,6 +29,7 @@ def read_scan(path: str | Path) -> Scan:
 
     Args:
         path: The scan's file. A DICOM series is named by its folder, its zip or any of its files.
+            A folder of numbered pictures is one volume.
 
     Example:
         >>> scan = lamina.read_scan("scan.nii.gz")
@@ -115,6 +117,9 @@ def _only_file(path: Path) -> Path:
         if series := dicom_series(path):
             note_broken_links(sorted(path.iterdir()))
         paths = [found.path for found in series or find_scans(path)]
+        loose = all(file.parent == path and picture_stack.is_picture(file) for file in paths)
+        if loose and picture_stack.is_stack(path):
+            return path
     elif ending(path) == ".zip" and path.is_file():
         paths = [found.path for found in dicom_series(path)]
     else:
@@ -131,6 +136,8 @@ def _only_file(path: Path) -> Path:
 
 
 def _format(path: Path) -> Format:
+    if path.is_dir():
+        return PICTURE_STACK
     if container := container_of(path):
         return format_of(container) or DICOM
     if link := next(filter(is_dangling, (path, *path.parents)), None):

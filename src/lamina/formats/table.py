@@ -87,6 +87,7 @@ TIFF = Format(
     "pictures", "tiff", (".tif", ".tiff"), (".tif", ".tiff"), _picture_ending,
     picture=True, self_contained=False,
 )
+PICTURE_STACK = Format("pictures", "picture_stack", (), picture=True, self_contained=False)
 ARRAYS = Format(
     "arrays", "arrays", (".npy.h5", ".npy", ".npz", ".h5", ".hdf5"), (".npy",), lambda *_: ".npy",
     bare=True, array=True,

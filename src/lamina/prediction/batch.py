@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from lamina.datasets import Dataset, open_inputs
+from lamina.datasets.patients import with_identifiers
 from lamina.datasets.predictions.folder import OutputFolder
 from lamina.datasets.predictions.guards import check_place
 from lamina.datasets.predictions.records import Row
@@ -15,6 +16,7 @@ from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.files import digest
 from lamina.locking import lock_folder
+from lamina.measures.heart.moments import names_a_ventricle
 from lamina.model.predictor import Model, load_model, model_files
 from lamina.prediction.pipeline import Pipeline
 from lamina.prediction.splits import open_split
@@ -46,6 +48,10 @@ def predict(
     split: str | None = None,
     format: Format = "same",
     spacing_mm: Sequence[float] | None = None,
+    all_series: bool = False,
+    identifiers: bool = False,
+    stack: bool = False,
+    folders: str | None = None,
     uncertainty: bool = False,
     flips: bool = True,
     device: str = "auto",
@@ -61,6 +67,11 @@ def predict(
         split: Segment only the `train`, `valid` or `test` cases of a data set.
         format: The masks' format: `same` as each scan's, `nifti`, `nrrd` or `dicom-seg`.
         spacing_mm: Across, down and optionally between slices, for files that carry no spacing.
+        all_series: Segment every series. Otherwise a model of the heart's ventricles takes only the
+            short-axis cine of a cardiac MR study.
+        identifiers: Name patients and visits by DICOM's patient ID and study date, not by codes.
+        stack: Take each folder of numbered pictures as one volume.
+        folders: What the folders below each input stand for, such as `patient/visit/eye`.
         uncertainty: Whether to write a map of uncertainty for each scan too.
         flips: False skips any averaging over mirrored views, for speed.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
@@ -78,7 +89,15 @@ def predict(
         raise LaminaError(f"There is no format {format!r}. Use {', '.join(get_args(Format))}.")
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
     loaded, files = load_model(model, device, precision, flips), model_files(model)
-    dataset = _open(paths, split, loaded, files[0])
+    if split is None:
+        heart = not all_series and names_a_ventricle(loaded.info.description.labels.values())
+        dataset = open_inputs(
+            paths, short_axis=heart, identifiers=identifiers, stack=stack, folders=folders
+        )
+    else:
+        dataset = _open(paths, split, loaded, files[0])
+        if identifiers:
+            dataset = replace(dataset, cases=with_identifiers(dataset.cases))
     if spacing_mm:
         values = dataset.description.model_dump() | {"spacing_mm": spacing_mm}
         dataset = replace(dataset, description=Description.parse(values, "--spacing-mm"))
@@ -102,9 +121,7 @@ def predict(
         return Predictions(folder.path, tuple(rows[case.name] for case in dataset.cases), skipped)
 
 
-def _open(paths: Sequence[Path], split: str | None, model: Model, file: Path) -> Dataset:
-    if split is None:
-        return open_inputs(paths)
+def _open(paths: Sequence[Path], split: str, model: Model, file: Path) -> Dataset:
     if len(paths) != 1:
         raise LaminaError(f"--split takes one data set, not {len(paths)} inputs.")
     return open_split(paths[0], split, [member.info for member in model.members], file)

@@ -16,6 +16,7 @@ ACDC = Description(
 )
 
 _LAYOUT = "ACDC"
+_SCAN = re.compile(r"patient\d+_(frame\d+|4d)(_gt)?\.nii(\.gz)?")
 _FRAME = re.compile(r"(patient\d+)_frame(\d+)(_gt)?\.nii(\.gz)?")
 
 
@@ -45,6 +46,19 @@ def with_cines(dataset: Dataset) -> Dataset:
         if formats.case_name(path) == f"{case.patient}_4d"
     ]
     return replace(dataset, cases=(*dataset.cases, *cines))
+
+
+def with_body_size(dataset: Dataset) -> Dataset:
+    """`dataset` with the height and weight in ACDC's `Info.cfg`, in whatever layout lists them."""
+    cases = []
+    for case in dataset.cases:
+        if _SCAN.fullmatch(case.file.name):
+            info = _info(case.file.with_name("Info.cfg"))
+            sizes = {"height_cm": info.get("height"), "weight_kg": info.get("weight")}
+            cells = {key: cell for key, cell in sizes.items() if cell and not case.extra.get(key)}
+            case = replace(case, extra={**case.extra, **cells})
+        cases.append(case)
+    return replace(dataset, cases=tuple(cases))
 
 
 def _frames(folder: Path, split: Split | None) -> list[Case]:

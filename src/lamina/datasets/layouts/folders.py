@@ -69,7 +69,7 @@ def _cases(
         problems.append(Problem(masks, message, fatal=False))
     elif masks:
         labels = [TreeFile.under(masks, found.path, found.name) for found in find_masks(masks)]
-    scans = [TreeFile.under(images, found.path, found.name) for found in find_scans(images)]
+    scans = list(_scans(images, labels))
     scans = _with_slices_alone(root, images, scans, labels)
     partners = pair_trees(scans, labels, problems)
     for scan in scans:
@@ -80,6 +80,18 @@ def _cases(
     taken = set(partners.values())
     for file in (file for file in labels if file not in taken):
         yield Case(file.name, (), file.path, file.patient, split or file.split)
+
+
+def _scans(images: Path, labels: list[TreeFile]) -> Iterator[TreeFile]:
+    """The scans in a folder. Series that have a mask each are not joined into their stack."""
+    keys = {label.key for label in labels}
+    for found in find_scans(images):
+        parts = [TreeFile.under(images, part.path, part.name) for part in found.parts]
+        homes = {part.home for part in parts}
+        if keys & {*(part.key for part in parts), *(homes if len(homes) > 1 else ())}:
+            yield from parts
+        else:
+            yield TreeFile.under(images, found.path, found.name)
 
 
 def _with_slices_alone(

@@ -27,7 +27,7 @@ COLUMNS = (
     "model",
 )
 # What a data set says of a case, which `measure` and `evaluate` need beside its mask.
-PASSED_ON = (*SCAN_COLUMNS, "from_split")
+PASSED_ON = (*SCAN_COLUMNS, "from_split", "left_out")
 OWNED = tuple(column for column in COLUMNS if column != "patient")
 PENDING = "It has not been segmented yet. Run `lamina predict` again."
 

@@ -28,7 +28,8 @@ def dates_match(records: Records, case: Case, record: Record, settings: Sequence
             beside = sorted(filter(Path.is_file, folder.iterdir())) if _is_series(image) else []
             files += [image, *beside]
         stamps = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in files]
-        facts = (*settings, case.patient, [image.name for image in case.images], stamps)
+        patient = (record.row or {}).get("patient", case.patient)  # headers may have named it since
+        facts = (*settings, patient, [image.name for image in case.images], stamps)
         if record.key == hashlib.sha256(ascii(facts).encode()).hexdigest():
             # That key leaves out files such as the .raw behind an .mhd.
             read = (file for image in case.images for file in formats.files_of(image))

@@ -74,7 +74,7 @@ def _span_ms(frames: list[Frame]) -> float:
 
 
 def _kind(frames: list[Frame]) -> Hashable:
-    """A cine's slices are named at will. A still has no frames to know it by, so its name counts."""
+    """A cine's slices are named at will. A still has no frames to go by, so its name counts."""
     first, cine = frames[0], is_cine(frames)
     name = first.file.description.casefold()
     words = frozenset(_KINDS.findall(name)) if cine else re.sub(r"[\d\W_]|repeat", "", name)
@@ -156,7 +156,8 @@ def _pass_starts(depths: list[np.ndarray], near_mm: float) -> list[int]:
     for n, own in enumerate(depths):
         if len(seen) >= _FEWEST_SLICES and met(own, seen).any():
             again = sweep(n)
-            if met(seen, again).mean() > 0.5 and len(again) >= len(sweep(n + 1)):
+            alike = min(met(seen, again).mean(), met(again, seen).mean()) > 0.5
+            if alike and len(again) >= len(sweep(n + 1)):
                 starts, seen = [*starts, n], np.empty(0)
         seen = np.append(seen, own[~met(own, seen)])
     return starts

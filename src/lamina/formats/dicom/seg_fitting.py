@@ -78,10 +78,9 @@ def fit(stored: Stored, like: Scan | LabelMap, path: Path) -> Stored:
 
 def _origin_of_scan(series: Series) -> Origin:
     """With malformed UIDs also as Lamina's own SEGs have them."""
-    uid = uid_text(series.header, "SeriesInstanceUID")
     instances = {frame.file.uid for place in series.frames for frame in place} - {""}
     return Origin(
-        frozenset({uid} - {""}),
+        frozenset({place[0].file.series.uid for place in series.frames} - {""}),
         frozenset(instances | {identity.valid_uid(own, "SOPInstanceUID") for own in instances}),
         uid_text(series.header, "FrameOfReferenceUID"),
         text(series.header, "PatientID"),

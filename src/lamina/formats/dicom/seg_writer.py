@@ -13,6 +13,7 @@ from pydicom.tag import Tag
 
 from lamina.errors import LaminaError
 from lamina.formats.dicom import identity
+from lamina.formats.dicom.frames import grouped
 from lamina.formats.dicom.seg_items import (
     decimals,
     frame_item,
@@ -80,10 +81,15 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         for value, number in numbers.items()
     ]
     sources = {frame.file: frame for place in series.frames for frame in place}
-    seg.ReferencedSeriesSequence = sequence_of(
-        SeriesInstanceUID=identity.uid_of(series.header, "SeriesInstanceUID", fallback),
-        ReferencedInstanceSequence=[reference_item(frame, fallback) for frame in sources.values()],
-    )
+    seg.ReferencedSeriesSequence = [
+        sequence_of(
+            SeriesInstanceUID=identity.valid_uid(
+                own[0].file.series.uid, "SeriesInstanceUID", fallback
+            ),
+            ReferencedInstanceSequence=[reference_item(frame, fallback) for frame in own],
+        )[0]
+        for own in grouped(list(sources.values()), lambda frame: frame.file.series)
+    ]
     ranks = {k: rank for rank, k in enumerate(sorted({entry[1] for entry in entries}), 1)}
     seg.PerFrameFunctionalGroupsSequence = [
         frame_item(

@@ -48,8 +48,10 @@ def joined_across(found: list[Found]) -> list[Found]:
     studies: dict[object, dict[Path, Found]] = defaultdict(dict)
     for scan in found:
         if scan.outline and scan.outline.joinable and not scan.parts:
-            folder = scan.path if scan.path.is_dir() else scan.path.parent
-            studies[scan.outline.exam.key, len(folder.parts)][folder] = scan
+            store = Store(scan.path)
+            if scan.path != store.archive and not finding.split_path(scan.path, store)[1]:
+                folder = scan.path if scan.path.is_dir() else scan.path.parent
+                studies[scan.outline.exam.key, store.archive, len(folder.parts)][folder] = scan
     instead: dict[Found, Found] = {}
     for scans in (scans for scans in studies.values() if len(scans) > 1):
         root = Path(os.path.commonpath(list(scans)))

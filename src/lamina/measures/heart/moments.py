@@ -1,12 +1,13 @@
 """One moment of a heart: its ventricles, and what the case says of its place in a cycle."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from lamina.datasets import Case
 from lamina.datasets.case import Phase
+from lamina.datasets.names import visit_in
 from lamina.geometry import Geometry
 from lamina.measures.results import Region
 from lamina.scoring.grouping import grouped
@@ -26,13 +27,6 @@ _PHASE = re.compile(
 )
 _NUMBERED_PHASE = re.compile(r"(?:frame|phase)?[ _-]?(\d+) ?%?", re.IGNORECASE)
 _MASK_SUFFIX = re.compile(r"[ _.-](gt|mask|seg|label)$", re.IGNORECASE)
-# Words that tell one examination, or one reading of it, from another.
-_VISIT = re.compile(
-    r"(?<![a-z\d])(?:baseline|follow[ _-]?up\d*|fu\d*|pre|post|rest|stress|rescan|retest"
-    r"|(?:visit|ses|session|exam|year|month|week|day|reader|rater|observer)[ _-]?\d+"
-    r"|\d+[ _-]?(?:years?|months?|weeks?|days?)|(?:19|20)\d\d-?[01]\d-?[0-3]\d)(?![a-z\d])",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -54,16 +48,20 @@ class Moment:
         return region.voxels if region.volume_ml is None else region.volume_ml
 
 
+def part_named(name: str) -> Part | None:
+    letters = re.sub(r"[\W_]", "", name.casefold())
+    return next((part for part, pattern in PARTS.items() if pattern.fullmatch(letters)), None)
+
+
+def names_a_ventricle(names: Iterable[str]) -> bool:
+    return any(part_named(name) in ("lv", "rv") for name in names)
+
+
 def heart_moments(case: Case, geometry: Geometry, rows: Sequence[Region]) -> list[Moment]:
     """The moments of one case, or none if no label is named as a ventricle."""
     stated, found = _as_stated(case, geometry), []
     for frame, own in grouped(rows, lambda row: row.frame).items():
-        parts = {
-            part: row
-            for row in own
-            for part, pattern in PARTS.items()
-            if pattern.fullmatch(re.sub(r"[\W_]", "", row.name.casefold()))
-        }
+        parts = {part: row for row in own if (part := part_named(row.name))}
         if parts.keys() & {"lv", "rv"}:
             moment = replace(stated, parts=parts)
             if frame:
@@ -73,8 +71,7 @@ def heart_moments(case: Case, geometry: Geometry, rows: Sequence[Region]) -> lis
 
 
 def _as_stated(case: Case, geometry: Geometry) -> Moment:
-    words = _VISIT.findall(f"{case.file.parent.name}/{case.name}")
-    visit = case.visit or " ".join(dict.fromkeys(word.casefold() for word in words))
+    visit = case.visit or visit_in(case)
     moment = Moment(case.name, None, case.patient, case.patient, visit, None, None, geometry, {})
     if match := _PHASE.search(case.name):
         study = _MASK_SUFFIX.sub("", _PHASE.sub("", case.name)).strip(" _.-") or "heart"

@@ -1,0 +1,50 @@
+"""From an untouched export to its numbers, with the shipped cardiac model."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom.uid import generate_uid
+
+import lamina
+
+MODEL = Path(__file__).parents[2] / "models" / "cardiac-mri.safetensors"
+
+
+def export(archive, folder, frames):
+    """The cine as one series, and for a second patient as a series a slice among other series."""
+    folder.mkdir()
+    with zipfile.ZipFile(archive) as members:
+        images = [pydicom.dcmread(members.open(name)) for name in members.namelist()]
+
+    def save(image, number, **attributes):
+        image.update({"SeriesNumber": number, "AcquisitionTime": f"09{number:02}00", **attributes})
+        image.SOPInstanceUID = generate_uid()
+        image.SeriesInstanceUID = generate_uid(entropy_srcs=[str(number)])
+        image.save_as(folder / image.SOPInstanceUID[-20:])
+
+    for image in images:
+        k, frame = divmod(image.InstanceNumber - 1, 20)
+        if frame not in frames:
+            continue
+        save(image, 1)
+        save(image, 20 + k, PatientID="B", StudyInstanceUID="1.2.3", SeriesDescription=f"b{k}")
+        if k == 4:
+            save(image, 10, PixelData=np.roll(image.pixel_array, 30, axis=0).tobytes())
+            save(image, 5, ImageOrientationPatient=[1, 0, 0, 0, 1, 0], SeriesDescription="4ch")
+            save(image, 2, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+
+
+@pytest.mark.real_data
+@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+def test_a_series_for_each_slice_gives_the_ejection_fraction_of_one_series(shared, tmp_path):
+    export(shared / "samples/cine-dicom/SCD0000301.zip", tmp_path / "export", frames=(0, 7))
+    rows = lamina.predict(MODEL, tmp_path / "export", tmp_path / "masks", flips=False).rows
+    assert {row["left_out"] for row in rows} == {"", "series 5 4ch (another view)"}
+    first, second = lamina.measure(tmp_path / "masks", intensity=False).heart
+    assert first.patient != second.patient
+    assert 10 < first.lv_ejection_fraction_percent < 80
+    assert first.lv_ejection_fraction_percent == pytest.approx(second.lv_ejection_fraction_percent)
+    assert "SCD0000301" not in (tmp_path / "masks/cases.csv").read_text()
