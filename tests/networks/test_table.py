@@ -37,7 +37,10 @@ def test_published_parameter_counts(name, options, parameters):
 
 def test_the_command_lists_every_network_with_its_true_size(capsys):
     sizes = {name: size for name, options, size in PUBLISHED if not options}
-    sizes |= {name: count(name) for name in ("unet", "merit-cascaded-mini", "merit-parallel-mini")}
+    sizes |= {
+        name: count(name)
+        for name in ("unet", "unet-3d", "merit-cascaded-mini", "merit-parallel-mini")
+    }
     assert run(["networks"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     listed = {row[0]: row[1] for row in rows if row and row[0] in NETWORKS}

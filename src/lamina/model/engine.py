@@ -9,7 +9,8 @@ from lamina.networks.base import Network
 from lamina.runtime.graphs import Graphs
 from lamina.runtime.hardware import Hardware
 
-# images[batch, channel, row, column] to float32 logits[batch, class, row, column]
+# images[batch, channel, row, column] to float32 logits[batch, class, row, column].
+# For a volume network, both have a slice axis before the rows.
 Engine = Callable[[Tensor], Tensor]
 
 
@@ -21,7 +22,7 @@ class Combined(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network.combine(self.network(images), (images.shape[2], images.shape[3]))
+        return self.network.combine(self.network(images), (images.shape[-2], images.shape[-1]))
 
 
 class TorchEngine:
@@ -32,7 +33,7 @@ class TorchEngine:
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        images = images.to(self.hardware.device, memory_format=self.hardware.layout)
+        images = self.hardware.arrange(images)
         return self.graphs.run(self._forward, images) if self.graphs else self._forward(images)
 
     def _forward(self, images: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ It walks a volume in chunks of neighbouring slices, and hands each chunk's logit
 does not know where the slices come from, nor what the logits become.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Protocol, TypeVar
@@ -15,7 +15,9 @@ from torch import Tensor
 from lamina.errors import LaminaError
 from lamina.model.engine import Engine, TorchEngine
 from lamina.model.info import ModelInfo
-from lamina.model.preprocessing import chunks, resize
+from lamina.model.preprocessing import chunks
+from lamina.model.resampling import resize
+from lamina.model.slabs import Slabs, Slices
 from lamina.model.tiling import tile_size, views
 from lamina.networks import NETWORKS
 from lamina.runtime.hardware import Hardware
@@ -23,19 +25,6 @@ from lamina.runtime.memory import is_out_of_memory
 
 # A CPU is fastest when a batch's maps stay near its cache.
 BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21, "mps": 2**19}
-
-
-class Slices(Protocol):
-    """A volume as the network sees it: a prepared scan, or one from training's cache."""
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """The rows and columns of a slice."""
-
-    def __len__(self) -> int: ...
-
-    def images(self, chunk: slice, device: torch.device) -> Tensor:
-        """Network input [slice, channel, row, column]."""
 
 
 class Decoder(Protocol):
@@ -96,21 +85,25 @@ class Inference:
 
     def chunk_slices(self, volumes: Sequence[Slices]) -> int:
         """How many slices go through at once."""
-        return max(1, self.batch_pixels // self._slice_pixels(volumes))
+        slab = max(member.info.decoding.slab for member in self.members)
+        return max(slab, self.batch_pixels // self._slice_pixels(volumes))
 
     @torch.no_grad()
     def _feed(self, volumes: Sequence[Slices], decoder: AnyDecoder, pixels: int) -> AnyDecoder:
-        device, size = self.hardware.device, volumes[0].size
+        size = volumes[0].size
+        sources = [self._source(member, volume, pixels) for member, volume in self._pairs(volumes)]
         for chunk in chunks(len(volumes[0]), pixels // self._slice_pixels(volumes)):
-            logits = [
-                resize(view, size)
-                for member, volume in self._pairs(volumes)
-                for view in views(
-                    member.engine, volume.images(chunk, device), member.info.decoding, pixels
-                )
-            ]
-            decoder.add(chunk, logits)
+            decoder.add(chunk, [resize(view, size) for each in sources for view in each(chunk)])
         return decoder
+
+    def _source(
+        self, member: Member, volume: Slices, pixels: int
+    ) -> Callable[[slice], Iterable[Tensor]]:
+        """What gives a member's logits for one run of the volume's own slices after another."""
+        device, decoding = self.hardware.device, member.info.decoding
+        if decoding.slab > 1:
+            return Slabs(member.engine, member.info, volume, device, pixels).views
+        return lambda chunk: views(member.engine, volume.slab(chunk, device), decoding, pixels)
 
     def _slice_pixels(self, volumes: Sequence[Slices]) -> int:
         """A slice costs its own pixels, or a whole tile's if it is padded to one."""

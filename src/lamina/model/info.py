@@ -1,6 +1,6 @@
 """Everything in a model file but its weights."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -13,6 +13,7 @@ from lamina.overlaps import labels_in, values_of
 from lamina.settings import Settings
 
 FORMAT_VERSION = 1
+Multiple = Annotated[int, Field(ge=1, le=32)]
 
 
 class Architecture(Settings):
@@ -26,11 +27,14 @@ class Decoding(Settings):
     Slices larger than `tile` go through in overlapping tiles; `exact_tile` pads smaller ones.
     Logits are averaged over each of `flips`. `layers` orders the layers in each column, with
     background either only above and below them ("solid") or also between ("gaps").
-    Labels in `largest_only` keep only their largest connected piece.
+    Labels in `largest_only` keep only their largest connected piece. A volume network is given
+    up to `slab` slices at once. Slices, rows and columns are padded to a `multiple`.
     """
 
     tile: tuple[Side, Side] = (1024, 1024)
     exact_tile: bool = False
+    slab: int = Field(default=1, ge=1, le=1024)
+    multiple: tuple[Multiple, Multiple, Multiple] = (1, 32, 32)
     flips: tuple[Literal["across", "down"], ...] = Field(default=(), max_length=2)
     layers: Literal["free", "solid", "gaps"] = "free"
     largest_only: tuple[int, ...] = ()

@@ -16,7 +16,6 @@ from lamina.formats.limits import MAX_MODEL_METADATA_BYTES
 from lamina.model.engine import Combined
 from lamina.model.file import KEY, locate, parse_versioned, read_model
 from lamina.model.info import ModelInfo
-from lamina.model.tiling import PAD_TO
 from lamina.networks import fold_for_inference
 from lamina.runtime.hardware import Hardware
 
@@ -71,7 +70,11 @@ def export(model: str | Path, out: str | Path) -> float:
     example, other = _examples(info, network.input_size)
     axes = {0: torch.export.Dim("batch")}
     if network.input_size is None:
-        axes |= {2: PAD_TO * torch.export.Dim("rows"), 3: PAD_TO * torch.export.Dim("columns")}
+        named = list(zip(("slices", "rows", "columns"), info.decoding.multiple, strict=True))
+        for axis, (name, multiple) in enumerate(named[5 - example.ndim :], start=2):
+            axes[axis] = (
+                torch.export.Dim(name) if multiple == 1 else multiple * torch.export.Dim(name)
+            )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     program = torch.onnx.export(
         Combined(fold_for_inference(network)).eval(),
@@ -137,9 +140,12 @@ def _tensors(message: object) -> Sequence[object]:
 def _examples(info: ModelInfo, input_size: int | None) -> tuple[Tensor, Tensor]:
     """Images to trace with, and others to check with, of another batch and any other size."""
     channels, random = info.preprocessing.channels, torch.Generator().manual_seed(0)
-    sizes = [(96, 128), (160, 64)]
-    if input_size is not None:
-        side = -(-(info.preprocessing.size or 0) // PAD_TO) * PAD_TO
+    sizes: list[tuple[int, ...]] = [(96, 128), (160, 64)]
+    slices, rows, columns = info.decoding.multiple
+    if info.decoding.slab > 1:
+        sizes = [(2 * slices, 3 * rows, 4 * columns), (3 * slices, 4 * rows, 2 * columns)]
+    elif input_size is not None:
+        side = -(-(info.preprocessing.size or 0) // rows) * rows
         sizes = [info.decoding.tile if info.decoding.exact_tile else (side, side)] * 2
     return (
         torch.rand(2, channels, *sizes[0], generator=random),

@@ -22,6 +22,7 @@ from lamina.runtime.hardware import Hardware, Precision
 from lamina.scan import LabelMap, Scan
 
 FAR_SPACING = 2.0  # times finer or coarser than the training scans
+FEW_SLICES = 4
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,9 @@ class Model:
                 f"its slices are {scan.geometry.plane} and too thick to cut again, and the model "
                 f"learned {self.info.preprocessing.plane} slices"
             )
+        slices = scan.geometry.cut_in(self.info.preprocessing.plane).slices_shape[0]
+        if slices < min(FEW_SLICES, self.info.decoding.slab):
+            cautions.append(f"it has {slices} slice(s), and the model learned from volumes")
         own, usual = self.info.preprocessing.native_spacing_mm(scan), self.info.data_spacing_mm
         if own and usual and np.abs(np.log(np.divide(own, usual))).max() > np.log(FAR_SPACING):
             cautions.append(
@@ -164,9 +168,9 @@ class Model:
 
 def model_files(models: str | Path | Sequence[str | Path]) -> list[Path]:
     """The files behind a model, a run folder, or several of either joined by commas."""
-    if isinstance(models, str | Path):
+    if isinstance(models, str | os.PathLike):
         is_one = os.path.exists(models)  # noqa: PTH110  (Path's own raises for a long name)
-        models = [models] if is_one else str(models).split(",")
+        models = [models] if is_one else os.fspath(models).split(",")
     if not models or not all(models):
         raise LaminaError("A model's name is empty. Give model files or run folders.")
     return [locate(model) for model in models]

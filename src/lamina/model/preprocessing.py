@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
-from torch.nn import functional
 
 from lamina.axes import PLANES, Plane
 from lamina.errors import LaminaError
 from lamina.geometry import Geometry
 from lamina.model.flattening import Band
+from lamina.model.resampling import mix_slices, resize, slice_weights
 from lamina.scan import LabelMap, Scan
 from lamina.settings import Settings
 
@@ -44,6 +44,7 @@ class Preprocessing(Settings):
     either spacing is unknown. `depth` is the way in which layers follow each other in the scans.
     Volumes are cut in `plane`. Thick slices, and any scan if it is None, keep their own plane.
     With `band`, the retina is flattened, and the network sees that many rows around it.
+    For a volume network, slices are resampled to `between_mm` apart, or else by `scale_between`.
     """
 
     channels: int = Field(default=1, ge=1, le=64)
@@ -53,6 +54,8 @@ class Preprocessing(Settings):
     size: Side | None = None
     spacing_mm: tuple[Positive, Positive] | None = None
     scale: tuple[Positive, Positive] = (1.0, 1.0)
+    between_mm: Positive | None = None
+    scale_between: Positive = 1.0
     band: Side | None = None
     normalisation: Literal["z-score", "window", "range"] = "z-score"
     windows: tuple[Window, ...] = ()
@@ -109,11 +112,11 @@ class Preprocessing(Settings):
         if scan.rgb and self.channels == 1:
             slices = slices[..., :3] @ LUMINANCE[:, None]
         size = self._working_size(scan, slices.shape[1], slices.shape[2])
-        frames = self.frames(scan)
+        frames, between = self.frames(scan), self._scale_between(scan, len(slices))
         for frame in range(frames):
             volume = slices[..., frame : frame + 1] if frames > 1 else slices
             volume = np.broadcast_to(volume, (*volume.shape[:3], self.channels))
-            stack = Stack(volume, size, self._windows_for(volume))
+            stack = Stack(volume, size, self._windows_for(volume), scale_between=between)
             yield stack.flattened(self.band) if self.band else stack
 
     def restore(self, frames: Sequence[np.ndarray], geometry: Geometry) -> np.ndarray:
@@ -133,6 +136,16 @@ class Preprocessing(Settings):
                 f"resolution; the limit is {MAX_SIDE} a side. Check its spacing and the model."
             )
         return height, width
+
+    def _scale_between(self, scan: Scan, slices: int) -> float:
+        native = scan.geometry.cut_in(self.plane).slices_spacing_mm[0]
+        scale = native / self.between_mm if native and self.between_mm else self.scale_between
+        if slices * scale > max(slices, MAX_SIDE):
+            raise LaminaError(
+                f"{scan.title} ({scan.geometry}) would be {slices * scale:.0f} slices at the "
+                f"model's resolution; the limit is {MAX_SIDE}. Check its spacing and the model."
+            )
+        return scale
 
     def _windows_for(self, volume: np.ndarray) -> tuple[Window, ...]:
         if self.normalisation == "window":
@@ -165,9 +178,15 @@ class Stack:
     size: tuple[int, int]
     windows: tuple[Window, ...]
     band: Band | None = None
+    scale_between: float = 1.0
 
     def __len__(self) -> int:
         return len(self.volume)
+
+    @property
+    def depth(self) -> int:
+        """How many slices the network sees."""
+        return max(1, round(len(self) * self.scale_between))
 
     def flattened(self, rows: int) -> Self:
         """The band around the tissue that is `rows` high at the network's resolution."""
@@ -190,11 +209,18 @@ class Stack:
         return self.band.restore(classes, background) if self.band else classes
 
     def chunks(self, pixels: int) -> Iterator[slice]:
-        """Runs of slices that hold about `pixels` at the network's resolution."""
-        return chunks(len(self), pixels // (self.size[0] * self.size[1]))
+        """Runs of the network's slices that hold about `pixels`."""
+        return chunks(self.depth, pixels // (self.size[0] * self.size[1]))
+
+    def slab(self, chunk: slice, device: torch.device | None = None) -> Tensor:
+        """Network input [slice, channel, row, column], for a run of the network's slices."""
+        if self.depth == len(self):
+            return self.images(chunk, device)
+        needed, weights = slice_weights(len(self), self.depth, chunk)
+        return mix_slices(weights, self.images(needed, device))
 
     def images(self, chunk: slice, device: torch.device | None = None) -> Tensor:
-        """Network input [slice, channel, row, column]."""
+        """The same for a run of the scan's own slices, which are resampled in their plane only."""
         raw = np.moveaxis(self.volume[chunk], 3, 1).astype(np.float32, order="C")
         low, high, centre, width = torch.tensor(
             [[w.low, w.high, w.centre, w.width] for w in self.windows], device=device
@@ -207,13 +233,3 @@ def chunks(slices: int, most: int) -> Iterator[slice]:
     """Runs of `most` slices, or of one if that is less, which together cover `slices`."""
     step = max(1, most)
     return (slice(first, min(first + step, slices)) for first in range(0, slices, step))
-
-
-def resize(maps: Tensor, size: tuple[int, int]) -> Tensor:
-    """Resample [batch, channel, row, column] linearly, keeping the edges of the field of view."""
-    if maps.shape[2:] == size:
-        return maps
-    shrinks = max(maps.shape[2] / size[0], maps.shape[3] / size[1]) > 1.25
-    if shrinks and maps.device.type == "mps":  # which has no antialiased resize
-        return resize(maps.cpu(), size).to(maps.device)
-    return functional.interpolate(maps, size, mode="bilinear", antialias=shrinks)

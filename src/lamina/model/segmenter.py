@@ -8,7 +8,8 @@ from torch import Tensor
 
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import best_class, ordered_classes
-from lamina.model.preprocessing import Stack, resize
+from lamina.model.preprocessing import Stack
+from lamina.model.resampling import resize
 from lamina.model.review.evidence import Doubt, Evidence, profile
 
 # Held at once, on the scan's own grid.

@@ -13,13 +13,16 @@ Interpolation = Literal["bilinear", "nearest-exact", "area", "bicubic"]
 class Network(nn.Module):
     """Turns images [batch, channel, row, column] into a list of logit maps, coarse to fine.
 
-    Each map has its own resolution and covers the whole image.
+    Each map has its own resolution and covers the whole image. A volume network has a slice axis
+    before the rows, in its images and in its one map.
     """
 
     input_size: int | None = None
     """The side that images are resized to, or None if the network is fully convolutional."""
     multiple: int = 1
     """Images whose sides are multiples of this need no padding."""
+    slice_multiple: int = 1
+    """The same, for the slices of a volume network."""
     head_weights: tuple[float, ...] = (1.0,)
     """Each map's share of the prediction. A map of weight 0 serves only the loss."""
     interpolation: Interpolation = "bilinear"

@@ -17,6 +17,11 @@ def unet(options: Options, long_run: bool) -> dict[str, Any]:
     return {"network_options": {"widths": widths}}
 
 
+def unet_3d(options: Options, long_run: bool) -> dict[str, Any]:
+    widths = (32, 64, 128, 256, 320) if long_run else (16, 32, 64, 96, 160)
+    return {"network_options": {"widths": widths}, "batch": 2}
+
+
 def lightreseg(options: Options, long_run: bool) -> dict[str, Any]:
     """The published dropout and position embeddings suit whole B-scans, not patches."""
     changes = {"head": "plain", "dropout": 0.0, "position_embeddings": False, "maa_form": "mean"}

@@ -70,8 +70,8 @@ def _fold_sequence(layers: nn.Sequential) -> None:
 
 def _foldable(conv: nn.Module, norm: nn.Module) -> bool:
     return (
-        isinstance(conv, nn.Conv2d)
-        and isinstance(norm, nn.BatchNorm2d)
+        isinstance(conv, nn.Conv2d | nn.Conv3d)
+        and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d)
         and norm.running_var is not None
     )
 

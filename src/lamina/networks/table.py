@@ -26,6 +26,7 @@ class Entry:
         batch_factor: enlarges prediction batches on a CPU. Weights that outgrow its cache anyway
             are better read once for more slices.
         settings: what it changes in the default recipe, given its options and a long run or not.
+        volumetric: whether it takes volumes rather than single slices.
     """
 
     home: str
@@ -34,6 +35,7 @@ class Entry:
     options: Mapping[str, object] = field(default_factory=dict)
     batch_factor: int = 1
     settings: Callable[[defaults.Options, bool], dict[str, Any]] = lambda options, long_run: {}
+    volumetric: bool = False
 
 
 def _merit(parameters: int, summary: str, batch_factor: int = 4, **options: object) -> Entry:
@@ -79,8 +81,15 @@ NETWORKS: Mapping[str, Entry] = MappingProxyType(
         "unet": Entry(
             "unet.UNet",
             5_394_313,
-            "A residual U-Net, the default; any size",
+            "A residual U-Net for slices; any size",
             settings=defaults.unet,
+        ),
+        "unet-3d": Entry(
+            "unet_3d.UNet3d",
+            3_200_169,
+            "A residual U-Net for volumes, with kernels that follow the spacing; any size",
+            settings=defaults.unet_3d,
+            volumetric=True,
         ),
     }
 )

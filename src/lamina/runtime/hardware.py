@@ -12,6 +12,7 @@ from lamina.errors import LaminaError, warn
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Module = TypeVar("Module", bound=torch.nn.Module)
+_CONVOLUTIONS = (torch.nn.Conv2d, torch.nn.Conv3d, torch.nn.ConvTranspose2d)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Hardware:
         """Channels last is faster, but on MPS older releases of torch get its batch norm wrong."""
         return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
 
+    def arrange(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A batch of slices or volumes, or a convolution's weights, on the device in `layout`."""
+        deep = tensor.ndim == 5 and self.layout == torch.channels_last
+        return tensor.to(self.device, memory_format=torch.channels_last_3d if deep else self.layout)
+
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         """Copy to the device. Only CUDA need not wait: MPS may read a tensor after it is freed."""
         return tensor.to(self.device, non_blocking=self.is_cuda)
@@ -41,14 +47,14 @@ class Hardware:
         """Move a module to the device, with its convolutions' weights in its `layout`."""
         module.to(self.device)
         for layer in module.modules():
-            if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
-                layer.weight.data = layer.weight.data.to(memory_format=self.layout)
+            if isinstance(layer, _CONVOLUTIONS):
+                layer.weight.data = self.arrange(layer.weight.data)
         return module
 
     def place_frozen(self, module: Module) -> Module:
         """`place`, for prediction: the weights that autocast would cast on each call, cast once."""
         for layer in self.place(module).modules():
-            if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d | torch.nn.Linear):
+            if isinstance(layer, (*_CONVOLUTIONS, torch.nn.Linear)):
                 layer.to(self.dtype)
         return module
 

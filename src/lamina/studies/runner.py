@@ -106,5 +106,5 @@ def size_of(plan: Plan) -> tuple[int, int]:
     with torch.device("meta"), torch.no_grad():
         network = build_network(plan.info).eval().requires_grad_(False)
         with FlopCounterMode(display=False) as counter:
-            network(torch.empty(1, plan.info.preprocessing.channels, *plan.patch))
+            network(torch.empty(1, plan.info.preprocessing.channels, *plan.patch_shape))
     return sum(weight.numel() for weight in network.parameters()), counter.get_total_flops() // 2

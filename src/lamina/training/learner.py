@@ -42,7 +42,9 @@ class Objective(nn.Module):
         )
 
     def forward(self, images: Tensor, classes: Tensor) -> Tensor:
-        return self.loss(self.network(images), classes)
+        # To the loss, a volume is one tall slice.
+        maps = [logits.flatten(2, -2) for logits in self.network(images)]
+        return self.loss(maps, classes.flatten(1, -2))
 
 
 class Learner:
@@ -92,10 +94,10 @@ class Learner:
         outside = plan.info.unlabelled if plan.recipe.patch else 0
         images, classes = self.hardware.upload(images), self.hardware.upload(classes)
         images, classes = augment_geometry(
-            images, classes, plan.patch, plan.recipe.augmentation, outside
+            images, classes, plan.patch_shape, plan.recipe.augmentation, outside
         )
         images = augment_intensity(images, plan.recipe.augmentation)
-        images = images.to(memory_format=self.hardware.layout)
+        images = self.hardware.arrange(images)
         before = [buffer.clone() for buffer in self.statistics]
         loss = self._backward(images, classes)
         for optimiser in self.optimisers:
@@ -179,9 +181,9 @@ class Learner:
 
     def _example(self, batch: int) -> tuple[Tensor, Tensor]:
         channels, device = self.plan.info.preprocessing.channels, self.hardware.device
-        images = torch.randn(batch, channels, *self.plan.patch, device=device)
-        classes = torch.zeros(batch, *self.plan.patch, dtype=torch.long, device=device)
-        return images.to(memory_format=self.hardware.layout), classes
+        images = torch.randn(batch, channels, *self.plan.patch_shape, device=device)
+        classes = torch.zeros(batch, *self.plan.patch_shape, dtype=torch.long, device=device)
+        return self.hardware.arrange(images), classes
 
     def _example_loss(self, batch: int) -> Tensor:
         with self.hardware.autocast():

@@ -79,7 +79,7 @@ def build_optimisers(
         return [kind(parameters, rate, weight_decay=decay, fused=True)]
 
     def is_matrix(weight: Tensor) -> bool:
-        return weight.ndim in (2, 4) and min(weight.shape[:2]) >= _LEAST_MUON_SIDE
+        return weight.ndim in (2, 4, 5) and min(weight.shape[:2]) >= _LEAST_MUON_SIDE
 
     rest = [weight for weight in parameters if not is_matrix(weight)]
     optimisers: list[torch.optim.Optimizer] = [

@@ -55,10 +55,17 @@ class Plan(Settings):
     patch: tuple[int, int]
     hardware: str
     cases: dict[str, Literal["train", "valid"]]
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def patch_shape(self) -> tuple[int, ...]:
+        """What the network is given: rows and columns, after slices if it takes volumes."""
+        slices = self.recipe.patch_slices
+        return self.patch if slices == 1 else (slices, *self.patch)
 
     @property
     def epoch_steps(self) -> int:
-        return ceil(self.slices / self.recipe.batch)
+        return ceil(self.slices / self.recipe.patch_slices / self.recipe.batch)
 
     def describe(self) -> Iterator[tuple[str, str]]:
         recipe, preprocessing = self.recipe, self.info.preprocessing
@@ -70,6 +77,10 @@ class Plan(Settings):
             spacing = "{:.4g} mm down, {:.4g} mm across".format(*preprocessing.spacing_mm)
         else:
             spacing = "unknown; resized by {:.3g} down, {:.3g} across".format(*preprocessing.scale)
+        if preprocessing.between_mm:
+            spacing += f", {preprocessing.between_mm:.4g} mm between slices"
+        elif preprocessing.scale_between != 1:
+            spacing += f", {preprocessing.scale_between:.3g} between slices"
         windows = "".join(f" [{w.low:.4g}, {w.high:.4g}]" for w in preprocessing.windows)
         valid = len(self.cases) - training
         yield "Cases", f"{training} to train ({self.slices} slices), {valid} to validate"
@@ -78,8 +89,12 @@ class Plan(Settings):
         if preprocessing.band:
             yield "Flattening", f"the layers are steep, so {preprocessing.band} rows follow them"
         yield "Normalisation", preprocessing.normalisation + windows
-        yield "Patch", f"{self.patch[0]} rows × {self.patch[1]} columns, {recipe.batch} to a batch"
+        slices = f"{recipe.patch_slices} slices × " * (recipe.patch_slices > 1)
+        patch = f"{slices}{self.patch[0]} rows × {self.patch[1]} columns"
+        yield "Patch", f"{patch}, {recipe.batch} to a batch"
         yield "Network", recipe.network + (f" ({options})" if options else "")
+        for reason in self.reasons:
+            yield "Why", reason
         rate = f"{recipe.optimiser} at {recipe.learning_rate:g}, {recipe.schedule}"
         yield "Recipe", f"{self.request.recipe}: {rate}"
         amount, unit = (self.minutes, "minute") if self.minutes else (self.epochs, "epoch")

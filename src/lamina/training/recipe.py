@@ -21,6 +21,8 @@ class Augmentation(Settings):
     turn_and_flip: Chance = 0
     rotation: Chance = 0
     rotation_degrees: float = Field(default=20, ge=0, le=180)
+    tilt_degrees: float = Field(default=0, ge=0, le=30)
+    flip_between: Chance = 0
     zoom: float = Field(default=1, ge=1, le=3)
     elastic_px: float = Field(default=0, ge=0, le=32)
     gamma: Chance = 0
@@ -41,11 +43,13 @@ class Recipe(Settings):
 
     size: Side | None = None
     scale: tuple[Positive, Positive] = (1.0, 1.0)
+    scale_between: Positive = 1.0
     band: Side | None = None
     normalisation: Literal["z-score", "window", "range"] = "z-score"
     window: tuple[float, float] | None = None
 
     patch: tuple[Side, Side] | None = None
+    patch_slices: int = Field(default=1, ge=1, le=512)
     foreground: Chance = 0
     balance: Chance = 0
     blank: Chance = 0

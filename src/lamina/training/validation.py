@@ -65,10 +65,14 @@ class _Cached:
     def size(self) -> tuple[int, int]:
         return self.volume.size
 
+    @property
+    def depth(self) -> int:
+        return self.length
+
     def __len__(self) -> int:
         return self.length
 
-    def images(self, chunk: slice, device: torch.device) -> Tensor:
+    def slab(self, chunk: slice, device: torch.device) -> Tensor:
         return torch.from_numpy(self.cache.images(self.volume, chunk)).to(device).float()
 
     def classes(self, inference: Inference) -> np.ndarray:

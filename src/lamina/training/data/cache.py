@@ -74,12 +74,13 @@ class Cache:
         return [volume for case in cases for volume in self._read(case).volumes]
 
     def images(self, volume: Volume, slices: slice, box: tuple[slice, ...] = ()) -> np.ndarray:
-        """Network input [slice, channel, row, column], as `Stack.images` gives it."""
+        """Network input [slice, channel, row, column], as `Stack.slab` gives it."""
         stored = np.load(self.folder / f"{volume.stem}.images.npy", mmap_mode="r")
         return np.array(stored[slices, :, *box])
 
-    def classes(self, volume: Volume, slices: slice) -> np.ndarray:
-        return np.array(np.load(self.folder / f"{volume.stem}.classes.npy", mmap_mode="r")[slices])
+    def classes(self, volume: Volume, slices: slice, box: tuple[slice, ...] = ()) -> np.ndarray:
+        stored = np.load(self.folder / f"{volume.stem}.classes.npy", mmap_mode="r")
+        return np.array(stored[slices, *box])
 
     def _index(self, case: Case) -> Path:
         return self.folder / f"{case.name}.json"
@@ -100,14 +101,14 @@ class Cache:
 
     def _write(self, stem: str, stack: Stack, classes: np.ndarray) -> Volume:
         classes = stack.flatten(classes, self.info.background[0])
-        images = np.empty((len(stack), len(stack.windows), *stack.size), np.float16)
+        images = np.empty((stack.depth, len(stack.windows), *stack.size), np.float16)
         for chunk in stack.chunks(_CHUNK_PIXELS):
-            images[chunk] = stack.images(chunk).half().numpy()
-        rows, columns = (
+            images[chunk] = stack.slab(chunk).half().numpy()
+        slices, rows, columns = (
             ((np.arange(new) + 0.5) * old / new).astype(int)
-            for old, new in zip(classes.shape[1:], stack.size, strict=True)
+            for old, new in zip(classes.shape, (stack.depth, *stack.size), strict=True)
         )
-        resized = classes[:, rows][:, :, columns]
+        resized = classes[np.ix_(slices, rows, columns)]
         for kind, array in (("images", images), ("classes", resized)):
             with atomic(self.folder / f"{stem}.{kind}.npy") as scratch:
                 np.save(scratch, np.ascontiguousarray(array))
@@ -115,7 +116,7 @@ class Cache:
         present = np.stack([np.bincount(p.ravel(), minlength=count)[:count] for p in resized])
         return Volume(
             stem=stem,
-            slices=len(stack),
+            slices=stack.depth,
             voxels=classes.size,
             size=stack.size,
             holding={

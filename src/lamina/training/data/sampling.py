@@ -29,8 +29,9 @@ class Sampler:
         self.occupied = self._slices_near(foreground)
         # Batch norm needs two samples, so many processes take more than the recipe's batch.
         self.batch = max(ceil(plan.recipe.batch / processes.size), min(2, plan.recipe.batch))
-        self.epoch_steps = ceil(plan.slices / (self.batch * processes.size))
-        self.crop = _crop_size(plan)
+        slices = self.batch * processes.size * plan.recipe.patch_slices
+        self.epoch_steps = ceil(plan.slices / slices)
+        self.crop = (_crop_slices(plan), *_crop_size(plan))
         self.drawn = np.concatenate(
             [
                 start + np.array(range(v.slices) if v.drawn is None else v.drawn, int)
@@ -40,13 +41,18 @@ class Sampler:
         self.shuffled = (-1, np.empty(0, int))
 
     def __call__(self, step: int) -> tuple[Tensor, Tensor]:
-        """Images [batch, channel, row, column] and their classes [batch, row, column]."""
+        """Images [batch, channel, row, column] and their classes [batch, row, column].
+
+        For a volume network, both have a slice axis before the rows.
+        """
         info = self.plan.info
         images = np.zeros((self.batch, info.preprocessing.channels, *self.crop), np.float16)
         classes = np.full((self.batch, *self.crop), info.unlabelled, np.int16)
         first = (step * self.processes.size + self.processes.rank) * self.batch
         for n in range(self.batch):
             self._fill(first + n, images[n], classes[n])
+        if self.plan.recipe.patch_slices == 1:
+            images, classes = images[:, :, 0], classes[:, 0]
         return torch.from_numpy(images), torch.from_numpy(classes)
 
     def _slices_near(self, wanted: Sequence[int]) -> np.ndarray:
@@ -78,29 +84,38 @@ class Sampler:
             number = guide = self._in_turn(sample)
         place = int(np.searchsorted(self.starts, number, side="right")) - 1
         volume, index = self.volumes[place], int(number - self.starts[place])
-        labels = self.cache.classes(volume, slice(index, index + 1))[0]
-        size = np.array(labels.shape)
+        size = np.array(volume.size)
         if wanted:
             guide -= self.starts[place]
-            aim = labels if guide == index else self.cache.classes(volume, slice(guide, guide + 1))
+            aim = self.cache.classes(volume, slice(guide, guide + 1))
             pixel = random.choice(np.flatnonzero(np.isin(aim, wanted, kind="table")))
-            centre = np.unravel_index(pixel, labels.shape) + patch * random.uniform(
+            centre = np.unravel_index(pixel, volume.size) + patch * random.uniform(
                 -_JITTER, _JITTER, 2
             )
         else:
             centre = size * random.random(2)
         # A patch may overhang a little, so that the edges of the slice are learned as well.
         margin = np.minimum(patch * (0.4 if recipe.patch else 0.5), size / 2)
-        corner = (centre.clip(margin, size - margin) - np.array(self.crop) / 2).round().astype(int)
-        low, high = corner.clip(0), np.minimum(corner + self.crop, size)
+        within = (centre.clip(margin, size - margin) - np.array(self.crop[1:]) / 2).round()
+        corner = np.array([self._first_slice(index, volume.slices, random), *within], int)
+        low, high = corner.clip(0), np.minimum(corner + self.crop, [volume.slices, *size])
         source, target = (
             tuple(map(slice, low, high)),
             tuple(map(slice, low - corner, high - corner)),
         )
-        image[:, *target] = self.cache.images(volume, slice(index, index + 1), source)[0]
-        classes[target] = labels[source]
+        image[:, *target] = self.cache.images(volume, source[0], source[1:]).swapaxes(0, 1)
+        classes[target] = self.cache.classes(volume, source[0], source[1:])
         if random.random() < recipe.blank:
             self._blank(image, classes, random)
+
+    def _first_slice(self, index: int, slices: int, random: np.random.Generator) -> int:
+        """Where a crop begins that shows slice `index`."""
+        patch = self.plan.recipe.patch_slices
+        if patch == 1:
+            return index
+        margin = min(0.4 * patch, slices / 2)
+        centre = index + 0.5 + patch * random.uniform(-_JITTER, _JITTER)
+        return round(np.clip(centre, margin, slices - margin) - self.crop[0] / 2)
 
     def _blank(self, image: np.ndarray, classes: np.ndarray, random: np.random.Generator) -> None:
         """Fill a crop with its darkest background, as the air around a body would.
@@ -112,7 +127,9 @@ class Sampler:
             pixels = image[:, outside]
             darkest = pixels.sum(0, dtype=np.float32).argmin()
             grain = random.uniform(-_GRAIN, _GRAIN)  # half of the crops have none
-            image[:] = random.normal(pixels[:, darkest, None, None], max(0, grain), image.shape)
+            image[:] = random.normal(
+                pixels[:, darkest, None, None, None], max(0, grain), image.shape
+            )
             classes[:] = classes[outside][darkest]
 
     def _in_turn(self, sample: int) -> int:
@@ -122,6 +139,14 @@ class Sampler:
             random = np.random.default_rng([self.plan.request.seed, 0, epoch])
             self.shuffled = epoch, random.permutation(self.drawn)
         return self.shuffled[1][place]
+
+
+def _crop_slices(plan: Plan) -> int:
+    changes, slices = plan.recipe.augmentation, plan.recipe.patch_slices
+    if slices == 1 or not changes.tilt_degrees:
+        return slices
+    reach = changes.zoom * (slices + max(plan.patch) * sin(radians(changes.tilt_degrees)))
+    return slices + 2 * ceil((reach - slices) / 2)
 
 
 def _crop_size(plan: Plan) -> tuple[int, int]:

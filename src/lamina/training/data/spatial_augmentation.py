@@ -12,16 +12,17 @@ _ELASTIC_CELL_PX = 32
 
 
 def augment_geometry(
-    images: Tensor, classes: Tensor, patch: tuple[int, int], changes: Augmentation, outside: int
+    images: Tensor, classes: Tensor, shape: tuple[int, ...], changes: Augmentation, outside: int
 ) -> tuple[Tensor, Tensor]:
-    """Flip, rotate, zoom and bend the middle of each crop into a patch.
+    """Flip, rotate, zoom and bend the middle of each crop into a patch of `shape`.
 
-    `outside` is the class of pixels that come from beyond the crop.
+    That is rows and columns, after slices if the crops are volumes. `outside` is the class of
+    pixels that come from beyond the crop.
     """
-    batch, _, rows, columns = images.shape
-    device = images.device
+    batch, patch, device = len(images), shape[-2:], images.device
     down, across = (torch.arange(side, device=device) - (side - 1) / 2 for side in patch)
-    matrices = _matrices(batch, changes).to(device, non_blocking=True)[:, None, None]
+    drawn = _matrices(batch, changes)
+    matrices = drawn.to(device, non_blocking=True)[:, None, None]
     points = matrices[..., 0] * across[None, :, None] + matrices[..., 1] * down[:, None, None]
     if changes.elastic_px:
         knots = [side // _ELASTIC_CELL_PX + 2 for side in patch]
@@ -30,12 +31,34 @@ def augment_geometry(
         points += functional.interpolate(bend, patch, mode="bilinear", align_corners=True).permute(
             0, 2, 3, 1
         )
-    grid = torch.stack([points[..., 0] * (2 / columns), points[..., 1] * (2 / rows)], dim=-1)
+    if len(shape) == 3:
+        points = _through_slices(points, shape[0], drawn.det().abs().sqrt(), changes)
+    sides = reversed(images.shape[2:])
+    grid = torch.stack([points[..., n] * (2 / side) for n, side in enumerate(sides)], dim=-1)
     images = functional.grid_sample(images.float(), grid, align_corners=False)
     # Sampling gives 0 beyond the crop, so the classes are shifted to make that `outside`.
     shifted = (classes[:, None] - outside).float()
     shifted = functional.grid_sample(shifted, grid, mode="nearest", align_corners=False)
     return images, shifted[:, 0].long() + outside
+
+
+def _through_slices(points: Tensor, slices: int, zoom: Tensor, changes: Augmentation) -> Tensor:
+    """Carry a slice's points[batch, row, column, 2] on to (across, down, between) in each slice.
+
+    Slices too far apart to be tilted are not zoomed either, so that they are never mixed. A tilt
+    is two opposed shears, which at these angles is a rotation.
+    """
+    batch = len(points)
+    tilted = torch.rand(batch, 1) < changes.rotation
+    slope = torch.empty(batch, 2).uniform_(-1, 1) * math.tan(math.radians(changes.tilt_degrees))
+    step = (1 - 2 * (torch.rand(batch) < changes.flip_between)) * zoom ** bool(changes.tilt_degrees)
+    drawn = torch.cat([slope * tilted, step[:, None]], dim=1).to(points.device, non_blocking=True)
+    slope, step = drawn[:, None, None, None].split([2, 1], dim=-1)
+    between = step * (torch.arange(slices, device=points.device) - (slices - 1) / 2).view(
+        -1, 1, 1, 1
+    )
+    points = points[:, None]
+    return torch.cat([points - slope * between, between + (slope * points).sum(-1, True)], dim=-1)
 
 
 def _matrices(batch: int, changes: Augmentation) -> Tensor:

@@ -12,6 +12,7 @@ from lamina.networks.unet import RESNET_TAG
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Request
 from lamina.training.planning.survey import Survey
+from lamina.training.planning.volumes import VolumeView, volume_view, why_slices
 from lamina.training.recipe import merged
 
 DEFAULT_MINUTES = 30.0
@@ -25,10 +26,18 @@ _WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as i
 ScaleAndPatch = tuple[tuple[float, float], tuple[int, int]]
 
 
-def choose_network(survey: Survey, pretrained: bool) -> tuple[str, dict[str, Any]]:
-    """What `--network auto` stands for: a name, and any options."""
-    if is_layered(survey) or not pretrained:
-        return "unet", {}
+def choose_network(
+    survey: Survey, pretrained: bool, minutes: float
+) -> tuple[str, dict[str, Any], str]:
+    """What `--network auto` stands for: a name, any options, and the reason."""
+    if is_layered(survey):
+        return "unet", {}, "slices, since layers are ordered within each of them"
+    if against := why_slices(survey, minutes):
+        return "unet", _encoder() if pretrained else {}, f"slices, since {against}"
+    return "unet-3d", {}, "volumes, since the slices are many and close together"
+
+
+def _encoder() -> dict[str, Any]:
     from lamina.networks.backbone import download
 
     try:
@@ -38,21 +47,21 @@ def choose_network(survey: Survey, pretrained: bool) -> tuple[str, dict[str, Any
             f"The pretrained {_BACKBONE} could not be downloaded, so --network auto picks the "
             "U-Net that has no backbone, which learns more slowly. --no-pretrained skips this."
         )
-        return "unet", {}
-    return "unet", {"backbone": _BACKBONE}
+        return {}
+    return {"backbone": _BACKBONE}
 
 
 def is_layered(survey: Survey) -> bool:
     return bool(survey.description.layers) or survey.description.modality == "oct"
 
 
-def is_long(request: Request, slices: int, hardware: Hardware) -> bool:
-    """Whether the budget repays a larger network, larger patches and mirroring."""
+def cpu_minutes(request: Request, slices: int, hardware: Hardware) -> float:
+    """The budget, as the time that a CPU would need for as much."""
     minutes = request.minutes or DEFAULT_MINUTES
     if request.epochs and hardware.device.type == "cpu":
         minutes = request.epochs * slices / _CPU_PATCHES_A_MINUTE
     speed = {"cpu": 1, "mps": 10, "cuda": _GPU_OVER_CPU}[hardware.device.type]
-    return minutes * speed >= _LONG_CPU_MINUTES or (request.epochs or 0) >= _LONG_EPOCHS
+    return max(minutes * speed, _LONG_CPU_MINUTES * ((request.epochs or 0) >= _LONG_EPOCHS))
 
 
 def default_recipe(
@@ -61,12 +70,17 @@ def default_recipe(
     options: Mapping[str, Any],
     input_size: int | None,
     hardware: Hardware,
-    long_run: bool,
+    minutes: float,
 ) -> dict[str, Any]:
-    """`input_size` is the side that the network resizes to, if it does."""
+    """`input_size` is the side that the network resizes to, if it does.
+
+    `minutes` are those of `cpu_minutes`. A long run repays a larger network, larger patches and
+    mirroring.
+    """
+    long_run = minutes >= _LONG_CPU_MINUTES
     layered, entry = is_layered(survey), NETWORKS[network]
     whole = input_size is not None and input_size >= _WHOLE_VIEW_SIDE
-    flattened = survey.band is not None and input_size is None
+    flattened = survey.band is not None and input_size is None and not entry.volumetric
     if flattened:
         scale, patch = _flattened(survey, long_run)
     elif input_size and whole:
@@ -95,21 +109,46 @@ def default_recipe(
     if flattened:  # its columns are far apart, so a small turn is already a steep slope
         common = merged(common, {"augmentation": {"rotation_degrees": 6}})
     own = entry.settings({**entry.options, **options}, long_run)
+    if entry.volumetric:
+        return _in_volumes(merged(common, own), volume_view(survey, minutes))
     return merged(common, own) | ({"batch": 16} if hardware.is_cuda else {})
+
+
+def _in_volumes(recipe: Mapping[str, Any], view: VolumeView) -> dict[str, Any]:
+    widths = recipe["network_options"]["widths"][: view.levels]
+    changes = {
+        "tilt_degrees": 10 * view.can_tilt,
+        "flip_between": recipe["augmentation"].get("flip_down", 0),
+        "rotation_degrees": min(recipe["augmentation"]["rotation_degrees"], 15),
+        "zoom": 1.15,
+        "elastic_px": 1,
+    }
+    own = {
+        "network_options": {"widths": widths, "flat_levels": view.flat_levels},
+        "scale_between": view.scale[0],
+        "scale": view.scale[1:],
+        "patch_slices": view.patch[0],
+        "patch": view.patch[1:],
+        "margin_slices": 0,
+        "blank": 0.01,
+        "augmentation": changes,
+    }
+    return merged(recipe, own)
 
 
 def _whole_view(survey: Survey, side: int) -> tuple[float, float]:
     """One tile spans nearly every slice."""
     if survey.description.modality == "oct":
-        return side / survey.wide_shape[0], side / survey.wide_shape[1]
+        return survey.fine_enough(side / survey.wide_shape[0], side / survey.wide_shape[1])
     scale = side / max(survey.wide_shape)
-    return scale, scale
+    return survey.fine_enough(scale, scale)
 
 
 def _squares(survey: Survey, long_run: bool, side: int | None) -> ScaleAndPatch:
     """A patch holds the whole anatomy, at a coarser resolution if it must."""
     most = side or (320 if long_run else 128)
     scale = min(1.0, 1.25 * most / max(survey.extent))
+    scale, _ = survey.fine_enough(scale, scale)
     sides = np.minimum(1.4 * max(survey.extent), survey.shape) * scale
     return (scale, scale), (_side(sides[0], most), _side(sides[1], most))
 
@@ -121,6 +160,7 @@ def _strips(survey: Survey, long_run: bool, side: int | None) -> ScaleAndPatch:
     height, width, across = (384, 192, 768) if long_run else (192, 64, 288)
     height = side or height
     scale = min(1.0, 1.25 * height / survey.extent[0]), min(1.0, across / survey.shape[1])
+    scale = survey.fine_enough(*scale)
     rows = min(1.3 * survey.extent[0], survey.shape[0]) * scale[0]
     return scale, (_side(rows, height), _side(survey.shape[1] * scale[1], width))
 
@@ -129,6 +169,7 @@ def _flattened(survey: Survey, long_run: bool) -> ScaleAndPatch:
     """Flat layers need few columns, and wide patches show where a disc ends them."""
     height, width, across = (384, 192, 512) if long_run else (192, 96, 192)
     scale = min(1.0, 0.6 * height / survey.thickness), min(1.0, across / survey.shape[1])
+    scale = survey.fine_enough(*scale)
     rows, columns = np.multiply((survey.band or 0, survey.shape[1]), scale)
     return scale, (_side(rows, height), _side(columns, width))
 
@@ -137,6 +178,7 @@ def _steep_patches(survey: Survey, long_run: bool) -> ScaleAndPatch:
     """Steep layers are thin across as well, so both axes keep what a patch can hold of them."""
     height, width = (320, 256) if long_run else (160, 128)
     scale = min(1.0, max(height / 2 / survey.thickness, height / survey.extent[0]))
+    scale, _ = survey.fine_enough(scale, scale)
     rows, columns = np.multiply(survey.shape, scale)
     return (scale, scale), (_side(rows, height), _side(columns, width))
 

@@ -45,8 +45,13 @@ def recipe(
         )
         return settings
     # The patch that the weights learned from, where the model file tells it.
-    patch = init.provenance.get("settings", {}).get("patch") or settings["patch"]
-    return settings | {"scale": tuple(scale.tolist()), "patch": patch, "band": old.band}
+    known = init.provenance.get("settings", {})
+    patch = {key: known.get(key) or settings.get(key, 1) for key in ("patch", "patch_slices")}
+    between = old.scale_between
+    if old.between_mm and survey.between_mm:
+        between = survey.between_mm / old.between_mm
+    view = {"scale": tuple(scale.tolist()), "scale_between": between, "band": old.band}
+    return settings | patch | view
 
 
 def preprocessing(

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from lamina import __version__
-from lamina.datasets import Dataset, Findings, check
+from lamina.datasets import Case, Dataset, Findings, check
 from lamina.errors import LaminaError, warn
+from lamina.model.flattening import Band
 from lamina.model.info import Architecture, Decoding, ModelInfo
 from lamina.model.preprocessing import Preprocessing, Window
-from lamina.networks import create_network
+from lamina.networks import NETWORKS, create_network
+from lamina.networks.base import Network
 from lamina.prediction.splits import validation_digest
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Plan, Request
@@ -20,14 +22,16 @@ from lamina.training.planning import fine_tuning
 from lamina.training.planning.defaults import (
     DEFAULT_MINUTES,
     choose_network,
+    cpu_minutes,
     default_recipe,
-    is_long,
 )
+from lamina.training.planning.resolution import surviving_dice
 from lamina.training.planning.survey import Survey, depth_of
 from lamina.training.recipe import BENCHMARKS, PUBLISHED, SYNAPSE_WINDOW_HU, Recipe, merged
 
 _VOTING_MASKS = 5
 _FLATTENED_CASES = 16
+_LARGEST_VOLUME_TILE = 128
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def make_plan(
         dataset = replace(dataset, cases=kept)
     data = _examine(dataset, findings)
     survey = data.survey
-    recipe = _recipe(request, survey, hardware, init)
+    recipe, reasons = _recipe(request, survey, hardware, init)
     preprocessing = _preprocessing(recipe, survey)
     if init:
         preprocessing = fine_tuning.preprocessing(init, preprocessing, survey, request)
@@ -61,9 +65,8 @@ def make_plan(
     )
     patch = recipe.patch or (recipe.band or int(whole[0]), int(whole[1]))
     options = {key: value for key, value in recipe.network_options.items() if key != "weights"}
-    fixed = _input_size(recipe.network, options) is not None and not recipe.size
     epochs = request.epochs or (None if request.minutes else recipe.epochs)
-    decoding = Decoding(tile=patch, exact_tile=True) if fixed else Decoding()
+    decoding = _decoding(recipe, _unweighted(recipe.network, options), patch)
     if init:
         cleaned = fine_tuning.cleaned_labels(init, survey.description)
         decoding = decoding.model_copy(update={"largest_only": cleaned})
@@ -95,9 +98,10 @@ def make_plan(
         info=ModelInfo.parse(info, dataset.root),
         minutes=None if epochs else request.minutes or DEFAULT_MINUTES,
         epochs=epochs,
-        slices=survey.slices,
+        slices=round(survey.slices * recipe.scale_between),
         patch=patch,
         hardware=str(hardware),
+        reasons=(*reasons, *_resolution_reason(recipe, survey)),
         cases={c.name: c.split for c in dataset.cases if c.split == "train" or c.split == "valid"},
     )
 
@@ -111,7 +115,8 @@ def _examine(dataset: Dataset, findings: Findings) -> _Data:
             f"{dataset.root} has no training case with a labelled structure. Add one."
         )
     fullest = sorted(summaries, key=lambda summary: -len(summary.label_voxels))[:_VOTING_MASKS]
-    masks = (dataset.read_mask(cases[summary.name]).cut_in(findings.plane) for summary in fullest)
+    sampled = [cases[summary.name] for summary in fullest]
+    masks = (dataset.read_mask(case).cut_in(findings.plane) for case in sampled)
     depth = depth_of(masks, description.layers) if description.layers else "down"
     rows, columns = np.max([summary.shape[1:] for summary in summaries], axis=0).tolist()
     survey = Survey.of(summaries, description, findings.plane, depth)
@@ -119,15 +124,29 @@ def _examine(dataset: Dataset, findings: Findings) -> _Data:
         sample = summaries[:: ceil(len(summaries) / _FLATTENED_CASES)]
         survey = survey.with_flattening(dataset.read(cases[summary.name]) for summary in sample)
     return _Data(
-        survey=survey,
+        survey=survey.with_masks(_upright_labels(dataset, case, survey) for case in sampled),
         values=(*dict.fromkeys(description.background), *description.foreground),
         colours=dict(dataset.read_mask(cases[fullest[0].name]).colours),
         largest=(columns, rows) if depth in ("right", "left") else (rows, columns),
     )
 
 
-def _recipe(request: Request, survey: Survey, hardware: Hardware, init: ModelInfo | None) -> Recipe:
-    config = dict(request.config)
+def _upright_labels(dataset: Dataset, case: Case, survey: Survey) -> np.ndarray:
+    """A mask's first frame as the network will see it, but at its own resolution."""
+    view = Preprocessing(plane=survey.plane, depth=survey.depth)
+    if not survey.band:
+        return view.slices_of(dataset.read_mask(case))[..., 0]
+    pictures, labels = (view.slices_of(each)[..., 0] for each in dataset.read(case))
+    band = Band.around_tissue(pictures, round(survey.band))
+    return band.flatten(labels, survey.description.background[0])
+
+
+def _recipe(
+    request: Request, survey: Survey, hardware: Hardware, init: ModelInfo | None
+) -> tuple[Recipe, list[str]]:
+    """The settings, and the reason for the network if it was left to be chosen."""
+    config, reasons = dict(request.config), []
+    minutes = cpu_minutes(request, survey.slices, hardware)
     named = config.pop("network", "auto")
     network = named if request.network == "auto" else request.network
     if init and network not in ("auto", init.network.name):
@@ -141,13 +160,13 @@ def _recipe(request: Request, survey: Survey, hardware: Hardware, init: ModelInf
     elif network == "auto" and base:
         network = base["network"]
     elif network == "auto":
-        network, picked = choose_network(survey, request.pretrained)
+        network, picked, reason = choose_network(survey, request.pretrained, minutes)
+        reasons.append(reason)
     config = merged({"network_options": picked}, config)
     if request.recipe == "default":
         options = config["network_options"]
-        size = _input_size(str(network), options)
-        long_run = is_long(request, survey.slices, hardware)
-        base = default_recipe(survey, network, options, size, hardware, long_run)
+        size = _unweighted(str(network), options).input_size
+        base = default_recipe(survey, network, options, size, hardware, minutes)
         if init:
             base = fine_tuning.recipe(base, init, survey, request)
     elif request.recipe == "merit-synapse" and survey.description.modality == "ct":
@@ -159,16 +178,52 @@ def _recipe(request: Request, survey: Survey, hardware: Hardware, init: ModelInf
     elif base.get("band") and "scale" in config:  # the band follows the same tissue at any scale
         scale = Recipe.parse(merged(base, config), "--config").scale[0]
         base["band"] = 32 * ceil(base["band"] * scale / base["scale"][0] / 32)
-    return Recipe.parse(merged(base | {"network": network}, config), "--config")
+    return Recipe.parse(merged(base | {"network": network}, config), "--config"), reasons
 
 
-def _input_size(network: str, options: object) -> int | None:
+def _resolution_reason(recipe: Recipe, survey: Survey) -> list[str]:
+    scale = (recipe.scale_between, *recipe.scale)
+    if recipe.size or min(scale) >= 1 or not survey.outlines:
+        return []
+    scores = surviving_dice(survey.outlines, scale)
+    worst = min(scores, key=scores.__getitem__)
+    return [
+        f"a coarser resolution shows more in a patch; the true masks keep Dice "
+        f"{np.mean([*scores.values()]):.3f} through it "
+        f"({survey.description.labels.get(worst, worst)}: {scores[worst]:.3f})"
+    ]
+
+
+def _decoding(recipe: Recipe, network: Network, patch: tuple[int, int]) -> Decoding:
+    if not NETWORKS[recipe.network].volumetric:
+        if recipe.patch_slices > 1 or recipe.scale_between != 1:
+            raise LaminaError(
+                f"{recipe.network} takes one slice at a time. Leave patch_slices and "
+                "scale_between out, or choose --network unet-3d."
+            )
+        fixed = network.input_size is not None and not recipe.size
+        return Decoding(tile=patch, exact_tile=True) if fixed else Decoding()
+    if recipe.patch_slices == 1:
+        raise LaminaError(
+            f"{recipe.network} takes volumes. Use the default recipe, or set patch_slices to 2 or "
+            "more in --config."
+        )
+    # Tiles of twice the patch waste less on their overlap, and hold all of a small scan.
+    multiple = network.slice_multiple, network.multiple, network.multiple
+    slab, rows, columns = (
+        each * ceil(max(side, min(2 * side, _LARGEST_VOLUME_TILE)) / each)
+        for side, each in zip((recipe.patch_slices, *patch), multiple, strict=True)
+    )
+    return Decoding(tile=(rows, columns), slab=slab, multiple=multiple)
+
+
+def _unweighted(network: str, options: object) -> Network:
     if not isinstance(options, Mapping):
         raise LaminaError("--config: network_options must be a table of the network's options.")
     if taken := {"classes", "channels", "pretrained", "name"} & set(options):
         raise LaminaError(f"--config: network_options cannot set {', '.join(taken)}. Remove it.")
     with torch.device("meta"):
-        return create_network(network, 2, pretrained=False, **options).input_size
+        return create_network(network, 2, pretrained=False, **options)
 
 
 def _preprocessing(recipe: Recipe, survey: Survey) -> Preprocessing:
@@ -182,6 +237,7 @@ def _preprocessing(recipe: Recipe, survey: Survey) -> Preprocessing:
         and not recipe.size
         and np.divide(survey.spacing_mm, recipe.scale).tolist()
     )
+    resampled = recipe.patch_slices > 1
     values = {
         "channels": survey.channels,
         "rgb": survey.rgb,
@@ -190,6 +246,10 @@ def _preprocessing(recipe: Recipe, survey: Survey) -> Preprocessing:
         "size": recipe.size,
         "spacing_mm": spacing or None,
         "scale": recipe.scale,
+        "between_mm": survey.between_mm / recipe.scale_between
+        if resampled and survey.between_mm
+        else None,
+        "scale_between": recipe.scale_between,
         "band": recipe.band,
         "normalisation": "window" if recipe.window else recipe.normalisation,
         "windows": windows if recipe.window or recipe.normalisation == "window" else (),

@@ -16,9 +16,16 @@ from lamina.layers import upright
 from lamina.model.flattening import centre_line
 from lamina.model.preprocessing import Depth, Preprocessing, Window
 from lamina.scan import LabelMap, Scan
+from lamina.training.planning.resolution import (
+    Outline,
+    apparent_thickness,
+    fine_enough,
+    outlines_of,
+)
 
 _STEEP = 3  # layers that wander over this many times their own thickness
 _FLATTENED_SLICES = 4
+_USUAL_ASPECT = 4  # of stacks that neither state it nor show it
 _HELD, _BAND_MARGIN = 0.995, 1.1  # the band holds this share of the foreground, and some more
 
 
@@ -39,10 +46,41 @@ class Survey:
     thickness: float  # of the foreground in a column
     windows: tuple[Window, ...]
     band: float | None = None  # the rows that hold the foreground once flattened, if that works
+    stack_slices: float = 1  # in a usual scan
+    extent_slices: float = 1  # of its foreground
+    between_mm: float | None = None
+    aspect: float = 1  # the distance between slices, in pixels
+    outlines: tuple[Outline, ...] = ()
 
     @property
     def is_steep(self) -> bool:
         return self.extent[0] > _STEEP * self.thickness
+
+    def with_masks(self, masks: Iterable[np.ndarray]) -> Self:
+        """Add what a few masks, each as upright labels[slice, row, column], tell of their shapes.
+
+        Strokes are not shapes, so a mask whose drawn slices are mostly undrawn gives no outline.
+        """
+        description, outlines, aspects, spans = self.description, [], [], []
+        for labels in masks:
+            held = np.flatnonzero(np.isin(labels, description.foreground).any(axis=(1, 2)))
+            if len(held):
+                spans.append((np.ptp(held) + 1) / len(labels))
+                if np.mean(labels[held] == description.ignore) < 0.5:
+                    whole = labels[(labels != description.ignore).any(axis=(1, 2))]
+                    outlines += outlines_of(whole, description.foreground)
+                if not self.between_mm and len(labels) > 1:
+                    aspects.append(apparent_thickness(labels, description.ignore))
+        if self.between_mm and self.spacing_mm:
+            aspect = self.between_mm / float(np.mean(self.spacing_mm))
+        else:
+            aspect = float(np.median([*filter(None, aspects)] or _USUAL_ASPECT))
+        extent = self.stack_slices * float(np.mean(spans or 1))
+        return replace(self, outlines=tuple(outlines), aspect=aspect, extent_slices=extent)
+
+    def fine_enough(self, down: float, across: float) -> tuple[float, float]:
+        """This scale for slices, or the first finer one that the masks survive."""
+        return fine_enough(self.outlines, (1.0, down, across))[1:]
 
     def with_flattening(self, cases: Iterable[tuple[Scan, LabelMap]]) -> Self:
         """Flatten these cases on trial. Layers that the brightness does not follow get no band."""
@@ -76,7 +114,14 @@ class Survey:
         thicknesses = (np.array([case.thickness for case in cases])[:, turn] * zoom)[:, 0]
         thickness = np.median(thicknesses[thicknesses > 0]) if thicknesses.any() else 1.0
         extents = extents[extents.all(axis=1)] if extents.any() else shapes
+        gaps = np.array([case.spacing_mm[0] for case in cases], dtype=float)
+        between = float(np.nanmedian(gaps)) if np.isfinite(gaps).any() else None
+        depths = np.array([case.shape[0] for case in cases]) * np.nan_to_num(
+            gaps / (between or 1), nan=1
+        )
         return cls(
+            stack_slices=float(np.median(depths)),
+            between_mm=between,
             description=description,
             plane=plane,
             depth=depth,

@@ -1,0 +1,59 @@
+"""The planner on tasks unlike hearts and retinas."""
+
+import numpy as np
+import pytest
+
+from lamina import LaminaError
+from lamina.training.planning.resolution import apparent_thickness
+from tests.training.shapes import ball, write_bodies, write_nuclei, write_vessels
+from tests.training.test_planning import plan_for
+
+
+def test_thin_vessels_keep_their_resolution_and_thick_bands_give_it_up(tmp_path):
+    thin, thick = (plan_for(write_vessels(tmp_path / str(w), w), minutes=10) for w in (2, 60))
+    assert thin.recipe.network == "unet" and min(thin.recipe.scale) > 0.85
+    assert max(thick.recipe.scale) < 0.4
+    assert "only 1 slice" in thick.reasons[0] and "true masks keep Dice 0.9" in thick.reasons[1]
+
+
+def test_large_organs_in_long_scans_are_seen_coarsely_and_tiny_lesions_are_not(tmp_path):
+    organs = plan_for(write_bodies(tmp_path / "organs", 45, 3), minutes=10)
+    lesions = plan_for(write_bodies(tmp_path / "lesions", 3, 12), minutes=10)
+    assert organs.recipe.network == lesions.recipe.network == "unet-3d"
+    assert organs.info.preprocessing.between_mm > 3 < min(organs.info.preprocessing.spacing_mm)
+    assert organs.patch[0] * organs.info.preprocessing.spacing_mm[0] > 90  # a whole organ
+    assert max(lesions.info.preprocessing.spacing_mm) < 2.4
+    longer = plan_for(tmp_path / "organs", minutes=120)
+    assert np.prod(longer.patch_shape) > 2 * np.prod(organs.patch_shape)
+    assert longer.recipe.scale > organs.recipe.scale
+
+
+@pytest.mark.parametrize(
+    ("between_mm", "network", "flat_levels"), [(1, "unet-3d", 0), (2, "unet-3d", 1), (4, "unet", 2)]
+)
+def test_the_network_and_its_kernels_follow_the_spacing(tmp_path, between_mm, network, flat_levels):
+    data = write_nuclei(tmp_path, 3, (40, 40, 18), (1, 1, between_mm))
+    plan = plan_for(data)
+    assert plan.recipe.network == network
+    assert ("4.0 times as far apart" if network == "unet" else "volumes") in plan.reasons[0]
+    recipe = plan_for(data, network="unet-3d").recipe
+    assert recipe.network_options["flat_levels"] == flat_levels
+    assert bool(recipe.augmentation.tilt_degrees) == (between_mm == 1)
+
+
+@pytest.mark.parametrize("between", [1, 3])
+def test_the_slice_distance_shows_in_the_masks(between):
+    labels = ball((60 // between, 60, 60), (between, 1, 1), (30, 30, 30), 24).astype(np.uint8)
+    assert apparent_thickness(labels, None) == pytest.approx(between, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        ({"network": "unet", "config": {"patch_slices": 4}}, "one slice at a time"),
+        ({"network": "unet-3d", "recipe": "lightreseg"}, "takes volumes"),
+    ],
+)
+def test_a_patch_must_suit_its_network(phantoms, request_, cause):
+    with pytest.raises(LaminaError, match=cause):
+        plan_for(phantoms, **request_)
