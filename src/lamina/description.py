@@ -4,9 +4,9 @@ from collections.abc import Collection
 from itertools import count
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from lamina.scan import Modality
+from lamina.scan import Code, Modality
 from lamina.settings import Settings
 
 FIRST_REGION = 1001  # results number the regions from here, well clear of the usual labels
@@ -16,6 +16,14 @@ def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"{str(value).lower()} is not a label; give the label's value")
     return value
+
+
+def _fits_dicom(code: Code) -> Code:
+    sizes = zip(code, (16, 64, 64), strict=True)
+    plain = all(part.isprintable() and "\\" not in part for part in code)
+    if not (plain and all(0 < len(part.strip().encode()) <= most for part, most in sizes)):
+        raise ValueError('give a scheme, a value and a short meaning: ["SCT", "10200004", "Liver"]')
+    return code
 
 
 Label = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-(2**31), lt=2**31)]
@@ -39,6 +47,10 @@ class Description(Settings):
     # Structures made of several labels; and the values that stand for several labels at once.
     regions: dict[str, Annotated[tuple[Label, ...], Field(min_length=1)]] = {}
     overlaps: dict[Label, Annotated[tuple[Label, ...], Field(min_length=2)]] = {}
+    # Other names that masks may give a label, where * is any text; and what to do about the rest.
+    spellings: dict[Label, tuple[str, ...]] = {}
+    unlisted: Literal["refuse", "skip"] | None = None
+    codes: dict[str, Annotated[Code, AfterValidator(_fits_dicom)]] = {}
     mask_header: Literal["own", "scan"] = "own"
     # True of this data set's masks alone, so it is never passed on to a model or its predictions.
     drawn: Drawn = Field(default="all", exclude=True)
@@ -68,6 +80,8 @@ class Description(Settings):
                     raise ValueError(f"{what} lists {value}, which is not named under [labels]")
         for value in self.overlaps.keys() & {*self.labels, *unscored, *self.parts}:
             raise ValueError(f"the overlap {value} is also in use as a label")
+        for value in self.spellings.keys() - self.labels.keys():
+            raise ValueError(f"spellings lists {value}, which is not named under [labels]")
         names = [name.casefold().strip() for name in (*self.labels.values(), *self.regions)]
         for name in self.regions:
             if not name.strip() or names.count(name.casefold().strip()) > 1:

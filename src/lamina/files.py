@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,6 +40,29 @@ def atomic(path: Path) -> Iterator[Path]:
         raise LaminaError(
             f"{path} could not be written: {error.strerror or error}. "
             "Free some space or choose another place; any earlier file is unchanged."
+        ) from error
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder, which becomes `path` once it is whole. No file is ever replaced."""
+    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name[-56:]}")
+    try:
+        scratch.mkdir(parents=True)
+        try:
+            yield scratch
+            for written in scratch.iterdir():
+                with written.open("rb+") as file:
+                    os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                path.rmdir()
+            scratch.rename(path)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise LaminaError(
+            f"{path} could not be written: {error.strerror or error}. "
+            "Choose a new or empty folder, on a drive with free space."
         ) from error
 
 
@@ -106,9 +130,16 @@ def path_from_cell(cell: str, folder: Path) -> Path:
 
 
 def digest(files: Iterable[Path]) -> str:
-    """Identifies the content of `files`, in this order, whatever their names and dates."""
+    """Identifies the content of `files`, in this order, whatever their names and dates.
+
+    A folder stands for the names and the content of its visible files.
+    """
     total = hashlib.sha256()
     for file in files:
+        if file.is_dir():
+            inside = sorted(file.glob("[!.]*"))
+            total.update(ascii(([path.name for path in inside], digest(inside))).encode())
+            continue
         with file.open("rb") as stream:
             total.update(hashlib.file_digest(stream, "sha256").digest())
     return total.hexdigest()[:16]

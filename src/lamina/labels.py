@@ -39,6 +39,11 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
+def words_of(name: str) -> list[str]:
+    """In lower case, however they are joined: `LeftKidney` and `kidney_left` have two."""
+    return re.findall(r"[^\W_]+", _CAMEL_HUMP.sub(" ", name).casefold())
+
+
 def meaningful(names: Mapping[int, str]) -> dict[int, str]:
     """`names` without those, such as Segment_1, that a program gave for want of a real one."""
     return {v: name for v, name in names.items() if not _PLACEHOLDER.fullmatch(name_key(name))}
@@ -95,7 +100,7 @@ def mirror_pairs(labels: Mapping[int, str]) -> tuple[tuple[int, int], ...]:
     """The (left, right) values of labels whose names differ only by their side."""
     sides: dict[str, dict[int, int]] = defaultdict(dict)
     for value, name in labels.items():
-        words = re.findall(r"[^\W_]+", _CAMEL_HUMP.sub(" ", name).casefold())
+        words = words_of(name)
         if _SIDES.keys().isdisjoint(words):  # as in leftkidney, but not cleft
             words = re.split(r"(?:^|(?<=\w{3}))(left|right)", "".join(words))
         found = [word for word in words if word in _SIDES]

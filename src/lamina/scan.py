@@ -13,6 +13,7 @@ from lamina.geometry import Geometry
 from lamina.overlaps import Overlaps, has_label
 
 Modality = Literal["ct", "mr", "oct", "other"]
+Code = tuple[str, str, str]  # a scheme, a value and its meaning: ("SCT", "10200004", "Liver")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Source:
         numbered_as_drawn: Whether a mask's values mean nothing, so that only its names count.
         order_taken: In words, the order in which a mask was laid on its scan, if one of them
             has no orientation and that order is not the standard view.
+        left_out: The names of the structures in a mask's file that were not asked for.
     """
 
     path: Path
@@ -41,6 +43,7 @@ class Source:
     slice_depth_mm: float | None = None
     numbered_as_drawn: bool = False
     order_taken: str | None = None
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +158,7 @@ class LabelMap(_Voxels):
         names: The name of each label value.
         colours: The red, green and blue of each label value, from 0 to 255.
         overlaps: Where structures overlap, the labels that a value stands for: `{3: (1, 2)}`.
+        codes: By name, the standard codes of structures whose names do not give them away.
         undrawn: Labels that nobody drew here, so that the background may hold them.
 
     Example:
@@ -166,6 +170,7 @@ class LabelMap(_Voxels):
     names: Mapping[int, str] = field(default_factory=dict)
     colours: Mapping[int, tuple[int, int, int]] = field(default_factory=dict)
     overlaps: Overlaps = field(default_factory=dict)
+    codes: Mapping[str, Code] = field(default_factory=dict)
     undrawn: tuple[int, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:

@@ -1,7 +1,10 @@
 """A mask in the terms of a description: its labels by name, its overlaps and its regions."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import chain
 
 from lamina.description import FIRST_REGION, Description
 from lamina.errors import LaminaError
@@ -15,7 +18,7 @@ from lamina.labels import (
     present_labels,
 )
 from lamina.overlaps import labels_in, recombined
-from lamina.scan import LabelMap
+from lamina.scan import Code, LabelMap
 
 
 def as_described(mask: LabelMap, description: Description, dropped: Collection[int]) -> LabelMap:
@@ -26,13 +29,34 @@ def as_described(mask: LabelMap, description: Description, dropped: Collection[i
     background = description.background[0]
     if not is_numbered_as_drawn(mask) and (description.labels or description.regions):
         mask = _less_regions(mask, description)
-    moves = dict.fromkeys(dropped, background) | _moves_by_name(mask, description)
+    moves, skipped = _by_name(mask, description)
+    if skipped:
+        mask = _without(mask, skipped, background)
+    check_moves(mask, moves, mask.names)
+    moves = dict.fromkeys(dropped, background) | moves
     return with_structures(moved(mask, moves, background), description)
+
+
+def names_labels(description: Description) -> bool:
+    """Whether segments can be told by the names in the description."""
+    return bool(meaningful(description.labels) or description.spellings)
+
+
+def label_named(name: str, description: Description) -> int | None:
+    """The label or region that has this name or spelling. One without a * comes first."""
+    key = name_key(name)
+    listed = [*description.labels.items(), *description.region_labels.items()]
+    spelt = [(label, own) for label, names in description.spellings.items() for own in names]
+    exact = (label for label, own in (*listed, *spelt) if name_key(own) == key)
+    patterns = ((label, re.sub(r"[?[]", r"[\g<0>]", name_key(own))) for label, own in spelt)
+    return next(chain(exact, (label for label, own in patterns if fnmatchcase(key, own))), None)
 
 
 def with_structures(mask: LabelMap, description: Description) -> LabelMap:
     """`mask`, whose labels are the description's, with its names, overlaps and regions too."""
     regions = description.region_labels
+    if description.codes or mask.codes:
+        mask = replace(mask, codes=codes_of(description, mask.codes))
     if not (mask.overlaps or description.overlaps or regions):
         return replace(mask, names={**mask.names, **description.labels})
     drawn = regions_among(mask.names, description)
@@ -64,6 +88,17 @@ def with_structures(mask: LabelMap, description: Description) -> LabelMap:
     )
 
 
+def codes_of(description: Description, own: Mapping[str, Code]) -> dict[str, Code]:
+    """A mask's `own` codes, and the description's in their place, under its spelling of each."""
+    labelled = ((name, label_named(name, description), code) for name, code in own.items())
+    stated = ((n, label_named(n, description), code) for n, code in description.codes.items())
+    names = description.structures
+    return {
+        name if label is None else names.get(label, name): code
+        for name, label, code in (*labelled, *stated)
+    }
+
+
 def regions_among(names: Mapping[int, str], description: Description) -> dict[int, int]:
     """The description's label for each of `names` that is one of its regions."""
     regions = {name_key(name): label for label, name in description.region_labels.items()}
@@ -89,6 +124,17 @@ def _part(
     return value if value in best else best[0] if best else description.background[0]
 
 
+def _without(mask: LabelMap, skipped: Mapping[int, str], background: int) -> LabelMap:
+    source = mask.source and replace(
+        mask.source, left_out=(*mask.source.left_out, *skipped.values())
+    )
+    names = {label: name for label, name in mask.names.items() if label not in skipped}
+    colours = {label: colour for label, colour in mask.colours.items() if label not in skipped}
+    codes = {name: code for name, code in mask.codes.items() if name not in skipped.values()}
+    mask = replace(mask, source=source, names=names, colours=colours, codes=codes)
+    return moved(mask, dict.fromkeys(skipped, background), background)
+
+
 def _less_regions(mask: LabelMap, description: Description) -> LabelMap:
     """Without the regions of Lamina's note in the file, since the description has the last word."""
     listed = {label for labels in mask.overlaps.values() for label in labels}
@@ -101,22 +147,25 @@ def _less_regions(mask: LabelMap, description: Description) -> LabelMap:
     )
 
 
-def _moves_by_name(mask: LabelMap, description: Description) -> dict[int, int]:
-    own, described = meaningful(mask.names), meaningful(description.labels)
-    if not (own and described and is_numbered_as_drawn(mask)):
-        return {}
-    values = {name_key(name): value for value, name in description.labels.items()}
-    present = present_labels(mask)
-    moves = regions_among(own, description)
-    for value, name in own.items():
-        if name_key(name) == name_key(description.labels.get(value, "")):
-            moves[value] = value
-        elif name_key(name) in values:
-            moves[value] = values[name_key(name)]
-        elif value in present and value != 0 and value not in moves:
+def _by_name(mask: LabelMap, description: Description) -> tuple[dict[int, int], dict[int, str]]:
+    """The description's label for each named segment, and the names of those to leave out."""
+    if not (is_numbered_as_drawn(mask) and names_labels(description)):
+        return {}, {}
+    skips, telling = description.unlisted == "skip", meaningful(mask.names)
+    present = present_labels(mask) if mask.names else []
+    moves, skipped = regions_among(telling, description), {}
+    for value, name in mask.names.items():
+        own = name_key(name) == name_key(description.labels.get(value, ""))
+        label = value if own else label_named(name, description)
+        if label is not None and (value in telling or skips or label in description.spellings):
+            moves.setdefault(value, label)
+        elif value in moves or value == 0:
+            continue
+        elif skips:
+            skipped[value] = name
+        elif value in telling and value in present:
             raise LaminaError(
                 f"{mask.title} holds the segment {name!r}, which dataset.toml does not name. "
-                "Add it under [labels], or rename the segment."
+                'Add it under [labels], rename the segment, or set unlisted = "skip".'
             )
-    check_moves(mask, moves, own)
-    return moves
+    return moves, skipped

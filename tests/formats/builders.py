@@ -179,6 +179,45 @@ def save_series(folder, voxels, affine, places=None, prefix="IM", edit=None, **a
     return paths
 
 
+def square(left, top, right, bottom, k):
+    """The corners, as indices, of a contour around the pixels [left:right, top:bottom, k]."""
+    corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    return np.array([(i - 0.5, j - 0.5, k) for i, j in corners])
+
+
+def save_rtstruct(path, drawn, affine, series):
+    """The contours of each name in `drawn`, given as indices, on the series in a folder."""
+    images = [pydicom.dcmread(file) for file in series.iterdir() if file.name[:2] != "RS"]
+    space = images[0].FrameOfReferenceUID
+    source = item(SeriesInstanceUID=images[0].SeriesInstanceUID)
+    study = item(RTReferencedSeriesSequence=[source])
+    rt = item(
+        SOPClassUID=uid.RTStructureSetStorage,
+        SOPInstanceUID=uid.generate_uid(),
+        SeriesInstanceUID=uid.generate_uid(),
+        Modality="RTSTRUCT",
+        ReferencedFrameOfReferenceSequence=[
+            item(FrameOfReferenceUID=space, RTReferencedStudySequence=[study])
+        ],
+        StructureSetROISequence=[
+            item(ROINumber=n, ROIName=name, ReferencedFrameOfReferenceUID=space)
+            for n, name in enumerate(drawn, 1)
+        ],
+        ROIContourSequence=[],
+    )
+    for n, outlines in reversed(list(enumerate(drawn.values(), 1))):
+        own = [item(ContourGeometricType="POINT", ContourData=[0, 0, 0])]
+        for points in outlines:
+            numbers = [f"{x:.2f}" for x in nib.affines.apply_affine(LPS @ affine, points).ravel()]
+            own.append(item(ContourGeometricType="CLOSED_PLANAR", ContourData=numbers))
+        rt.ROIContourSequence.append(
+            item(ReferencedROINumber=n, ROIDisplayColor=[255, 0, 0], ContourSequence=own)
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rt.save_as(path, implicit_vr=True, enforce_file_format=True)
+    return path
+
+
 def save_enhanced(path, voxels, affine, slopes=None):
     """One file, with its frames out of order."""
     order = np.random.default_rng(2).permutation(voxels.shape[2])

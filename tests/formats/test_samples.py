@@ -64,6 +64,14 @@ def test_slicer_segments_have_their_names_and_sides(samples):
     assert columns["right lung"] < columns["left lung"]  # as radiologists view it
 
 
+@pytest.mark.parametrize("name", ["CT", "MR_T1"])
+def test_an_rtstruct_matches_its_reference_voxel_for_voxel(samples, name):
+    scan = read_scan(samples / f"rtstruct/{name}/image")
+    mask = read_mask(samples / f"rtstruct/{name}/mask/RS.dcm", like=scan)
+    reference = read_mask(samples / f"rtstruct/{name}_mask.nii.gz", like=scan)
+    assert mask.voxels.any() and np.array_equal(mask.voxels, reference.voxels)
+
+
 def test_slicers_overlapping_layers_come_back_as_they_were(samples, tmp_path):
     path = samples / "slicer-nrrd/SegmentationOverlapping.seg.nrrd"
     read_mask(path).save(tmp_path / "again.seg.nrrd")

@@ -15,7 +15,7 @@ def predict(
     *inputs: Path,
     out: Path,
     split: str | None = None,
-    format: Literal["same", "nifti", "nrrd", "dicom-seg"] = "same",
+    format: Literal["same", "nifti", "nrrd", "dicom-seg", "rtstruct", "per-label"] = "same",
     spacing_mm: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
     all_series: bool = False,
     identifiers: bool = False,
@@ -39,7 +39,8 @@ def predict(
     split
         Segment only the train, valid or test cases of a data set.
     format
-        The masks' format. By default it follows each scan's.
+        The masks' format. By default it follows each scan's. per-label is a folder for each
+        scan, with a file for each structure.
     spacing_mm
         Across, down and optionally between slices, for files that carry no spacing.
     all_series

@@ -89,6 +89,9 @@ def apply_benchmark(dataset: Dataset, benchmark: Benchmark) -> Dataset:
         update={
             "modality": "mr" if benchmark == "acdc" else dataset.description.modality,
             "labels": {value: name for value, name in labels.items() if value not in dropped},
+            "spellings": {
+                v: names for v, names in dataset.description.spellings.items() if v not in dropped
+            },
             "mirror_pairs": tuple(
                 p for p in dataset.description.mirror_pairs if p[0] not in dropped
             ),

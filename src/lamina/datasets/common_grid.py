@@ -31,21 +31,26 @@ def read_pair(
     else:
         if not has_scan(true_case) and has_scan(case):
             true_case = replace(true_case, images=case.images)
+        elif has_scan(true_case) and not has_scan(case) and _may_be_contours(case):
+            case = replace(case, images=true_case.images)
         predicted, true = _read(predictions, case, truth, true_case)
     return predicted, replace(true, names={**predicted.names, **true.names})
+
+
+def _may_be_contours(case: Case) -> bool:
+    return (formats.format_of(case.label or case.file) or DICOM).names_its_scan
 
 
 def _read(
     predictions: Dataset, case: Case, truth: Dataset, true_case: Case
 ) -> tuple[LabelMap, LabelMap]:
     def onto(dataset: Dataset, owner: Case, like: LabelMap) -> LabelMap:
-        header = dataset.description.mask_header
-        return dataset.described(formats.read_mask(owner.label or owner.file, like, header), owner)
+        return dataset.described(dataset.read_file(owner.label or owner.file, like), owner)
 
     true = truth.read_mask(true_case)
     path = case.label or case.file
     try:
-        if (formats.format_of(path) or DICOM).names_its_scan:
+        if _may_be_contours(case):
             return onto(predictions, case, true), true
         own = formats.read_mask(path)
         # A mask with no orientation follows its scan's stored order, which the truth's may not be.

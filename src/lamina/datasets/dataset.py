@@ -12,13 +12,15 @@ from lamina.datasets.case import Case, Split
 from lamina.datasets.checks.mask_values import refuse_scan
 from lamina.datasets.numbering import Numbering
 from lamina.datasets.partial_labels import with_ignore, with_undrawn_slices
+from lamina.datasets.text import some
 from lamina.description import Description
-from lamina.errors import LaminaError
+from lamina.errors import LaminaError, warn
 from lamina.formats.finding import container_of
+from lamina.formats.reading import read_listed
 from lamina.formats.table import DICOM
 from lamina.labels import count_labels
 from lamina.scan import LabelMap, Scan
-from lamina.structures import as_described
+from lamina.structures import as_described, names_labels
 
 BARE_MASKS = "masks"  # the layout of masks that come with no scans
 
@@ -93,11 +95,11 @@ class Dataset:
         if scan is None:
             # Masks are often moved away from their scans.
             if not (has_scan(case) and _may_be_partial(case.label)):
-                mask = formats.read_mask(case.label)
+                mask = self.read_file(case.label)
                 if not (has_scan(case) and self._needs_scan(mask, case)):
                     return self.described(mask, case)
             scan = self.read_scan(case)
-        mask = formats.read_mask(case.label, scan, self.description.mask_header)
+        mask = self.read_file(case.label, scan)
         if mask.components > 1 and (scan.rgb or mask.components != scan.components):
             raise LaminaError(
                 f"{mask.title} has {mask.components} frames, but {scan.title} has "
@@ -105,6 +107,18 @@ class Dataset:
                 "axis holds one mask per structure, merge them into one label map."
             )
         return self.described(mask, case)
+
+    def read_file(self, path: Path, like: Scan | LabelMap | None = None) -> LabelMap:
+        """A mask before it is `described`, less any structures that need not be read at all."""
+        own = self.numbering and self.numbering.own
+        listing = own if own and names_labels(own) else self.description
+        mask = read_listed(path, like, self.description.mask_header, listing)
+        if mask.source and mask.source.left_out and not mask.names:
+            warn(
+                f"{path} holds {some(mask.source.left_out)}, none of which dataset.toml names, so "
+                "it is read as empty. Add any that you want to the spellings under [labels]."
+            )
+        return mask
 
     def check_output(self, path: Path, ending: str) -> None:
         """Refuse to write a file of another kind than its name says, or over the data."""

@@ -59,13 +59,18 @@ def read_description(path: str | Path) -> Description:
                 raise LaminaError(
                     f'{path} has {key} = {name}. Write the value first: {name} = "{key}".'
                 )
-        values["labels"] = {_with_values(key): name for key, name in labels.items()}
+        named = {_with_values(key): name for key, name in labels.items()}
+        lists = {key: names for key, names in named.items() if names and isinstance(names, list)}
+        values["labels"] = named | {key: names[0] for key, names in lists.items()}
+        if spellings := {key: names[1:] for key, names in lists.items() if names[1:]}:
+            values["spellings"] = spellings
     for table in ("regions", "overlaps"):
         if isinstance(values.get(table), dict):
             values[table] = _with_members(values[table], values.get("labels"), table, path)
     description = Description.parse(values, path)
     if labels and len(description.labels) < len(labels):
         raise LaminaError(f"{path} names one value twice under [labels]. Keep one of the two.")
+    _refuse_slips(description, path)
     return description
 
 
@@ -82,11 +87,15 @@ def write_description(description: Description, path: str | Path) -> None:
         >>> lamina.datasets.read_description("liver.toml").labels
         {1: 'liver'}
     """
-    values = description.model_dump(exclude_defaults=True, exclude={"labels", "overlaps"})
+    values = description.model_dump(
+        exclude_defaults=True, exclude={"labels", "overlaps", "spellings"}
+    )
     values |= {key: _with_colours(values[key]) for key in Description.LABEL_KEYS if key in values}
     if description.drawn != "all":
         values["drawn"] = description.drawn
     values["labels"] = {label_text(v): name for v, name in sorted(description.labels.items())}
+    for value, others in description.spellings.items():
+        values["labels"][label_text(value)] = [description.labels[value], *others]
     if description.regions:
         values["regions"] = {k: _with_colours(own) for k, own in description.regions.items()}
     if overlaps := sorted(description.overlaps.items()):
@@ -97,6 +106,16 @@ def write_description(description: Description, path: str | Path) -> None:
 def as_toml(labels: int | tuple) -> str:
     """A label, or nested lists of labels, as a message tells the user to type them."""
     return json.dumps(_with_colours(labels))
+
+
+def _refuse_slips(description: Description, path: Path) -> None:
+    owners = {name_key(name): value for value, name in description.structures.items()}
+    for name in description.codes if description.labels else ():
+        if name_key(name) not in owners:
+            raise LaminaError(f"{path} has a code for {name!r}, which is no label. Correct it.")
+    for value, names in description.spellings.items():
+        for name in (name for name in names if owners.setdefault(name_key(name), value) != value):
+            raise LaminaError(f"{path} lists {name!r} under two labels. Keep one of the two.")
 
 
 def _with_members(table: dict, labels: object, heading: str, path: Path) -> dict:

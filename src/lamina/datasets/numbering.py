@@ -9,7 +9,7 @@ from lamina.description import Description
 from lamina.formats.colours import label_text
 from lamina.labels import check_moves, is_numbered_as_drawn, meaningful, moved, name_key
 from lamina.scan import LabelMap
-from lamina.structures import as_described, regions_among, with_structures
+from lamina.structures import as_described, label_named, regions_among, with_structures
 
 
 @dataclass(eq=False)
@@ -22,12 +22,13 @@ class LabelTable:
     names: dict[int, str]
     taken: set[int]
     notes: dict[str, None] = field(default_factory=dict)
+    described: Description = field(default_factory=Description)  # for its other spellings
 
     @classmethod
     def of(cls, description: Description) -> "LabelTable":
         ignored = [] if description.ignore is None else [description.ignore]
         taken = {*description.labels, *description.foreground, *description.background, *ignored}
-        return cls(meaningful(description.labels), taken)
+        return cls(meaningful(description.labels), taken, described=description)
 
     def moves(self, names: Mapping[int, str], origin: object, *, as_drawn: bool) -> dict[int, int]:
         """The table's value for each value in `names`.
@@ -36,6 +37,9 @@ class LabelTable:
         values were chosen (not `as_drawn`) and every known name already has the table's value.
         """
         known = {name_key(name): value for value, name in self.names.items()}
+        for name in names.values():
+            if (label := label_named(name, self.described)) in self.described.spellings:
+                known.setdefault(name_key(name), label)
         moves = {
             value: value if self._calls(value, name) else known[name_key(name)]
             for value, name in names.items()
@@ -120,6 +124,8 @@ def combined(first: Description, second: Description) -> Description:
         del lent["ignore"]
     if first.labels:
         lent.pop("overlaps", None)
+        lent.pop("spellings", None)
+    lent.pop("unlisted", None)
     # The regions of both count, but for one that `first` has under its name, or hides a part of.
     names = {name_key(name) for name in first.structures.values()}
     hidden = {*own.get("background", ()), first.ignore, *first.overlaps}
@@ -143,7 +149,9 @@ def renumbered(description: Description, moves: Mapping[int, int]) -> Descriptio
 
     stated = _stated(description)
     changed = {
-        key: move(stated[key]) for key in ("labels", *Description.LABEL_KEYS) if key in stated
+        key: move(stated[key])
+        for key in ("labels", "spellings", *Description.LABEL_KEYS)
+        if key in stated
     }
     if description.regions:
         changed["regions"] = {name: move(parts) for name, parts in description.regions.items()}

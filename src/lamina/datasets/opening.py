@@ -10,7 +10,9 @@ from lamina.datasets.dataset import BARE_MASKS, Dataset, Problem, refuse
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
 from lamina.datasets.layouts.acdc import with_body_size
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.layouts.dicom_export import open_export
 from lamina.datasets.layouts.nnunet import describe_masks
+from lamina.datasets.layouts.structure_folders import without_scans
 from lamina.datasets.listing import entries, file_named, find_masks
 from lamina.datasets.names import named
 from lamina.datasets.own_output import is_run
@@ -38,7 +40,7 @@ def open_dataset(
         20
     """
     path = Path(path)
-    dataset = recognise(path, prefer_drawn=True)
+    dataset = recognise(path, prefer_drawn=True) or _as_export(path)
     if dataset is None:
         raise LaminaError(_not_a_dataset(path))
     dataset = completed(dataset)
@@ -59,13 +61,14 @@ def open_masks(path: str | Path) -> Dataset:
         ['mask']
     """
     path = Path(path)
-    dataset = recognise(path)
+    dataset = recognise(path) or _as_export(path)
     if dataset is None and is_run(path):
         raise LaminaError(f"{path} is a training run. Make masks from it with `lamina predict`.")
     if dataset is None:
         masks = find_masks(path) if path.is_dir() else [Found(formats.case_name(path), path)]
         # Predictions that were copied without their table still have these beside them.
         masks = [mask for mask in masks if mask.path.parent != path / "uncertainty"]
+        masks = without_scans(masks) if path.is_dir() else masks
         cases = tuple(Case(mask.name, (), mask.path) for mask in masks)
         root = path if path.is_dir() else path.parent
         dataset = Dataset(root, BARE_MASKS, describe_masks(root), cases)
@@ -110,6 +113,11 @@ def _described(dataset: Dataset) -> Dataset:
             cases.append(case)
             problems.append(Problem(case.file, f"The table of {dataset.root}: {error}"))
     return replace(dataset, cases=tuple(cases), problems=tuple(problems))
+
+
+def _as_export(path: Path) -> Dataset | None:
+    """This layout shows only in headers. To `predict`, such a folder is just a folder of scans."""
+    return open_export(path) if path.is_dir() and not is_run(path) else None
 
 
 def _not_a_dataset(path: Path) -> str:

@@ -12,13 +12,14 @@ from lamina.datasets.layouts.acdc import open_acdc
 from lamina.datasets.layouts.cases_csv import TABLE_FILE, open_table
 from lamina.datasets.layouts.folders import open_folders
 from lamina.datasets.layouts.nnunet import MANIFEST_FILE, open_nnunet
+from lamina.datasets.layouts.structure_folders import open_subjects
 from lamina.datasets.layouts.synapse import open_prepared, open_raw_synapse
 from lamina.datasets.listing import entries, file_named
 from lamina.datasets.own_output import is_predictions, open_predictions
 from lamina.errors import LaminaError
 from lamina.formats.links import dangling_message, is_dangling
 
-_LAYOUTS = (open_nnunet, open_acdc, open_raw_synapse, open_folders, open_prepared)
+_LAYOUTS = (open_nnunet, open_acdc, open_raw_synapse, open_folders, open_prepared, open_subjects)
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _COPY = r"([ _-]*(\(\d+\)|copy))*"
 # What editors, browsers and spreadsheets make of each name, and how to mend it.

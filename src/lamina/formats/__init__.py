@@ -7,7 +7,7 @@ from lamina.formats.placing import MaskHeader
 from lamina.formats.reading import files_of, read_mask, read_scan
 from lamina.formats.sniffing import is_scan_file
 from lamina.formats.table import format_of, mask_ending
-from lamina.formats.writing import write_mask, write_scan
+from lamina.formats.writing import write_mask, write_per_label, write_scan
 
 __all__ = [
     "Found",
@@ -23,5 +23,6 @@ __all__ = [
     "read_mask",
     "read_scan",
     "write_mask",
+    "write_per_label",
     "write_scan",
 ]

@@ -34,6 +34,7 @@ class _Note(BaseModel):
     names: dict[int, str] = {}
     colours: dict[int, tuple[int, int, int]] = {}
     overlaps: dict[int, tuple[int, ...]] = {}
+    label: int | None = None
     stated_axis: StatedAxis | None = None
     cut: Plane | None = None
     raster: Raster = Raster()
@@ -61,6 +62,7 @@ def annotate(stored: Stored, path: Path) -> tuple[Stored, str]:
         names=dict(stored.names),
         colours=dict(stored.colours),
         overlaps=dict(stored.overlaps),
+        label=stored.label,
         stated_axis=stored.stated_axis,
         cut=None if grid.oriented else grid.cut,
         raster=grid.raster,
@@ -84,6 +86,7 @@ def restore(stored: Stored, text: str | bytes | None) -> Stored:
         names=stored.names or note.names,
         colours=stored.colours or note.colours,
         overlaps=stored.overlaps if stored.names else note.overlaps,
+        label=note.label,
         stated_axis=stored.stated_axis or note.stated_axis,
     )
     if note.shape != grid.shape or not np.allclose(note.steps, grid.steps, rtol=1e-4, atol=0):

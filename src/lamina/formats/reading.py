@@ -1,11 +1,13 @@
 """One way in for every format, with the checks that they share."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
+from lamina.description import Description
 from lamina.errors import LaminaError
-from lamina.formats import colours, picture_stack, values
+from lamina.formats import choosing, colours, picture_stack, values
 from lamina.formats.finding import container_of, dicom_series, find_scans, note_broken_links
 from lamina.formats.links import dangling_message, is_dangling
 from lamina.formats.placing import MaskHeader, place
@@ -16,6 +18,7 @@ from lamina.formats.table import (
     DICOM,
     ENDINGS,
     PICTURE_STACK,
+    PER_LABEL,
     Format,
     ending,
     format_behind,
@@ -45,33 +48,58 @@ def read_scan(path: str | Path) -> Scan:
 
 
 def read_mask(
-    path: str | Path, like: Scan | LabelMap | None = None, header: MaskHeader = "own"
+    path: str | Path,
+    like: Scan | LabelMap | None = None,
+    header: MaskHeader = "own",
+    structures: Sequence[str | Sequence[str]] | None = None,
 ) -> LabelMap:
     """Read a mask, in any format.
 
     Args:
-        path: The mask's file.
+        path: The mask's file, or a folder with a file for each structure.
         like: Its scan. The mask comes back on that grid, or is refused with both grids shown.
+            An RTSTRUCT needs it.
         header: "scan" says that the mask was drawn on `like` voxel for voxel. It then takes the
             scan's header if its own is lost, and is not refused where its order is in doubt.
+        structures: The names of the structures to keep, which get the labels 1, 2 and so on. A
+            list in place of a name gives its other spellings, in which * stands for any text.
 
     Example:
         >>> scan = lamina.read_scan("scan.nii.gz")
         >>> lamina.read_mask("mask.nii.gz", like=scan).geometry is scan.geometry
         True
     """
-    path = Path(path)
     if header not in get_args(MaskHeader):
         raise LaminaError(f'The header of {path} can be "own" or "scan", not {header!r}.')
+    if structures is None:
+        return read_listed(Path(path), like, header, Description())
+    description = choosing.description_of(structures)
+    return choosing.chosen(read_listed(Path(path), like, header, description), description)
+
+
+def read_listed(
+    path: Path, like: Scan | LabelMap | None, header: MaskHeader, description: Description
+) -> LabelMap:
+    """A mask. Of an RTSTRUCT or a folder of structures, only those that the description lists."""
+    wanted = choosing.wanted_by(description)
+
+    def read(file: Path, first: LabelMap | None) -> tuple[LabelMap, int | None]:
+        with refusing(file):
+            stored, source = _read(file, mask=True, like=like, wanted=wanted)
+            voxels = colours.to_labels(stored.voxels) if stored.rgb else stored.voxels
+            voxels = values.as_labels(voxels, file, stored.value_step)
+            facts = stored.laterality, stored.names, stored.colours, stored.overlaps, stored.codes
+            mask = LabelMap(voxels, stored.geometry, source, *facts)
+            picture = format_behind(source).picture
+            values.check_crisp(mask.slices, file, picture=picture, named=bool(stored.names))
+            grid = like or first
+            return mask if grid is None else place(mask, grid, header), stored.label
+
     with refusing(path):
-        stored, source = _read(path, mask=True, like=like)
-        voxels = colours.to_labels(stored.voxels) if stored.rgb else stored.voxels
-        voxels = values.as_labels(voxels, path, stored.value_step)
-        facts = stored.laterality, stored.names, stored.colours, stored.overlaps
-        mask = LabelMap(voxels, stored.geometry, source, *facts)
-        picture = format_behind(source).picture
-        values.check_crisp(mask.slices, path, picture=picture, named=bool(stored.names))
-        return mask if like is None else place(mask, like, header)
+        if _holds_volumes(path):
+            scan = like.source.path if isinstance(like, Scan) and like.source else None
+            return PER_LABEL.module.merged(path, read, wanted, scan)
+        return read(path, None)[0]
 
 
 def files_of(path: str | Path) -> list[Path]:
@@ -86,32 +114,46 @@ def files_of(path: str | Path) -> list[Path]:
     """
     path = Path(path)
     with suppress(LaminaError), refusing(path):
-        file = _only_file(path)
+        if _holds_volumes(path):
+            return list(PER_LABEL.module.files(path))
+        file = only_file(path)
         row = _format(file)
         return [file] if row.self_contained else list(row.module.files(file))
     return [container_of(path) or path]
 
 
-def _read(path: Path, *, mask: bool, like: Scan | LabelMap | None = None) -> tuple[Stored, Source]:
-    file = _only_file(path)
+def _holds_volumes(path: Path) -> bool:
+    return path.is_dir() and bool(PER_LABEL.module.volumes_in(path)) and not dicom_series(path)
+
+
+def _read(
+    path: Path,
+    *,
+    mask: bool,
+    like: Scan | LabelMap | None = None,
+    wanted: Callable[[str], bool] | None = None,
+) -> tuple[Stored, Source]:
+    file = only_file(path)
     row = _format(file)
     with refusing(file):
-        stored = row.module.read(file, mask=mask)
+        asked = {"like": like, "wanted": wanted} if row.names_its_scan else {}
+        stored = row.module.read(file, mask=mask, **asked)
         if like is not None and row.names_its_scan:
             stored = row.module.fit(stored, like, path)
     return stored, Source(
         path,
-        row.name,
+        stored.format or row.name,
         stored.header,
         slice_order_known=stored.slice_order_known,
         placeholder_pose=stored.placeholder_pose,
         partial=stored.partial,
         slice_depth_mm=stored.slice_depth_mm,
         numbered_as_drawn=row.numbered_as_drawn,
+        left_out=stored.left_out,
     )
 
 
-def _only_file(path: Path) -> Path:
+def only_file(path: Path) -> Path:
     """A file of the one scan that a folder or a zip holds."""
     if path.is_dir():
         if series := dicom_series(path):
@@ -132,7 +174,7 @@ def _only_file(path: Path) -> Path:
             f"{path} holds {len(paths)} series, scans or damaged files, such as {listed}. "
             "Name one file of the one to read."
         )
-    return _only_file(paths[0])
+    return only_file(paths[0])
 
 
 def _format(path: Path) -> Format:

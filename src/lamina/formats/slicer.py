@@ -8,13 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from lamina.errors import LaminaError
-from lamina.formats import notes, nrrd
+from lamina.formats import anatomy, notes, nrrd
 from lamina.formats.colours import label_text
 from lamina.formats.segments import Canvas, check_count, segments_of
 from lamina.formats.stored import Stored
 from lamina.formats.values import integer_type, label_values
 from lamina.overlaps import has_label, values_of
 from lamina.palette import label_colour
+
+# A list's name, a category, a type and its modifier; then the same for where in the body it lies.
+_TERM = re.compile(r"TerminologyEntry:[^~|]*~[^~|]*~([^~|^]*)\^([^~|^]*)\^([^~|^]*)~")
+_TAGS = (
+    "TerminologyEntry:Segmentation category and type - DICOM master list~{}~{}~{}~"
+    "Anatomic codes - DICOM master list~^^~^^|"
+)
 
 
 def read(path: Path, *, mask: bool) -> Stored:
@@ -30,14 +37,17 @@ def merge_segments(stored: Stored, keys: dict[str, str], path: Path) -> Stored:
     own = [int(keys.get(f"{prefix}LabelValue", 0)) for prefix in prefixes]
     unused = (value for value in count(1) if value not in own)
     names: dict[int, str] = {}
-    colours = {}
+    colours, codes = {}, {}
     for index, prefix in enumerate(prefixes):
         value = own[index] if own[index] and own[index] not in names else next(unused)
         names[value] = keys.get(f"{prefix}Name", label_text(value))
         if colour := keys.get(f"{prefix}Color"):
             red, green, blue = (round(255 * min(max(float(c), 0), 1)) for c in colour.split())
             colours[value] = (red, green, blue)
-    stored = replace(stored, names=names, colours=colours, partial=True)
+        term = _TERM.search(keys.get(f"{prefix}Tags", ""))
+        if term and (code := anatomy.telling((term[1], term[2], term[3]))):
+            codes[names[value]] = code
+    stored = replace(stored, names=names, colours=colours, codes=codes, partial=True)
     known = notes.overlaps_in(keys.get(notes.KEY))
     if stored.voxels.ndim == 3 and list(names) == own and not known:
         return stored  # with any values that no segment names, for checks to find
@@ -72,6 +82,8 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
             "Layer": str(layer),
             "Extent": " ".join(f"0 {size - 1}" for size in even.geometry.shape),
         }
+        if term := anatomy.term_for(segment["Name"], stored.codes):
+            segment["Tags"] = _TAGS.format(*("^".join(code or ("", "", "")) for code in term))
         keys |= {f"Segment{index}_{key}": text for key, text in segment.items()}
     if stored.overlaps and layers:
         even = replace(even, voxels=_in_layers(even, layers))

@@ -12,7 +12,7 @@ from lamina.errors import LaminaError, warn
 from lamina.formats.colours import Colour
 from lamina.geometry import Geometry
 from lamina.overlaps import Overlaps
-from lamina.scan import Modality
+from lamina.scan import Code, Modality
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and the world of DICOM and ITK, either way
 PLANE_KEY = "lamina_plane"  # of the note in a picture or array that was cut from an oriented grid
@@ -37,6 +37,10 @@ class Stored:
     slice_depth_mm: float | None = None  # of a partial mask's slices, if they need not touch
     value_step: float = 0.0  # what a scale factor has rounded the values to
     overlaps: Overlaps = field(default_factory=dict)
+    codes: Mapping[str, Code] = field(default_factory=dict)
+    left_out: tuple[str, ...] = ()  # the names of structures that were not asked for
+    format: str | None = None  # where one module reads several
+    label: int | None = None  # in a file of one structure, that structure's label in its mask
 
     @classmethod
     def from_slices(

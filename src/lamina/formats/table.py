@@ -8,6 +8,8 @@ from types import ModuleType
 
 from lamina.scan import Scan, Source
 
+RTSTRUCT = ".rtstruct.dcm"  # the ending under which a mask is written as one; any is read
+
 
 @dataclass(frozen=True)
 class Format:
@@ -94,11 +96,16 @@ ARRAYS = Format(
 )
 HEIDELBERG = Format("heidelberg", "heidelberg", (".vol", ".xml", ".e2e"), self_contained=False)
 DICOM = Format(
-    "dicom", "dicom", (".dcm", ".dicom", ".ima", ".zip"), (".dcm",),
+    "dicom", "dicom", (RTSTRUCT, ".dcm", ".dicom", ".ima", ".zip"), (".dcm", RTSTRUCT),
     takes_scans=False, partial=True, numbered_as_drawn=True,
     self_contained=False, names_its_scan=True,
 )
+PER_LABEL = Format(
+    "per-label", "per_label", (),
+    takes_scans=False, mask_only=True, numbered_as_drawn=True, self_contained=False,
+)
 # fmt: on
+NAMED_LISTS = ("rtstruct", PER_LABEL.name)  # they list many structures, of which few are wanted
 
 # A longer ending comes before the one that it ends with.
 FORMATS = (NIFTI, SLICER, NRRD, METAIMAGE, GIPL, PICTURES, TIFF, ARRAYS, HEIDELBERG, DICOM)

@@ -4,30 +4,52 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina.errors import LaminaError
-from lamina.files import atomic
+from lamina.files import atomic, atomic_folder
 from lamina.formats.placing import place
 from lamina.formats.stored import Stored
-from lamina.formats.table import ENDINGS, MASK_ENDINGS, SCAN_ENDINGS, ending
+from lamina.formats.table import ENDINGS, MASK_ENDINGS, PER_LABEL, SCAN_ENDINGS, ending
 from lamina.formats.values import integer_type
 from lamina.scan import LabelMap, Scan
 
 
 def write_mask(mask: LabelMap, path: str | Path, like: Scan | None = None) -> None:
-    """Write a mask in the format that the ending names; ".dcm" is a DICOM SEG.
+    """Write a mask in the format that the ending names.
 
     Args:
         mask: The labels. A predicted mask knows its scan.
-        path: The file to write.
+        path: The file to write. ".dcm" is a DICOM SEG, and ".rtstruct.dcm" an RTSTRUCT.
         like: For any other mask, the scan whose grid and header it should have.
 
     Example:
         >>> scan, mask = lamina.read_scan("scan.nii.gz"), lamina.read_mask("mask.nii.gz")
         >>> lamina.formats.write_mask(mask, "for_slicer.seg.nrrd", like=scan)
     """
+    _write(_stored(mask, like), Path(path), MASK_ENDINGS)
+
+
+def write_per_label(mask: LabelMap, folder: str | Path, like: Scan | None = None) -> None:
+    """Write a binary NIfTI file for each structure, named after it, as TotalSegmentator does.
+
+    Args:
+        mask: The labels. A predicted mask knows its scan.
+        folder: A new or empty folder.
+        like: For any other mask, the scan whose grid and header it should have.
+
+    Example:
+        >>> mask = lamina.load_model("run").predict(lamina.read_scan("scan.nii.gz"))
+        >>> lamina.formats.write_per_label(mask, "parts")
+        >>> lamina.read_mask("parts/left_ventricle.nii.gz").names
+        {1: 'left ventricle'}
+    """
+    with atomic_folder(Path(folder)) as scratch:
+        PER_LABEL.module.write(_stored(mask, like), Path(folder), scratch)
+
+
+def _stored(mask: LabelMap, like: Scan | None) -> Stored:
     if like is not None:
         mask = replace(place(mask, like), source=like.source)
     dtype = integer_type(int(mask.voxels.min()), int(mask.voxels.max()))
-    stored = Stored(
+    return Stored(
         mask.voxels.astype(dtype, copy=False),
         mask.geometry,
         mask.source and mask.source.header,
@@ -35,8 +57,8 @@ def write_mask(mask: LabelMap, path: str | Path, like: Scan | None = None) -> No
         names=mask.names,
         colours=mask.colours,
         overlaps=mask.overlaps,
+        codes=mask.codes,
     )
-    _write(stored, Path(path), MASK_ENDINGS)
 
 
 def write_scan(scan: Scan, path: str | Path) -> None:

@@ -20,6 +20,7 @@ from lamina.networks import fold_for_inference
 from lamina.runtime.graphs import Graphs
 from lamina.runtime.hardware import Hardware, Precision
 from lamina.scan import LabelMap, Scan
+from lamina.structures import codes_of
 
 FAR_SPACING = 2.0  # times finer or coarser than the training scans
 FEW_SLICES = 4
@@ -125,6 +126,7 @@ class Model:
             names=info.description.labels | info.description.region_labels,
             colours=info.colours,
             overlaps=info.description.memberships,
+            codes=codes_of(info.description, {}),
         )
         doubt = None
         if maps:

@@ -65,7 +65,8 @@ def predict(
         inputs: Scans, DICOM folders, folders of either, or one data set.
         out: The folder for the masks. A rerun skips what this model has finished.
         split: Segment only the `train`, `valid` or `test` cases of a data set.
-        format: The masks' format: `same` as each scan's, `nifti`, `nrrd` or `dicom-seg`.
+        format: The masks' format: `same` as each scan's, `nifti`, `nrrd`, `dicom-seg`, `rtstruct`,
+            or `per-label` for a folder with a file for each structure.
         spacing_mm: Across, down and optionally between slices, for files that carry no spacing.
         all_series: Segment every series. Otherwise a model of the heart's ventricles takes only the
             short-axis cine of a cardiac MR study.

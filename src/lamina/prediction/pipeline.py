@@ -56,7 +56,7 @@ class Pipeline:
         if confirmed := draft.confirm(mask, score):
             return confirmed
         with draft.writing():
-            mask.save(draft.mask)
+            draft.save(mask)
             files = [draft.mask]
             if self.folder.job.format == "dicom-seg" and mask.voxels.any():
                 from lamina.measures import write_structured_report

@@ -14,6 +14,7 @@ from lamina.datasets.checks import label_names, planes
 from lamina.datasets.checks.case_summary import CaseSummary, summarise
 from lamina.datasets.checks.mask_values import check_values
 from lamina.datasets.checks.partial_masks import PartialSigns
+from lamina.datasets.checks.structure_names import StructureNames
 from lamina.datasets.dataset import Dataset, Problem, is_present
 from lamina.datasets.text import some
 from lamina.errors import LaminaError, LaminaWarning
@@ -39,6 +40,7 @@ class CaseReader:
     orders: dict[str, list[Path]] = field(default_factory=dict)
     overlaps: dict[str, Overlaps] = field(default_factory=dict)
     signs: PartialSigns = field(default_factory=PartialSigns)
+    structures: StructureNames = field(default_factory=StructureNames)
 
     def read(self, case: Case) -> None:
         with warnings.catch_warnings(record=True) as caught:
@@ -76,6 +78,7 @@ class CaseReader:
                 self.overlaps[case.name] = mask.overlaps
                 present = {*labels_in(summary.label_voxels, mask.overlaps)}
                 present -= description.region_labels.keys()
+                self.structures.look_at(case, mask, present)
                 for segment in meaningful(mask.names).items():
                     if segment[0] in present and not description.labels:
                         self.names.setdefault(segment, case.label)

@@ -1,7 +1,7 @@
 """One pass over a data set that surveys every case and lists every problem."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lamina.axes import Plane
 from lamina.datasets.checks import between_cases, label_names, partial_masks, planes
@@ -55,11 +55,19 @@ def check(
     for case in dataset.cases:
         if splits is None or case.split in splits or case.name in added:
             reader.read(case)
+    conflicts = list(label_names.name_conflicts(reader.names))
+    listed = sum(bool(case.label) for case, _ in reader.surveyed) == len(reader.structures.held)
+    if conflicts and listed and (labels := reader.structures.as_labels()):
+        # Nobody chose the numbers of these masks, so their names alone can number them.
+        named = dataset.description.model_copy(update={"labels": labels})
+        return check(replace(dataset, description=named), splits, plane, unlabelled=unlabelled)
     reader.cut_in(plane or planes.usual_plane(reader.surveyed))
     whole = not any(problem.fatal for problem in reader.problems)
     surveyed, mixed_colours = between_cases.with_grey_in_colour(reader.surveyed)
     description, surveyed = under_one_table(dataset.description, surveyed, reader.overlaps)
     description = label_names.completed(description, surveyed, reader.names, reader.modality)
+    if codes := reader.structures.codes_for(description):
+        description = description.model_copy(update={"codes": codes})
     duplicates = between_cases.duplicates(surveyed)
     problems = [
         *dataset.problems,
@@ -73,7 +81,8 @@ def check(
         *map(between_cases.duplicate_problem, duplicates),
         *between_cases.odd_channels(surveyed),
         *between_cases.odd_spacing(surveyed),
-        *label_names.name_conflicts(reader.names),
+        *conflicts,
+        *reader.structures.problems(dataset.root, description),
         *label_names.label_problems(dataset, description, surveyed, whole),
         *reader.signs.problems(),
         *partial_masks.missing_organs(surveyed, description),

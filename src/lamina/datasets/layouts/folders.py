@@ -8,7 +8,8 @@ from pathlib import Path
 from lamina import formats
 from lamina.datasets.case import SPLIT_NAMES, Case, Split
 from lamina.datasets.dataset import Dataset, Problem
-from lamina.datasets.layouts import dicom_slices
+from lamina.datasets.layouts import dicom_slices, structure_folders
+from lamina.datasets.layouts.dicom_export import by_reference
 from lamina.datasets.layouts.tree_pairing import TreeFile, pair_trees
 from lamina.datasets.listing import find_masks, find_scans, subfolders
 from lamina.datasets.names import folded
@@ -71,7 +72,10 @@ def _cases(
         labels = [TreeFile.under(masks, found.path, found.name) for found in find_masks(masks)]
     scans = list(_scans(images, labels))
     scans = _with_slices_alone(root, images, scans, labels)
+    if masks and not predicted:
+        labels = structure_folders.beside_scans(masks, labels, scans)
     partners = pair_trees(scans, labels, problems)
+    partners |= _by_reference(scans, labels, partners)
     for scan in scans:
         label = partners[scan].path if scan in partners else None
         case = Case(scan.name, (scan.path,), label, scan.patient, split or scan.split)
@@ -92,6 +96,16 @@ def _scans(images: Path, labels: list[TreeFile]) -> Iterator[TreeFile]:
             yield from parts
         else:
             yield TreeFile.under(images, found.path, found.name)
+def _by_reference(
+    scans: list[TreeFile], labels: list[TreeFile], paired: dict[TreeFile, TreeFile]
+) -> dict[TreeFile, TreeFile]:
+    """An RTSTRUCT or a SEG that no name pairs says itself which scan it is of."""
+    taken, doubts = set(paired.values()), list[Problem]()
+    free = {file.path: file for file in scans if file not in paired}
+    masks = {file.path: file for file in labels if file not in taken}
+    found = by_reference(list(free), list(masks), doubts)
+    unclear = {problem.file for problem in doubts}
+    return {free[scan]: masks[mask] for scan, mask in found.items() if mask not in unclear}
 
 
 def _with_slices_alone(

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from lamina import formats
 from lamina.errors import LaminaError
 from lamina.files import digest, path_as_cell, path_from_cell
+from lamina.formats.per_label import volumes_in
 
 
 class ScanDigest(BaseModel, frozen=True):
@@ -48,7 +49,8 @@ def mask_digest(mask: Path | None) -> str:
     """Empty if there is no mask to read."""
     with suppress(OSError, LaminaError):
         if mask and mask.exists():
-            return digest(formats.files_of(mask))
+            whole = mask.is_dir() and volumes_in(mask)  # there, the files' names count too
+            return digest([mask] if whole else formats.files_of(mask))
     return ""
 
 

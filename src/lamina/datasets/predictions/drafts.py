@@ -1,5 +1,6 @@
 """One case's new files, on their way into the folder. Any process of a command may add them."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,13 +11,16 @@ from lamina.datasets.case import Case
 from lamina.datasets.predictions.cases_table import about
 from lamina.datasets.predictions.digests import ScanDigest
 from lamina.datasets.predictions.records import Record, Records, Row, kept
+from lamina.datasets.predictions.reviews import CORRECTED
 from lamina.datasets.predictions.triage import Job, current
 from lamina.datasets.predictions.undigested import result_matches
 from lamina.errors import LaminaError, collect_warnings
 from lamina.files import digest, path_as_cell
+from lamina.formats.table import RTSTRUCT
 from lamina.scan import LabelMap, Scan
 
-_ENDINGS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "dicom-seg": ".dcm"}
+_ENDINGS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "dicom-seg": ".dcm", "rtstruct": RTSTRUCT}
+_NO_CASE = ("uncertainty", CORRECTED)  # the folder's own folders
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,10 @@ class Draft:
 
     @property
     def mask(self) -> Path:
+        if self.job.format == "per-label":
+            name = self.case.name
+            taken = name.casefold() in _NO_CASE or formats.format_of(name) or name.endswith(".csv")
+            return self._aside / (f"{name}_structures" if taken else name)
         ending = _ENDINGS.get(self.job.format) or formats.mask_ending(self.scan)
         return self._aside / f"{self.case.name}{ending}"
 
@@ -43,6 +51,12 @@ class Draft:
     def uncertainty(self) -> Path:
         ending = ".png" if formats.mask_ending(self.scan) == ".png" else ".nii.gz"
         return self._aside / "uncertainty" / f"{self.case.name}{ending}"
+
+    def save(self, mask: LabelMap) -> None:
+        if self.job.format != "per-label":
+            return mask.save(self.mask)
+        shutil.rmtree(self.mask, ignore_errors=True)  # an earlier one of ours, which was set aside
+        formats.write_per_label(mask, self.mask)
 
     @contextmanager
     def writing(self) -> Iterator[None]:

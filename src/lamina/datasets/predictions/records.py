@@ -107,7 +107,10 @@ class Records:
         """Remove what a killed command left half written, here and under the folder's `names`."""
         shown = [file for name in names for file in self.folder.glob(f"{PARTIAL_PREFIX}*-{name}")]
         for scratch in (*shown, *self.root.rglob(f"{PARTIAL_PREFIX}*")):
-            scratch.unlink(missing_ok=True)
+            if scratch.is_dir():
+                shutil.rmtree(scratch, ignore_errors=True)
+            else:
+                scratch.unlink(missing_ok=True)
 
 
 def kept(file: Path) -> str:
@@ -126,6 +129,8 @@ def _holds(file: Path, written: str | None) -> bool:
 def _move(file: Path, target: Path) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir() and RECORDS in target.parts[-4:-3]:  # an older one that was set aside
+            shutil.rmtree(target)
         file.replace(target)
     except OSError as error:
         raise LaminaError(

@@ -11,7 +11,7 @@ from lamina.datasets.predictions.records import Record, Records, kept
 from lamina.datasets.predictions.reviews import REVIEW_FILE, correction_of
 from lamina.datasets.predictions.undigested import dates_match
 
-Format = Literal["same", "nifti", "nrrd", "dicom-seg"]
+Format = Literal["same", "nifti", "nrrd", "dicom-seg", "rtstruct", "per-label"]
 
 
 @dataclass(frozen=True)

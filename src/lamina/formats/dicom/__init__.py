@@ -1,29 +1,39 @@
 """DICOM: series of slices, multi-frame images, and segmentations."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from lamina.errors import LaminaError
-from lamina.formats.dicom import finding, seg_reader, studies
+from lamina.formats.dicom import finding, rt_reader, rt_writer, seg_reader, seg_writer, studies
+from lamina.formats.dicom import matching as matching
 from lamina.formats.dicom.frames import frames_of
 from lamina.formats.dicom.headers import content_of
 from lamina.formats.dicom.reading import read_stack
 from lamina.formats.dicom.seg_fitting import fit as fit
-from lamina.formats.dicom.seg_writer import write
 from lamina.formats.dicom.store import Store
 from lamina.formats.finding import Found
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
+from lamina.formats.table import RTSTRUCT, ending
+from lamina.scan import LabelMap, Scan
 
 __all__ = ["alone", "files", "find_masks", "find_series", "read", "write"]
 
 
-def read(path: Path, *, mask: bool) -> Stored:
+def read(
+    path: Path,
+    *,
+    mask: bool,
+    like: Scan | LabelMap | None = None,
+    wanted: Callable[[str], bool] | None = None,
+) -> Stored:
     """Read the scan or the segmentation that `path` stands for, which may lie in a zip.
 
     Args:
         path: A file of the scan, as `find_series` gives it.
         mask: Whether a mask is wanted. If not, a SEG is refused.
+        like: The scan on whose grid an RTSTRUCT is filled.
+        wanted: Says by name which of its structures to fill. By default, all.
 
     Example:
         >>> import pathlib, pydicom.examples
@@ -46,6 +56,8 @@ def read(path: Path, *, mask: bool) -> Stored:
         return read_stack(stack.frames, file.parent, store)
     dataset = store.read(file, pixels=True)
     match content_of(dataset):
+        case "segmentation" if mask and "StructureSetROISequence" in dataset:
+            return rt_reader.read(dataset, file, like, wanted)
         case "segmentation" if mask:
             return seg_reader.read(dataset, file)
         case "segmentation":
@@ -53,6 +65,29 @@ def read(path: Path, *, mask: bool) -> Stored:
         case "image":  # damaged, or hidden from its folder's listing
             return read_stack(frames_of(dataset, file), file.parent, store)
     raise LaminaError(f"{file} is DICOM, but holds no image. Name a scan.")
+
+
+def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """Write a SEG, or an RTSTRUCT if `path` ends so. `write_mask` is the usual way to call this.
+
+    Args:
+        stored: The labels, with the header of the series that they are of.
+        path: What to call the file in a message.
+        scratch: Where to write it.
+
+    Example:
+        >>> import pathlib, pydicom.examples
+        >>> from lamina.formats import dicom
+        >>> (exam := pathlib.Path("exam")).mkdir(exist_ok=True)
+        >>> pydicom.examples.ct.save_as(exam / "ct.dcm")
+        >>> from dataclasses import replace
+        >>> ct = dicom.read(exam / "ct.dcm", mask=False)
+        >>> bone, seg = (ct.voxels > 300).astype("uint8"), pathlib.Path("bone.dcm")
+        >>> dicom.write(replace(ct, voxels=bone), seg, seg)
+        >>> bool((lamina.read_mask(seg).voxels == bone).all())
+        True
+    """
+    (rt_writer if ending(path) == RTSTRUCT else seg_writer).write(stored, path, scratch)
 
 
 def find_series(path: Path) -> list[tuple[str, Path]]:

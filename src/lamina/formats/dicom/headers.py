@@ -59,7 +59,7 @@ def series_key(header: Dataset) -> SeriesKey:
 
 
 def content_of(header: Dataset) -> Content:
-    if "SegmentSequence" in header:
+    if "SegmentSequence" in header or "StructureSetROISequence" in header:
         return "segmentation"
     kind = _sop_class(header)
     image = "Rows" in header or not kind or "Image Storage" in getattr(kind, "name", "")

@@ -36,7 +36,7 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Drawn:
-    """The `Source.header` of a SEG: its origin, and each slice's frame and source."""
+    """The `Source.header` of a SEG or RTSTRUCT: its origin, and any slices' frames and sources."""
 
     origin: Origin
     slices: dict[int, tuple[Frame, Picture | None]]
@@ -59,7 +59,7 @@ def origin_of_seg(seg: Dataset, pictures: list[Picture | None]) -> Origin:
 def fit(stored: Stored, like: Scan | LabelMap, path: Path) -> Stored:
     """Refuse a SEG of another scan. Lay one of this scan on the very slices that it refers to."""
     drawn, other = stored.header, like.source and like.source.header
-    if not isinstance(drawn, Drawn):
+    if not (isinstance(drawn, Drawn) and drawn.slices):  # contours are filled on the scan's grid
         return stored
     if isinstance(other, Drawn):
         _check(drawn.origin, other.origin, path, like, stored.geometry.oriented)
@@ -74,6 +74,16 @@ def fit(stored: Stored, like: Scan | LabelMap, path: Path) -> Stored:
         _check(drawn.origin, _origin_of_scan(other), path, like, placed)
         return _on_slices(stored, drawn, other, path) or stored
     return stored
+
+
+def check_origin(origin: Origin, like: Scan | LabelMap, path: Path) -> None:
+    """Refuse contours that were drawn on another scan."""
+    other = like.source and like.source.header
+    if isinstance(other, Drawn | Series):
+        theirs = other.origin if isinstance(other, Drawn) else _origin_of_scan(other)
+        # Contours have positions of their own, so within their series any images will do.
+        if not origin.series & theirs.series:
+            _check(origin, theirs, path, like, placed=True)
 
 
 def _origin_of_scan(series: Series) -> Origin:
@@ -105,7 +115,7 @@ def _check(own: Origin, other: Origin, path: Path, like: Scan | LabelMap, placed
     if not (placed and same_patient and (same_space or same_series)):
         raise LaminaError(
             f"{found}. Pair the mask with its own scan. If the two were anonymised separately, "
-            "save the mask as NIfTI or NRRD and give that."
+            "convert one of them to NIfTI or NRRD and give that."
         )
     warn(f"{found}. They share a frame of reference, so the mask is placed by position.")
 

@@ -1,4 +1,4 @@
-"""What a SEG cannot say, kept in a private element: the whole grid, and the user's own labels."""
+"""What a SEG or RTSTRUCT cannot say, in a private element: the whole grid, and the labels."""
 
 from typing import Self
 
@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 from pydicom import Dataset
 
+from lamina.formats.stored import Stored
 from lamina.geometry import Geometry
 
 _GROUP, _CREATOR, _ELEMENT = 0x0063, "LAMINA 1", 0x01
@@ -28,6 +29,21 @@ class SegNote(BaseModel):
         except KeyError:
             return None
         return cls.model_validate_json(text)
+
+    @classmethod
+    def about(
+        cls, stored: Stored, grid: Geometry, times: int, segments: list[tuple[str, int]]
+    ) -> Self:
+        return cls(
+            shape=grid.shape,
+            affine=grid.affine.tolist(),
+            slice_offsets_mm=grid.slice_offsets_mm,
+            times=times,
+            segments=segments,
+            names=dict(stored.names),
+            colours=dict(stored.colours),
+            overlaps=dict(stored.overlaps),
+        )
 
     def add_to(self, seg: Dataset) -> None:
         block = seg.private_block(_GROUP, _CREATOR, create=True)

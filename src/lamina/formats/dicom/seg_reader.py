@@ -16,6 +16,7 @@ from lamina.formats.dicom.frames import Frame, frames_of
 from lamina.formats.dicom.headers import FrameHeader, uid_text
 from lamina.formats.dicom.places import by_place, even_line, positions_of
 from lamina.formats.dicom.seg_fitting import Drawn, Picture, origin_of_seg
+from lamina.formats.dicom.seg_items import given_code
 from lamina.formats.dicom.seg_note import SegNote
 from lamina.formats.limits import check_shape
 from lamina.formats.segments import Canvas, check_count
@@ -59,7 +60,13 @@ def read(seg: Dataset, path: Path) -> Stored:
     # With the empty frames left out, the step between those that remain may be no thickness.
     depth_mm = frames[0].lone_step_mm or 0
     stored = Stored(voxels, geometry, drawn, names=names, colours=colours, overlaps=overlaps)
-    return replace(stored, partial=True, slice_depth_mm=depth_mm)
+    codes = {
+        names[values[number]]: code
+        for number, item in segments.items()
+        if (code := given_code(item.get("SegmentedPropertyTypeCodeSequence")))
+        and values[number] in names
+    }
+    return replace(stored, codes=codes, partial=True, slice_depth_mm=depth_mm)
 
 
 def _source(header: FrameHeader) -> Picture | None:

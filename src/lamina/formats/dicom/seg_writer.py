@@ -36,26 +36,7 @@ _DIMENSIONS = (
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
-    """Write labels as a SEG. `lamina.formats.write_mask` is the usual way to call this.
-
-    Args:
-        stored: The labels, with the header of the series that they are of.
-        path: What to call the file in a message.
-        scratch: Where to write it.
-
-    Example:
-        >>> import pathlib, pydicom.examples
-        >>> from lamina.formats import dicom
-        >>> (exam := pathlib.Path("exam")).mkdir(exist_ok=True)
-        >>> pydicom.examples.ct.save_as(exam / "ct.dcm")
-        >>> from dataclasses import replace
-        >>> ct = dicom.read(exam / "ct.dcm", mask=False)
-        >>> bone, seg = (ct.voxels > 300).astype("uint8"), pathlib.Path("bone.dcm")
-        >>> dicom.write(replace(ct, voxels=bone), seg, seg)
-        >>> bool((lamina.read_mask(seg).voxels == bone).all())
-        True
-    """
-    series, labels = _on_series(stored, path)
+    series, labels = on_series(stored, path, "a DICOM SEG")
     times = labels.shape[3]
     overlaps = stored.overlaps
     held = {at: label_values(labels[:, :, *at]) for at in np.ndindex(labels.shape[2:])}
@@ -69,17 +50,12 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     entries = sorted(present) or [(min(set(stored.names) - {0}, default=1), 0, 0)]
     numbers = {value: n for n, value in enumerate(sorted({entry[0] for entry in entries}), 1)}
     check_count(path, len(numbers))
-    first = series.frames[0][0]
-    source = bytes(series.folder / first.file.name)
-    fallback = hashlib.sha256(series.geometry.affine.tobytes() + source).hexdigest()
+    fallback = fallback_of(series)
     seg = identity.derived_from(series.header, fallback)
     _describe(seg, series, times)
     shared = (len(overlaps.get(value, ())) > 1 for values in held.values() for value in values)
     seg.SegmentsOverlap = "YES" if any(shared) else "NO"
-    seg.SegmentSequence = [
-        segment_item(number, value, stored.names.get(value), stored.colours.get(value))
-        for value, number in numbers.items()
-    ]
+    seg.SegmentSequence = [segment_item(n, value, stored) for value, n in numbers.items()]
     sources = {frame.file: frame for place in series.frames for frame in place}
     seg.ReferencedSeriesSequence = [
         sequence_of(
@@ -102,29 +78,27 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     seg.NumberOfFrames = len(entries)
     pictures = (has_label(labels[:, :, k, t], label, overlaps).T for label, k, t in entries)
     seg.add_new("PixelData", "OB", _pack(pictures))
-    SegNote(
-        shape=series.geometry.shape,
-        affine=series.geometry.affine.tolist(),
-        slice_offsets_mm=series.geometry.slice_offsets_mm,
-        times=times,
-        segments=[(s.SegmentLabel, v) for s, v in zip(seg.SegmentSequence, numbers, strict=True)],
-        names=dict(stored.names),
-        colours=dict(stored.colours),
-        overlaps=dict(overlaps),
-    ).add_to(seg)
+    titles = [(s.SegmentLabel, v) for s, v in zip(seg.SegmentSequence, numbers, strict=True)]
+    SegNote.about(stored, series.geometry, times, titles).add_to(seg)
     seg.ensure_file_meta()
     seg.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     seg.save_as(scratch, enforce_file_format=True)
 
 
-def _on_series(stored: Stored, path: Path) -> tuple[Series, np.ndarray]:
+def fallback_of(series: Series) -> str:
+    """What stands in for the UIDs that an anonymiser has removed."""
+    source = bytes(series.folder / series.frames[0][0].file.name)
+    return hashlib.sha256(series.geometry.affine.tobytes() + source).hexdigest()
+
+
+def on_series(stored: Stored, path: Path, kind: str) -> tuple[Series, np.ndarray]:
     """The source series, and labels[column, row, slice, time] in its order."""
     series = stored.header
     if not isinstance(series, Series) or not (
         series.geometry.oriented and series.geometry.known[0]
     ):
         raise LaminaError(
-            f"{path} cannot be written: a DICOM SEG refers to a DICOM series that has positions "
+            f"{path} cannot be written: {kind} refers to a DICOM series that has positions "
             "and spacing, and this mask is not of one. Write .nii.gz or .seg.nrrd."
         )
     order = stored.geometry.order_onto(series.geometry)

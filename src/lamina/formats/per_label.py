@@ -1,0 +1,130 @@
+"""A folder with a binary volume for each structure, named after it, as TotalSegmentator writes."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lamina.errors import LaminaError
+from lamina.formats import nifti
+from lamina.formats.colours import Colour, label_text
+from lamina.formats.endings import case_name
+from lamina.formats.segments import Canvas, check_count, segments_of
+from lamina.formats.sniffing import is_hidden
+from lamina.formats.stored import Stored
+from lamina.formats.table import PER_LABEL, format_of
+from lamina.formats.values import label_values
+from lamina.labels import meaningful, name_key
+from lamina.overlaps import has_label
+from lamina.scan import LabelMap, Source
+
+_NUMBERED = re.compile(r"(?:(?:.*\.)?label[ _-]?)?(-?[1-9]\d{0,8})", re.IGNORECASE)
+_WHOLE_MASK = r"(?<![a-z])(gt|masks?|seg|segmentations?|labels?)(?![a-z])|\d{3}"
+_UNSAFE = re.compile(r"[^\w+()-]+|^(?=(con|prn|aux|nul|com\d|lpt\d)$)", re.IGNORECASE)
+
+# Gives a file's mask, on the grid of an earlier one, and any label that Lamina noted in the file.
+Reader = Callable[[Path, LabelMap | None], tuple[LabelMap, int | None]]
+
+
+class _Piece(NamedTuple):
+    label: int | None
+    name: str
+    colour: Colour | None
+    bits: np.ndarray
+
+
+def volumes_in(folder: Path) -> list[Path]:
+    paths = (path for path in folder.iterdir() if not is_hidden(path.name))
+    return sorted(
+        path for path in paths if (row := format_of(path)) and row.volume and not path.is_dir()
+    )
+
+
+def merged(
+    folder: Path, read: Reader, wanted: Callable[[str], bool] | None, scan: Path | None
+) -> LabelMap:
+    """The `wanted` structures as one mask. The files of the others are not read."""
+    paths = [f for f in volumes_in(folder) if not (scan and scan.is_file() and f.samefile(scan))]
+    if not paths:
+        raise LaminaError(f"{folder} holds a scan, but no mask. Add a file for each structure.")
+    stems = {file: case_name(file) for file in paths}
+    kept = [f for f, stem in stems.items() if not wanted or wanted(stem) or _number(stem)]
+    check_count(folder, len(kept))
+    first, noted = read([*kept, *paths][0], None)
+    if len(paths) == 1 and not noted and _is_whole(first, stems[paths[0]], folder):
+        return first
+    pieces = []
+    for file in kept:
+        mask, noted = (first, noted) if file == kept[0] else read(file, first)
+        if len(values := set(label_values(mask.voxels)) - {0}) > 1:
+            raise LaminaError(
+                f"{file} holds {len(values)} labels, but each file in {folder} must be one "
+                "structure. Move it out of that folder, or give it as the mask."
+            )
+        if mask.voxels.shape != first.voxels.shape:
+            raise LaminaError(f"{file} and {first.title} have different frames. Save them alike.")
+        name = mask.names.get(1, "") if noted else ""
+        if not noted or not (_number(stems[file]) or name_key(name) == name_key(stems[file])):
+            name = stems[file]  # a file that was renamed is known by its new name
+        bits = np.packbits(mask.voxels.T != 0)  # so that a hundred organs fit in memory
+        pieces.append(_Piece(_number(stems[file]) or noted, name, mask.colours.get(1), bits))
+    left_out = tuple(stem for file, stem in stems.items() if file not in kept)
+    source = Source(folder, PER_LABEL.name, numbered_as_drawn=True, left_out=left_out)
+    return replace(_joined(pieces, first, folder), source=source)
+
+
+def _joined(pieces: list[_Piece], first: LabelMap, folder: Path) -> LabelMap:
+    stated = [piece.label for piece in pieces]
+    unused = (value for value in count(1) if value not in stated)
+    # A copy of a file, made to draw another structure in, still notes the label of the first.
+    labels = [n if n and n not in stated[:at] else next(unused) for at, n in enumerate(stated)]
+    shape, names, colours = first.voxels.shape, dict[int, str](), {}
+    canvas = Canvas(shape, labels, folder)
+    for label, (_, name, colour, bits) in zip(labels, pieces, strict=True):
+        names[label] = name
+        colours |= {label: colour} if colour else {}
+        inside = np.unpackbits(bits, count=first.voxels.size).view(bool)
+        canvas.paint(inside.reshape(shape[::-1]).T, label)
+    voxels, overlaps = canvas.finished({})
+    return replace(first, voxels=voxels, names=names, colours=colours, overlaps=overlaps)
+
+
+def _is_whole(mask: LabelMap, stem: str, folder: Path) -> bool:
+    """Whether a folder's only file is a mask of its own, by its labels or by its name."""
+    case = rf"(?<![^\W_]){re.escape(folder.resolve().name)}(?![^\W_])"
+    named = not _number(stem) and re.search(f"{_WHOLE_MASK}|{case}", stem, re.IGNORECASE)
+    return bool(named or mask.names or len(set(label_values(mask.voxels)) - {0}) > 1)
+
+
+def files(folder: Path) -> list[Path]:
+    return [own for path in volumes_in(folder) for own in _files_behind(path)]
+
+
+def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """A NIfTI file for each named structure, even if it is empty. `scratch` is a folder."""
+    taken = set()
+    for label in segments_of(stored) or [1]:
+        name = stored.names.get(label, label_text(label))
+        stem = _UNSAFE.sub("_", name)[:60] if meaningful({label: name}) else f"label_{label}"
+        # A file whose name says less than its structure's is known by its label.
+        lossy = name_key(stem) != name_key(name) or stem.casefold() in taken
+        stem += f".label_{label}" if lossy and _number(stem) != label else ""
+        taken.add(stem.casefold())
+        colours = {1: stored.colours[label]} if label in stored.colours else {}
+        voxels = has_label(stored.voxels, label, stored.overlaps).view(np.uint8)
+        own = replace(stored, voxels=voxels, names={1: name}, colours=colours, overlaps={})
+        name = f"{stem}.nii.gz"
+        nifti.write(replace(own, label=label), path / name, scratch / name)
+
+
+def _number(stem: str) -> int | None:
+    return int(match[1]) if (match := _NUMBERED.fullmatch(stem)) else None
+
+
+def _files_behind(path: Path) -> list[Path]:
+    row = format_of(path)
+    return [path] if row is None or row.self_contained else list(row.module.files(path))
