@@ -111,7 +111,7 @@ def test_a_missing_structure_and_a_second_set_are_named(tmp_path):
     said = messages(check(open_dataset(tmp_path)), fatal=False)
     assert "Boost (1)" in said and "p1/RT/RS.dcm: no 'GTV' is drawn" in said
     shutil.copy(tmp_path / "p0/RT/RS.dcm", tmp_path / "p0/RT/RS2.dcm")
-    with pytest.raises(LaminaError, match="RS2.dcm were all drawn on"):
+    with pytest.raises(LaminaError, match="RS2.dcm.* were all drawn on"):
         open_dataset(tmp_path)
 
 
@@ -120,7 +120,7 @@ def test_a_missing_structure_and_a_second_set_are_named(tmp_path):
     [("images/{}.nii.gz", "labels/{}"), ("{}/ct.nii.gz", "{}/segmentations"), (None, "{}")],
 )
 def test_folders_of_structures_are_one_mask_each(tmp_path, scan, masks):
-    cases = {"a": {"liver": (2, 9), "spleen": (20, 24)}, "b": {"aorta": (1, 2), "spleen": (5, 7)}}
+    cases = {"a": {"liver": (2, 9), "spleen": (20, 24)}, "b": {"aorta": (1, 5), "spleen": (5, 11)}}
     for n, (case, organs) in enumerate(cases.items()):
         (folder := tmp_path / masks.format(case)).mkdir(parents=True)
         for name, span in organs.items():
@@ -128,12 +128,12 @@ def test_folders_of_structures_are_one_mask_each(tmp_path, scan, masks):
         if scan:
             (file := tmp_path / scan.format(case)).parent.mkdir(exist_ok=True)
             save_nifti(file, np.random.default_rng(n).random(SHAPE).astype("f4"), AFFINE)
-    expected = {("a", "liver"): 420, ("a", "spleen"): 240, ("b", "aorta"): 60, ("b", "spleen"): 120}
+    expected = {("a", "liver"): 420, ("a", "spleen"): 240, ("b", "aorta"): 240, ("b", "spleen"): 360}
     assert volumes(tmp_path) == expected
     if scan:
         assert check(open_dataset(tmp_path)).problems == ()
     (tmp_path / "dataset.toml").write_text('[labels]\n4 = "spleen"')
-    assert volumes(tmp_path) == {("a", "spleen"): 240, ("b", "spleen"): 120}
+    assert volumes(tmp_path) == {("a", "spleen"): 240, ("b", "spleen"): 360}
 
 
 def test_other_segments_are_skipped_only_on_request(tmp_path):

@@ -24,7 +24,7 @@ LEFT, RIGHT = "7771000", "24028007"
         ("RV", "53085002", None),
         ("myocardium", "74281007", None),
         ("SpinalCord", "2748008", None),
-        ("Brainstem", "15926001", None),
+        ("gall bladder", "28231008", None),
         ("ribs", "113197003", None),
         ("pancreas", "15776009", None),
         ("tumour", "108369006", None),

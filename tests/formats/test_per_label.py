@@ -33,7 +33,7 @@ def test_files_in_any_storage_order_make_one_mask(tmp_path):
 def test_only_the_chosen_files_are_read(tmp_path):
     (organs(tmp_path / "a") / "spleen.nii.gz").write_text("damaged")
     mask = read_mask(tmp_path / "a", structures=["Kidney left"])
-    assert np.array_equal(mask.voxels, labels() >= 100)
+    assert np.array_equal(mask.slices, Geometry(SHAPE, oblique()).to_slices(labels() >= 100))
     with pytest.raises(LaminaError, match="spleen.nii.gz"):
         read_mask(tmp_path / "a")
 

@@ -17,8 +17,8 @@ from lamina.formats.streams import refusing
 from lamina.formats.table import (
     DICOM,
     ENDINGS,
-    PICTURE_STACK,
     PER_LABEL,
+    PICTURE_STACK,
     Format,
     ending,
     format_behind,

@@ -96,6 +96,8 @@ def _scans(images: Path, labels: list[TreeFile]) -> Iterator[TreeFile]:
             yield from parts
         else:
             yield TreeFile.under(images, found.path, found.name)
+
+
 def _by_reference(
     scans: list[TreeFile], labels: list[TreeFile], paired: dict[TreeFile, TreeFile]
 ) -> dict[TreeFile, TreeFile]:
