@@ -21,7 +21,7 @@ def watched_run(self, watcher):
     position = run(self, watcher)
     weights = b"".join(p.detach().contiguous().numpy().tobytes() for p in self.learner.parameters)
     facts["runs"].append({"step": position.step, "weights": hashlib.sha256(weights).hexdigest()})
-    facts["first_batch"] = float(self.sampler(0)[0].float().sum())
+    facts["first_batch"] = float(self.teacher.batches()(0)[0].float().sum())
     return position
 
 

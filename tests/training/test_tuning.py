@@ -19,7 +19,7 @@ EVIDENCE = Evidence(doubt=(0.1, 0.1), disagreement=0, disorder=0, profile=PROFIL
 
 
 def outcome(whole, cleaned=None):
-    return {"evidence": EVIDENCE, "whole": whole, "cleaned": cleaned or whole}
+    return {"evidence": EVIDENCE, "whole": whole, "cleaned": cleaned or whole, "partial": False}
 
 
 def chosen(options, *records, tune=True):

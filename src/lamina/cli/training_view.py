@@ -1,8 +1,11 @@
 """What the terminal shows of a training run."""
 
+from collections.abc import Iterator
+
 from lamina.cli.progress import Bar
 from lamina.cli.terminal import say
 from lamina.formats.colours import label_text
+from lamina.model.info import Validation
 from lamina.training import Trained
 from lamina.training.plan import Plan
 from lamina.training.watcher import Watcher
@@ -23,7 +26,28 @@ def show_result(trained: Trained) -> None:
         )
         validation = info.validation
         say(f"Validation Dice {validation.dice:.4f} over {validation.cases} scans ({labels})")
+        for line in _remarks(validation):
+            say(line)
+    if offered := info.provenance.get("unlabelled_scans"):
+        used = info.provenance["unlabelled_used"]
+        say(f"It learned from {used} of the {offered} unlabelled scans, whose masks passed review.")
     say(f"Model: {trained.model} ({trained.steps} steps, {trained.seconds / 60:.1f} minutes)")
+
+
+def _remarks(validation: Validation) -> Iterator[str]:
+    if validation.partial:
+        yield (
+            f"{validation.partial} of those masks are mostly undrawn, and count only where drawn. "
+            "Dice over strokes shows that the structures are found, but not whether their borders "
+            "are right or what is found elsewhere. Do not report it as the Dice of whole masks."
+        )
+    if validation.starting is not None and validation.tuned is not None:
+        kept = "starting" if validation.starting > validation.tuned else "tuned"
+        yield (
+            f"On the same {validation.compared} scans, the starting model scores "
+            f"{validation.starting:.4f} and the tuned one {validation.tuned:.4f}, so the {kept} "
+            "weights are kept."
+        )
 
 
 class StudyView(Bar, Watcher):

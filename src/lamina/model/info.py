@@ -41,12 +41,20 @@ class Decoding(Settings):
 
 
 class Validation(Settings):
-    """Mean Dice over validation cases and labels, on the scans' own grids."""
+    """Mean Dice over validation cases and labels, on the scans' own grids.
+
+    `partial` counts the cases that were mostly undrawn, and scored only where they were drawn.
+    After fine-tuning, `starting` and `tuned` are the two models' Dice on the `compared` cases.
+    """
 
     dice: float
     cases: int
     labels: dict[int, float] = {}
     trials: dict[str, float] = {}
+    partial: int = 0
+    starting: float | None = None
+    tuned: float | None = None
+    compared: int = 0
 
 
 class ModelInfo(Settings):

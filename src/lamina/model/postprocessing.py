@@ -7,6 +7,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+Box = tuple[slice, ...]
+
 
 def best_class(logits: Tensor) -> Tensor:
     """The argmax of [batch, class, row, column]; on a CPU `max` finds it several times sooner."""
@@ -79,20 +81,20 @@ def _one_background_a_side(
 
 def pieces(
     classes: np.ndarray, wanted: Sequence[int]
-) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
-    """For each wanted class that is present: it, a view of its box, its pieces and their sizes."""
+) -> Iterator[tuple[int, Box, np.ndarray, np.ndarray]]:
+    """For each wanted class that is present: it, its box, its pieces and their sizes."""
     boxes = ndimage.find_objects(classes, max(wanted)) if any(wanted) else []
     for index in wanted:
-        box = boxes[index - 1] if index else ...
+        box = boxes[index - 1] if index else (slice(None),)
         if box is not None:
             inside = classes[box] == index
             numbered, count = ndimage.label(inside, np.ones((3, 3, 3)))
             if count:
-                yield index, classes[box], numbered, np.bincount(numbered[inside])[1:]
+                yield index, box, numbered, np.bincount(numbered[inside])[1:]
 
 
 def keep_largest(classes: np.ndarray, wanted: Sequence[int], background: int) -> None:
     """Reduce each wanted class of classes[slice, row, column] to its largest piece, in place."""
-    for _, view, numbered, sizes in pieces(classes, wanted):
+    for _, box, numbered, sizes in pieces(classes, wanted):
         if len(sizes) > 1:
-            view[(numbered > 0) & (numbered != sizes.argmax() + 1)] = background
+            classes[box][(numbered > 0) & (numbered != sizes.argmax() + 1)] = background

@@ -21,6 +21,7 @@ from lamina.training.data.intensity_augmentation import augment_intensity
 from lamina.training.data.spatial_augmentation import augment_geometry
 from lamina.training.optimisers import build_optimisers
 from lamina.training.plan import Plan
+from lamina.training.undrawn import Marginal
 
 MAX_BAD_STEPS = 25
 _STEADY_SHARE = 0.2  # of each step's change to the batch norms: a momentum of 0.02, not 0.1
@@ -40,11 +41,15 @@ class Objective(nn.Module):
             network.interpolation,
             len(network.head_weights) if recipe.learned_weights else None,
         )
+        self.marginal = Marginal(plan) if plan.undrawn else None
 
     def forward(self, images: Tensor, classes: Tensor) -> Tensor:
         # To the loss, a volume is one tall slice.
         maps = [logits.flatten(2, -2) for logits in self.network(images)]
-        return self.loss(maps, classes.flatten(1, -2))
+        classes = classes.flatten(1, -2)
+        if self.marginal is not None:
+            maps, classes = self.marginal(maps, classes)
+        return self.loss(maps, classes)
 
 
 class Learner:
@@ -127,14 +132,15 @@ class Learner:
             )
         return value if good else None
 
-    def engine(self) -> Engine:
-        """The network as it now stands, made ready for prediction."""
-        folded = self.hardware.place_frozen(fold_for_inference(self.network))
+    def engine(self, network: Network | None = None) -> Engine:
+        """The network as it now stands, or another like it, made ready for prediction."""
+        folded = self.hardware.place_frozen(fold_for_inference(network or self.network))
         return TorchEngine(folded, self.hardware)
 
-    def inference(self) -> Inference:
+    def inference(self, network: Network | None = None) -> Inference:
         """`engine` in the inference loop, with no flips."""
-        return Inference([Member(self.plan.info.decoded(flips=()), self.engine())], self.hardware)
+        member = Member(self.plan.info.decoded(flips=()), self.engine(network))
+        return Inference([member], self.hardware)
 
     def agree(self) -> None:
         """Give every process the first one's batch-norm statistics: each gathers its own."""

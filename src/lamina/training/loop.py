@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from math import floor
+from math import ceil, floor
 from statistics import fmean
 from time import monotonic
 
@@ -15,10 +15,10 @@ from lamina.model.info import Validation
 from lamina.training.budget import Budget
 from lamina.training.curves import write_curves
 from lamina.training.data.cache import Cache, Volume
-from lamina.training.data.sampling import Sampler
 from lamina.training.folder import Point, Position, RunFolder
 from lamina.training.learner import Learner
 from lamina.training.optimisers import learning_rate
+from lamina.training.self_training import Teacher
 from lamina.training.validation import Scores, mean_dice, score_cached
 from lamina.training.watcher import Watcher
 
@@ -33,16 +33,18 @@ class Loop:
     def __init__(
         self,
         learner: Learner,
-        sampler: Sampler,
+        teacher: Teacher,
         cache: Cache,
         valid: Sequence[Volume],
         folder: RunFolder,
         budget: Budget,
         position: Position,
     ) -> None:
-        self.learner, self.sampler, self.cache, self.valid = learner, sampler, cache, valid
+        self.learner, self.teacher, self.cache, self.valid = learner, teacher, cache, valid
         self.folder, self.budget, self.position = folder, budget, position
         self.plan, self.processes = learner.plan, learner.processes
+        patches = self.plan.batch_for(self.processes.size) * self.processes.size
+        self.epoch_steps = ceil(self.plan.slices / (patches * self.plan.recipe.patch_slices))
         self.losses: list[float] = []
         self.rate = 0.0
         self.opened = monotonic(), position.progress
@@ -50,17 +52,24 @@ class Loop:
 
     def run(self, watcher: Watcher) -> Position:
         revised, first_step = self.budget.stop is None, self.position.step
+        batches = self.teacher.batches()
         with ThreadPoolExecutor(1) as loader:
-            coming = loader.submit(self.sampler, self.position.step)
+            coming = loader.submit(batches, self.position.step)
             while self.position.progress < 1:
                 step, before = self.position.step, self.position.progress
-                batch, coming = coming.result(), loader.submit(self.sampler, step + 1)
+                batch, coming = coming.result(), loader.submit(batches, step + 1)
                 self._step(*batch)
                 progress, save = self.processes.first(self._read_clock)
                 self._update(progress=progress)
                 if not revised and _REVISION_PROGRESS <= progress < 1:
                     self._revise_budget(self.position.step - first_step)
                     revised = True
+                if self.teacher.is_due(progress):
+                    watcher.advance("Training", progress, "labelling what is undrawn")
+                    coming.result()  # it reads labels that the round replaces
+                    self.teacher.teach(progress)
+                    batches, save = self.teacher.batches(), True
+                    coming = loader.submit(batches, step + 1)
                 validate = _crosses(before, progress, self.budget.validations)
                 if validate or _crosses(before, progress, CURVE_POINTS):
                     self._add_point(validate, watcher)
@@ -71,11 +80,12 @@ class Loop:
 
     def _step(self, images: Tensor, classes: Tensor) -> None:
         position = self.position
-        epoch = position.step // self.sampler.epoch_steps
+        epoch = position.step // self.epoch_steps
         self.rate = learning_rate(self.plan.recipe, position.progress, epoch)
         settled = position.progress > _SETTLED_SHARE and position.step > _SETTLED_STEPS
         steady = settled and self.plan.recipe.schedule == "cosine"
         loss = self.learner.step(images, classes, position.step, self.rate, steady)
+        self.teacher.follow()
         self.losses += [] if loss is None else [loss]
         self._update(step=position.step + 1, skipped_steps=position.skipped_steps + (loss is None))
 
@@ -89,7 +99,7 @@ class Loop:
         """The first process alone reads it, so that all of them stop and save on the same step."""
         now, (since, base) = monotonic(), self.opened
         if self.budget.stop is None:
-            progress = self.position.step / ((self.plan.epochs or 1) * self.sampler.epoch_steps)
+            progress = self.position.step / ((self.plan.epochs or 1) * self.epoch_steps)
         elif now >= self.budget.stop:
             progress = 1.0
         else:
@@ -101,7 +111,7 @@ class Loop:
         dice = self._validate(watcher) if validate and self.valid else None
         point = Point(
             step=step,
-            epoch=step / self.sampler.epoch_steps,
+            epoch=step / self.epoch_steps,
             seconds=monotonic() - self.budget.began,
             learning_rate=self.rate,
             loss=fmean(self.losses) if self.losses else None,
@@ -158,7 +168,7 @@ class Loop:
     def _status(self) -> str:
         position = self.position
         loss = position.history[-1].loss if position.history else None
-        parts = [f"epoch {position.step / self.sampler.epoch_steps:.1f}"]
+        parts = [f"epoch {position.step / self.epoch_steps:.1f}"]
         parts += [] if loss is None else [f"loss {loss:.3f}"]
         parts += [] if position.best_dice is None else [f"Dice {position.best_dice:.3f}"]
         return ", ".join(parts)

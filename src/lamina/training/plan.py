@@ -43,7 +43,11 @@ class Request(Settings):
 
 
 class Plan(Settings):
-    """`cases` holds each case's split, and `slices` counts those that train."""
+    """`cases` holds each case's split, and `slices` counts those that train.
+
+    `unlabelled` names the scans with no mask that may train. `undrawn` has each set of structures
+    that some training mask leaves out.
+    """
 
     format_version: Literal[1] = 1
     request: Request
@@ -55,6 +59,8 @@ class Plan(Settings):
     patch: tuple[int, int]
     hardware: str
     cases: dict[str, Literal["train", "valid"]]
+    unlabelled: tuple[str, ...] = ()
+    undrawn: tuple[tuple[int, ...], ...] = ()
     reasons: tuple[str, ...] = ()
 
     @property
@@ -66,6 +72,10 @@ class Plan(Settings):
     @property
     def epoch_steps(self) -> int:
         return ceil(self.slices / self.recipe.patch_slices / self.recipe.batch)
+
+    def batch_for(self, processes: int) -> int:
+        """Each one's share. Batch norm needs two samples, so many take more than the recipe's."""
+        return max(ceil(self.recipe.batch / processes), min(2, self.recipe.batch))
 
     def describe(self) -> Iterator[tuple[str, str]]:
         recipe, preprocessing = self.recipe, self.info.preprocessing
@@ -84,6 +94,8 @@ class Plan(Settings):
         windows = "".join(f" [{w.low:.4g}, {w.high:.4g}]" for w in preprocessing.windows)
         valid = len(self.cases) - training
         yield "Cases", f"{training} to train ({self.slices} slices), {valid} to validate"
+        if self.unlabelled:
+            yield "Unlabelled", f"{len(self.unlabelled)} more scan(s) to learn from"
         yield "Labels", ", ".join(self.info.foreground_names)
         yield "Spacing", spacing
         if preprocessing.band:

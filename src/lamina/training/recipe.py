@@ -57,6 +57,9 @@ class Recipe(Settings):
     batch: int = Field(ge=1, le=4096)
     augmentation: Augmentation = Augmentation()
 
+    rounds: int = Field(default=0, ge=0, le=20)
+    paste: Chance = 0
+
     dice_weight: Chance = 0.5
     subsets: SubsetRule = "all"
     learned_weights: bool = False

@@ -17,11 +17,12 @@ from lamina.training import tuning
 from lamina.training.acceleration import should_compile
 from lamina.training.budget import Budget
 from lamina.training.data.cache import Cache
-from lamina.training.data.sampling import Sampler
 from lamina.training.folder import Position, RunFolder
 from lamina.training.learner import Learner
 from lamina.training.loop import Loop
 from lamina.training.plan import Plan
+from lamina.training.self_training import TAUGHT_FILE, Teacher
+from lamina.training.starting_model import StartingModel
 from lamina.training.transfer import transferred
 from lamina.training.trials import Record, Trials
 from lamina.training.watcher import Watcher
@@ -46,17 +47,24 @@ def carry_out(
 
     cache = Cache(folder.cache, plan.info)
     changed = _fill(cache, dataset, [*training, *valid], processes, watcher)
+    start = StartingModel(folder.cache)
+    if changed:
+        processes.first(lambda: (folder.cache / TAUGHT_FILE).unlink(missing_ok=True))
     if any(case.name in changed for case in valid):  # earlier scores cannot be compared
+        processes.first(start.forget)
         position = position.model_copy(update={"best_dice": None})
     volumes, held_out = cache.volumes(training), cache.volumes(valid)
-    sampler = Sampler(cache, volumes, plan, processes)
     learner = Learner(network, plan, hardware, processes)
     if state:
         learner.restore(state)
         del state
-    learner.get_ready(sampler.batch, should_compile(plan, hardware))
+    elif plan.request.init:
+        watcher.advance("Scoring the starting model", 0)
+        start.score(learner, dataset, valid)
+    teacher = Teacher(learner, cache, dataset, volumes, held_out)
+    learner.get_ready(plan.batch_for(processes.size), should_compile(plan, hardware))
     budget = Budget(learner, cache, dataset, valid, started - position.seconds)
-    position = Loop(learner, sampler, cache, held_out, folder, budget, position).run(watcher)
+    position = Loop(learner, teacher, cache, held_out, folder, budget, position).run(watcher)
     if position.skipped_steps:
         warn(f"{position.skipped_steps} steps were skipped, since their gradient was not finite.")
 
@@ -65,7 +73,12 @@ def carry_out(
     options = tuning.candidates(read_info(folder.model), plan.recipe, budget.flips)
     trials = Trials(learner.engine(), options, hardware, budget.deadline)
     records = _validate(trials, budget, len(held_out), processes, watcher)
-    info = tuning.choose(options, records, [v.profile for v in volumes], plan.recipe.tune)
+    info = tuning.choose(options, records, teacher.profiles, plan.recipe.tune)
+    if plan.request.init:
+        best, _ = tuning.compare(options, records)
+        outcomes = [record[best] for record in records]
+        info, weights = start.better_of(info, weights, outcomes, teacher.profiles)
+    info = info.model_copy(update={"provenance": info.provenance | teacher.provenance})
     position = position.model_copy(update={"seconds": monotonic() - budget.began})
     processes.first(lambda: write_model(folder.model, info, weights))
     processes.first(lambda: folder.finish(position))
@@ -74,7 +87,11 @@ def carry_out(
 def _planned_cases(
     plan: Plan, dataset: Dataset, folder: RunFolder
 ) -> tuple[list[Case], list[Case]]:
-    cases = {case.name: case for case in dataset.cases if case.label and not case.flagged}
+    cases = {
+        case.name: replace(case, split=plan.cases.get(case.name))
+        for case in dataset.cases
+        if case.label and not case.flagged
+    }
     if missing := [name for name in plan.cases if name not in cases]:
         raise LaminaError(
             f"{dataset.root} has no usable mask for {missing[0]}, which {folder.path} was begun "

@@ -5,7 +5,6 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from lamina.datasets import Case, Dataset
@@ -17,11 +16,12 @@ from lamina.model.postprocessing import keep_largest
 from lamina.model.preprocessing import Stack
 from lamina.model.segmenter import Segmenter
 from lamina.runtime.hardware import Hardware
-from lamina.training.data.cache import prepared
+from lamina.training.data.frames import Frame, is_mostly_undrawn, prepared
 from lamina.training.validation import dice_scores
 
 Candidates = Mapping[str, ModelInfo]
-Record = dict[str, dict[str, Any]]  # for one volume, each candidate's scores and evidence
+Outcome = dict[str, Any]  # a volume's scores and evidence
+Record = dict[str, Outcome]  # for one volume, those of each candidate
 _CASES_TO_JUDGE_PACE = 2
 
 
@@ -48,8 +48,8 @@ class Trials:
                 return
             done += 1
             try:
-                for stack, true in prepared(dataset, case, self.info):
-                    yield self._record(stack, true)
+                for number, frame in enumerate(prepared(dataset, case, self.info)):
+                    yield self._record(frame, f"{case.name}.{number}")
             except _TimeIsUp:
                 return
             except OutOfMemoryError as error:
@@ -58,12 +58,12 @@ class Trials:
     def rehearse(self, dataset: Dataset, case: Case, share: float) -> float:
         """The seconds that `run` would take for a case, judged from a `share` of its slices."""
         start = monotonic()
-        (stack, true), *others = prepared(dataset, case, self.info)
+        (stack, true, _), *others = prepared(dataset, case, self.info)
         read = monotonic()
         slab = round(self.info.decoding.slab / stack.scale_between)
         count = min(len(stack), max(1, slab, round(share * len(stack))))
         middle = slice((len(stack) - count) // 2, (len(stack) + count) // 2)
-        self._record(stack.part(middle), true[middle])
+        self._record(Frame(stack.part(middle), true[middle]), case.name)
         return read - start + (monotonic() - read) * len(stack) / count * (1 + len(others))
 
     @property
@@ -80,9 +80,11 @@ class Trials:
         self.info = max(candidates.values(), key=lambda info: len(info.decoding.flips))
         self.inference = Inference([Member(self.info, self.engine)], self.hardware)
 
-    def _record(self, stack: Stack, true: np.ndarray) -> Record:
+    def _record(self, frame: Frame, volume: str) -> Record:
+        stack = frame.stack
         each = self.inference.run([stack], lambda: _Each(self.candidates, stack, self.deadline))
-        return {name: _outcome(segmenter, true) for name, segmenter in each.segmenters.items()}
+        about = {"volume": volume, "partial": is_mostly_undrawn(frame.classes, self.info)}
+        return {name: about | _outcome(own, frame) for name, own in each.segmenters.items()}
 
 
 class _TimeIsUp(Exception):
@@ -103,14 +105,14 @@ class _Each:
             raise _TimeIsUp
 
 
-def _outcome(segmenter: Segmenter, true: np.ndarray) -> dict[str, Any]:
-    info = segmenter.info
+def _outcome(segmenter: Segmenter, frame: Frame) -> Outcome:
+    info, (_, true, undrawn) = segmenter.info, frame
     evidence = segmenter.evidence().model_dump()
     classes = segmenter.stack.unflatten(segmenter.classes, info.background)
-    whole = dice_scores(classes, true, info)
+    whole = dice_scores(classes, true, info, undrawn)
     keep_largest(classes, info.cleanable, info.background[0])
     return {
         "evidence": evidence,
         "whole": whole,
-        "cleaned": dice_scores(classes, true, info),
+        "cleaned": dice_scores(classes, true, info, undrawn),
     }

@@ -1,7 +1,6 @@
 """After training: choose the decoding and fit the review score, on validation cases only."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from lamina.model.info import ModelInfo, Validation
 from lamina.model.review.evidence import Evidence, Profile
 from lamina.model.review.reviewer import Reviewer
 from lamina.training.recipe import Recipe
-from lamina.training.trials import Candidates, Record
+from lamina.training.trials import Candidates, Outcome, Record
 from lamina.training.validation import Scores, mean_dice
 
 LEAST_GAIN = 0.001  # of Dice, for flips to be worth their time
@@ -55,16 +54,14 @@ def choose(
     name, trials = compare(options, records)
     info, outcomes = options[name], [record[name] for record in records]
     cleaned = [_is_cleaned(info, n, outcomes, tune) for n in range(len(info.structures))]
-    scores: list[Scores] = [
-        [outcome["cleaned" if clean else "whole"][n] for n, clean in enumerate(cleaned)]
-        for outcome in outcomes
-    ]
     values = list(info.structures)
     info = info.decoded(largest_only=tuple(v for v, c in zip(values, cleaned, strict=True) if c))
+    scores = [final_scores(info, outcome) for outcome in outcomes]
+    # Strokes keep away from borders, where most errors are, so they cannot calibrate the score.
     scored = [
         (Evidence.model_validate(outcome["evidence"]), 1 - dice)
         for outcome, own in zip(outcomes, scores, strict=True)
-        if (dice := mean_dice([own])) is not None
+        if not outcome["partial"] and (dice := mean_dice([own])) is not None
     ]
     reviewer = Reviewer.fit(training, [e for e, _ in scored], [error for _, error in scored])
     validation = info.validation  # from the cached slices, if no case was scored here
@@ -73,17 +70,27 @@ def choose(
         validation = Validation(
             dice=dice,
             cases=len(records),
+            partial=sum(outcome["partial"] for outcome in outcomes),
             labels={value: score for value, score in labels.items() if score is not None},
             trials={trial: score for trial, score in trials.items() if score is not None},
         )
     return info.model_copy(update={"reviewer": reviewer, "validation": validation})
 
 
-def _is_cleaned(info: ModelInfo, n: int, outcomes: Sequence[dict[str, Any]], tune: bool) -> bool:
+def final_scores(info: ModelInfo, outcome: Outcome) -> Scores:
+    """A volume's scores after the clean-up that `info` has."""
+    return [
+        outcome["cleaned" if label in info.decoding.largest_only else "whole"][n]
+        for n, label in enumerate(info.structures)
+    ]
+
+
+def _is_cleaned(info: ModelInfo, n: int, outcomes: Sequence[Outcome], tune: bool) -> bool:
     """Whether structure n keeps only its largest piece.
 
     That must gain on the whole and cost no case much. Where a fine-tuned model brings the
     clean-up with it, it stays unless it does harm: a few cases seldom show a stray piece.
+    Nor do partial masks, since stray pieces lie where nothing was drawn.
     """
     label = list(info.structures)[n]
     if label not in (info.values[index] for index in info.cleanable):
@@ -96,7 +103,8 @@ def _is_cleaned(info: ModelInfo, n: int, outcomes: Sequence[dict[str, Any]], tun
     ]
     if not tune or not gains:
         return inherited
-    kept = bool(np.mean(gains) > (-_NOISE if inherited else _NOISE) and min(gains) > -_MOST_LOSS)
+    presumed = inherited or all(outcome["partial"] for outcome in outcomes)
+    kept = bool(np.mean(gains) > (-_NOISE if presumed else _NOISE) and min(gains) > -_MOST_LOSS)
     if inherited and not kept:
         warn(
             f"The starting model kept only the largest piece of {info.description.name_of(label)}. "

@@ -1,6 +1,6 @@
 """Dice on the validation cases' cached slices, for choosing among a run's weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from time import monotonic
@@ -18,9 +18,15 @@ from lamina.training.data.cache import Cache, Volume
 Scores = list[float | None]  # the Dice of each structure; None if it is in neither mask
 
 
-def dice_scores(predicted: np.ndarray, true: np.ndarray, info: ModelInfo) -> Scores:
+def dice_scores(
+    predicted: np.ndarray, true: np.ndarray, info: ModelInfo, undrawn: Collection[int] = ()
+) -> Scores:
+    """Only what was drawn counts: no unlabelled voxel, and no `undrawn` structure."""
     counted = count_overlap(np.where(true == info.unlabelled, true, predicted), true)
-    return [counted.counts_of(classes, classes).dice for classes in info.structures.values()]
+    return [
+        None if label in undrawn else counted.counts_of(classes, classes).dice
+        for label, classes in info.structures.items()
+    ]
 
 
 def mean_dice(volumes: Iterable[Scores]) -> float | None:
@@ -36,6 +42,7 @@ def score_cached(inference: Inference, cache: Cache, volumes: Sequence[Volume]) 
             _Cached(cache, volume, volume.slices).classes(inference),
             cache.classes(volume, slice(None)),
             cache.info,
+            volume.undrawn,
         )
         for volume in volumes
     ]

@@ -1,8 +1,10 @@
 """Prepared slices on disk, two NumPy files a volume, so that memory does not grow with the data."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +14,22 @@ from lamina.files import atomic, digest, write_text
 from lamina.formats import files_of
 from lamina.labels import count_labels
 from lamina.model.info import ModelInfo
-from lamina.model.preprocessing import Stack
+from lamina.model.preprocessing import Stack, Window
 from lamina.model.review.evidence import Profile, profile
 from lamina.settings import Settings
+from lamina.training.data.frames import Frame, is_mostly_undrawn, prepared
+from lamina.training.data.strokes import spread_background
 
 _CHUNK_PIXELS = 2**20
+_AS_IT_IS = Window(low=-1e5, high=1e5, centre=0, width=1)
 
 
 class Volume(Settings):
     """One frame of a case. `holding` lists, for each foreground class, the slices that have it.
 
     `drawn` lists the slices that hold any labelled pixel, background included; None stands for all.
+    `is_partial` says that people left most voxels undrawn, and `undrawn` which structures they left
+    out. `round` is the round of self-training that labelled the rest, if any did.
     """
 
     stem: str
@@ -32,6 +39,14 @@ class Volume(Settings):
     holding: dict[int, tuple[int, ...]]
     profile: Profile
     drawn: tuple[int, ...] | None = None
+    is_partial: bool = False
+    undrawn: tuple[int, ...] = ()
+    round: int = 0
+    digest: str = ""
+
+    @property
+    def labels_name(self) -> str:
+        return f"{self.stem}.{self.round}.taught" if self.round else f"{self.stem}.classes"
 
     @property
     def pixels(self) -> int:
@@ -58,13 +73,13 @@ class Cache:
         known = self._read(case).digests if self._index(case).exists() else None
         if known == digests:
             return False
-        if known:
+        if known and case.label:
             _refuse_new_labels(dataset, case, self.info)
         # The index is written last, so no kill leaves an old one beside new slices.
         self._index(case).unlink(missing_ok=True)
         volumes = tuple(
-            self._write(f"{case.name}.{frame}", stack, classes)
-            for frame, (stack, classes) in enumerate(prepared(dataset, case, self.info))
+            self._write(f"{case.name}.{number}", frame, spread=case.split != "valid")
+            for number, frame in enumerate(prepared(dataset, case, self.info))
         )
         cached = CachedCase(volumes=volumes, digests=digests)
         write_text(self._index(case), cached.model_dump_json())
@@ -79,8 +94,28 @@ class Cache:
         return np.array(stored[slices, :, *box])
 
     def classes(self, volume: Volume, slices: slice, box: tuple[slice, ...] = ()) -> np.ndarray:
-        stored = np.load(self.folder / f"{volume.stem}.classes.npy", mmap_mode="r")
+        stored = np.load(self.folder / f"{volume.labels_name}.npy", mmap_mode="r")
         return np.array(stored[slices, *box])
+
+    def stack(self, volume: Volume) -> Stack:
+        """The volume as a scan whose own grid is the network's."""
+        stored = np.load(self.folder / f"{volume.stem}.images.npy", mmap_mode="r")
+        return Stack(np.moveaxis(stored, 1, 3), volume.size, (_AS_IT_IS,) * stored.shape[1])
+
+    def relabel(self, volume: Volume, classes: np.ndarray, number: int) -> Volume:
+        """The volume with the classes of round `number`. Those that people drew stay as well."""
+        described = profile(self.stack(volume), classes, self.info.foreground)
+        changes = {"round": number, "profile": described, **self._slices_with(classes)}
+        volume = volume.model_copy(update=changes)
+        self._save(volume.labels_name, classes)
+        return volume
+
+    def keep_labels(self, volumes: Sequence[Volume]) -> None:
+        """Remove the classes of every round but those of `volumes`."""
+        kept = {volume.labels_name for volume in volumes}
+        for file in self.folder.glob("*.taught.npy"):
+            if file.stem not in kept:
+                file.unlink()
 
     def _index(self, case: Case) -> Path:
         return self.folder / f"{case.name}.json"
@@ -99,8 +134,9 @@ class Cache:
                 ) from None
         return self._digests[files]
 
-    def _write(self, stem: str, stack: Stack, classes: np.ndarray) -> Volume:
-        classes = stack.flatten(classes, self.info.background[0])
+    def _write(self, stem: str, frame: Frame, spread: bool) -> Volume:
+        stack = frame.stack
+        classes = stack.flatten(frame.classes, self.info.background[0])
         images = np.empty((stack.depth, len(stack.windows), *stack.size), np.float16)
         for chunk in stack.chunks(_CHUNK_PIXELS):
             images[chunk] = stack.slab(chunk).half().numpy()
@@ -109,22 +145,33 @@ class Cache:
             for old, new in zip(classes.shape, (stack.depth, *stack.size), strict=True)
         )
         resized = classes[np.ix_(slices, rows, columns)]
-        for kind, array in (("images", images), ("classes", resized)):
-            with atomic(self.folder / f"{stem}.{kind}.npy") as scratch:
-                np.save(scratch, np.ascontiguousarray(array))
-        count = len(self.info.values)
-        present = np.stack([np.bincount(p.ravel(), minlength=count)[:count] for p in resized])
+        is_partial = is_mostly_undrawn(frame.classes, self.info)
+        if is_partial and spread and not frame.undrawn:
+            spread_background(resized, self.info)
+        self._save(f"{stem}.images", images)
+        self._save(f"{stem}.classes", resized)
         return Volume(
             stem=stem,
             slices=stack.depth,
             voxels=classes.size,
             size=stack.size,
-            holding={
-                n: tuple(np.flatnonzero(present[:, n]).tolist()) for n in self.info.foreground
-            },
             profile=profile(stack, classes, self.info.foreground),
-            drawn=tuple(np.flatnonzero(present.any(axis=1)).tolist()),
+            is_partial=is_partial,
+            undrawn=frame.undrawn,
+            digest=hashlib.sha1(images.data, usedforsecurity=False).hexdigest(),
+            **self._slices_with(resized),
         )
+
+    def _save(self, name: str, array: np.ndarray) -> None:
+        with atomic(self.folder / f"{name}.npy") as scratch:
+            np.save(scratch, np.ascontiguousarray(array))
+
+    def _slices_with(self, classes: np.ndarray) -> dict[str, Any]:
+        """A volume's `holding` and `drawn`."""
+        count = len(self.info.values)
+        present = np.stack([np.bincount(p.ravel(), minlength=count)[:count] for p in classes])
+        holding = {n: tuple(np.flatnonzero(present[:, n]).tolist()) for n in self.info.foreground}
+        return {"holding": holding, "drawn": tuple(np.flatnonzero(present.any(axis=1)).tolist())}
 
 
 def _refuse_new_labels(dataset: Dataset, case: Case, info: ModelInfo) -> None:
@@ -136,11 +183,3 @@ def _refuse_new_labels(dataset: Dataset, case: Case, info: ModelInfo) -> None:
             f"{case.label} holds {what}, which no mask had when this run began. "
             "Start a new run, with --init to keep what this one has learned."
         )
-
-
-def prepared(dataset: Dataset, case: Case, info: ModelInfo) -> Iterator[tuple[Stack, np.ndarray]]:
-    """Each frame of a case: its stack, and its true classes on the scan's own slices."""
-    scan, mask = dataset.read(case)
-    labels = info.preprocessing.slices_of(mask)
-    for frame, stack in enumerate(info.preprocessing.prepare(scan)):
-        yield stack, info.to_classes(labels[..., frame if mask.frame_count > 1 else 0])

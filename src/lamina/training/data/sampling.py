@@ -10,6 +10,7 @@ from torch import Tensor
 from lamina.runtime.processes import Processes
 from lamina.training.data.cache import Cache, Volume
 from lamina.training.plan import Plan
+from lamina.training.undrawn import class_offset
 
 _JITTER = 0.25  # of a patch, around the chosen foreground pixel
 _GRAIN = 0.05  # the most noise in a blank patch, in normalised intensity
@@ -27,10 +28,7 @@ class Sampler:
         holding = {index: self._slices_near([index]) for index in foreground}
         self.holding = {index: slices for index, slices in holding.items() if len(slices)}
         self.occupied = self._slices_near(foreground)
-        # Batch norm needs two samples, so many processes take more than the recipe's batch.
-        self.batch = max(ceil(plan.recipe.batch / processes.size), min(2, plan.recipe.batch))
-        slices = self.batch * processes.size * plan.recipe.patch_slices
-        self.epoch_steps = ceil(plan.slices / slices)
+        self.batch = plan.batch_for(processes.size)
         self.crop = (_crop_slices(plan), *_crop_size(plan))
         self.drawn = np.concatenate(
             [
@@ -47,7 +45,7 @@ class Sampler:
         """
         info = self.plan.info
         images = np.zeros((self.batch, info.preprocessing.channels, *self.crop), np.float16)
-        classes = np.full((self.batch, *self.crop), info.unlabelled, np.int16)
+        classes = np.full((self.batch, *self.crop), info.unlabelled, np.int32)
         first = (step * self.processes.size + self.processes.rank) * self.batch
         for n in range(self.batch):
             self._fill(first + n, images[n], classes[n])
@@ -107,6 +105,10 @@ class Sampler:
         classes[target] = self.cache.classes(volume, source[0], source[1:])
         if random.random() < recipe.blank:
             self._blank(image, classes, random)
+        if volume.undrawn in self.plan.undrawn:
+            classes += class_offset(self.plan, volume.undrawn)
+        elif volume.undrawn:  # a mask that has changed since the plan was made
+            classes[np.isin(classes, self.plan.info.background)] = self.plan.info.unlabelled
 
     def _first_slice(self, index: int, slices: int, random: np.random.Generator) -> int:
         """Where a crop begins that shows slice `index`."""

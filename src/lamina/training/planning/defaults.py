@@ -21,6 +21,7 @@ _LONG_CPU_MINUTES = 480
 _GPU_OVER_CPU = 100  # roughly, for choosing a size only
 _CPU_PATCHES_A_MINUTE = 600  # likewise
 _LONG_EPOCHS = 2000
+_MANY_PASSES = 50  # over the labelled slices, after which a network has them by heart
 _WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as in the MERIT paper
 
 ScaleAndPatch = tuple[tuple[float, float], tuple[int, int]]
@@ -99,6 +100,8 @@ def default_recipe(
         "margin_slices": 1,
         "batch": 2 if flattened else 4 if layered else 6,
         "augmentation": _augmentation(survey, layered, long_run),
+        "rounds": 4,
+        "paste": 0.5,
         "optimiser": "muon",
         "learning_rate": 4e-3,
         "weight_decay": 0.05,
@@ -108,6 +111,8 @@ def default_recipe(
     }
     if flattened:  # its columns are far apart, so a small turn is already a steep slope
         common = merged(common, {"augmentation": {"rotation_degrees": 6}})
+    if not layered and minutes * _CPU_PATCHES_A_MINUTE > _MANY_PASSES * survey.labelled_slices:
+        common = merged(common, {"augmentation": _against_rote(survey)})
     own = entry.settings({**entry.options, **options}, long_run)
     if entry.volumetric:
         return _in_volumes(merged(common, own), volume_view(survey, minutes))
@@ -205,3 +210,12 @@ def _augmentation(survey: Survey, layered: bool, long_run: bool) -> dict[str, fl
         "elastic_px": 2,
         "bias_field": 0.2 if description.modality == "mr" else 0.0,
     }
+
+
+def _against_rote(survey: Survey) -> dict[str, float]:
+    """Stronger changes, for slices that must each stand for many patients."""
+    changes = {"zoom": 1.4, "elastic_px": 5.0, "gamma": 0.6, "contrast": 0.6, "resolution": 0.25}
+    if survey.description.modality == "mr" and not survey.description.mirror_pairs:
+        # MR slices are planned at any angle, and a few patients show only some of them.
+        changes |= {"rotation": 0.9, "rotation_degrees": 180, "bias_field": 0.5}
+    return changes

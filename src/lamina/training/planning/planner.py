@@ -101,6 +101,8 @@ def make_plan(
         slices=round(survey.slices * recipe.scale_between),
         patch=patch,
         hardware=str(hardware),
+        unlabelled=tuple(case.name for case in dataset.unlabelled if recipe.rounds),
+        undrawn=_undrawn_sets(dataset),
         reasons=(*reasons, *_resolution_reason(recipe, survey)),
         cases={c.name: c.split for c in dataset.cases if c.split == "train" or c.split == "valid"},
     )
@@ -129,6 +131,12 @@ def _examine(dataset: Dataset, findings: Findings) -> _Data:
         colours=dict(dataset.read_mask(cases[fullest[0].name]).colours),
         largest=(columns, rows) if depth in ("right", "left") else (rows, columns),
     )
+
+
+def _undrawn_sets(dataset: Dataset) -> tuple[tuple[int, ...], ...]:
+    examples = {case.undrawn: case for case in dataset.cases if case.split == "train"}
+    found = {tuple(dataset.read_mask(case).undrawn) for case in examples.values() if case.undrawn}
+    return tuple(sorted(found))
 
 
 def _upright_labels(dataset: Dataset, case: Case, survey: Survey) -> np.ndarray:

@@ -46,6 +46,7 @@ class Survey:
     thickness: float  # of the foreground in a column
     windows: tuple[Window, ...]
     band: float | None = None  # the rows that hold the foreground once flattened, if that works
+    labelled_slices: int = 1  # those with any foreground
     stack_slices: float = 1  # in a usual scan
     extent_slices: float = 1  # of its foreground
     between_mm: float | None = None
@@ -122,6 +123,7 @@ class Survey:
         return cls(
             stack_slices=float(np.median(depths)),
             between_mm=between,
+            labelled_slices=sum(case.labelled_slices for case in cases),
             description=description,
             plane=plane,
             depth=depth,
