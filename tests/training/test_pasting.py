@@ -16,7 +16,7 @@ class Plain:
 
 def test_boxes_are_pasted_both_ways_with_their_labels(phantoms):
     plan = plan_for(phantoms, config={"patch": [32, 32], "paste": 0.5})
-    images, classes = PastingSampler(Plain(plan, 0), Plain(plan, 1), 0.25)(0)
+    images, classes = PastingSampler(Plain(plan, 0), Plain(plan, 1), 0.25)(1)
     assert (images[:, 0] == classes).all()
     ground = classes[:, 0, 0]
     pasted = (classes != ground[:, None, None]).sum((1, 2))
