@@ -42,7 +42,7 @@ def read(path: Path, *, mask: bool) -> Stored:
     elif np.isfinite(slope := float(header["scl_slope"])) and slope != 0:
         step = abs(slope) if voxels.dtype.kind in "iu" else 0.0
         voxels = rescale(voxels, slope, float(np.nan_to_num(header["scl_inter"])))
-    geometry = _geometry(header, voxels.shape[:3], path)
+    geometry = geometry_of(header, voxels.shape[:3], path)
     comments = [item.content for item in header.extensions if item.get_code() == _COMMENT]
     note = next((text[len(_NOTE) :] for text in comments if text.startswith(_NOTE)), None)
     stored = Stored(
@@ -96,7 +96,7 @@ def _read_header(file: Any, path: Path) -> Any:
     return header
 
 
-def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
+def geometry_of(header: Any, shape: Any, path: Path) -> Geometry:
     pixdim, given = _pixdim(header)
     to_mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
     qform = _qform(header, pixdim)
