@@ -6,13 +6,15 @@ from lamina.cli.terminal import say, table
 from lamina.errors import LaminaError
 
 
-def check(data: Path, /, *, json: Path | None = None, sheet: Path | None = None) -> int:
+def check(data: Path, /, *more: Path, json: Path | None = None, sheet: Path | None = None) -> int:
     """Say what a data set holds, list its problems, and draw its masks over its scans.
 
     Parameters
     ----------
     data
         A data set's folder, or a cases.csv.
+    more
+        Further data, checked together with it as `train` would join them.
     json
         Also write the findings to this file.
     sheet
@@ -23,7 +25,7 @@ def check(data: Path, /, *, json: Path | None = None, sheet: Path | None = None)
     from lamina.files import write_json
     from lamina.report.contact_sheet import default_sheet_path, write_contact_sheet
 
-    dataset = datasets.open_dataset(data, strict=False)
+    dataset = datasets.open_together([data, *more], strict=False)
     for path, ending in ((json, ".json"), (sheet, ".png")):
         if path:
             dataset.check_output(path, ending)

@@ -5,6 +5,7 @@ from lamina.datasets.checks.findings import Findings, check
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.description_file import read_description, write_description
 from lamina.datasets.inputs import open_inputs
+from lamina.datasets.joining import open_together
 from lamina.datasets.names import pairing_key
 from lamina.datasets.opening import open_dataset, open_masks
 from lamina.datasets.splits import assign_splits, parse_split
@@ -25,6 +26,7 @@ __all__ = [
     "open_dataset",
     "open_inputs",
     "open_masks",
+    "open_together",
     "pairing_key",
     "parse_split",
     "read_description",
