@@ -1,5 +1,8 @@
 """The models in `models/`, which are also this format version's stored files."""
 
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 import lamina
 from lamina.formats.heidelberg import read_device_lines
 from lamina.layers import boundaries
+from lamina.model.predictor import model_files
 from lamina.scoring.overlap import dice
 
 MODELS = Path(__file__).parents[2] / "models"
@@ -37,3 +41,30 @@ def test_the_retina_model_finds_the_device_s_ilm(shared):
     mask = lamina.load_model(RETINA).predict(lamina.read_scan(file))
     top = boundaries(mask.slices, range(1, 8), (0, 8))[0]
     assert np.nanmean(np.abs(top - read_device_lines(file)["ILM"])) < 1.5  # rows of 3.87 µm
+
+
+def test_a_name_stands_for_its_model_unless_a_file_or_a_run_has_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert model_files("cardiac-mri,retina-oct") == [HEART, RETINA]
+    Path("cardiac-mri").mkdir()  # of scans, say
+    assert "myocardium" in lamina.load_model("cardiac-mri").info.foreground_names
+    Path("cardiac-mri/model.safetensors").touch()
+    Path("retina-oct").touch()
+    own = [Path("cardiac-mri/model.safetensors"), Path("retina-oct")]
+    assert model_files(["cardiac-mri", "retina-oct"]) == own
+    with pytest.raises(lamina.LaminaError, match="cardiac-mri or retina-oct"):
+        lamina.load_model("cardiac")
+
+
+def test_a_wheel_holds_the_models_and_their_terms(tmp_path):
+    from hatchling.builders.wheel import WheelBuilder
+
+    for file in WheelBuilder(str(MODELS.parent)).recurse_included_files():
+        (tmp_path / file.distribution_path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file.path, tmp_path / file.distribution_path)
+    code = "from lamina.model.locating import *; print(*map(locate, SHIPPED), sep='\\n')"
+    found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    files = [Path(line) for line in found.splitlines()]
+    assert all(file.is_relative_to(tmp_path) for file in files)
+    assert [file.read_bytes() for file in files] == [HEART.read_bytes(), RETINA.read_bytes()]
+    assert all(file.stem in file.with_name("TERMS.md").read_text() for file in files)

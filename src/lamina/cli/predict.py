@@ -31,7 +31,8 @@ def predict(
     Parameters
     ----------
     model
-        A model file, an ONNX export or a run folder. Several, joined by commas, are an ensemble.
+        A model file, an ONNX export, a run folder, or a shipped model: cardiac-mri or retina-oct.
+        Several, joined by commas, are an ensemble.
     inputs
         Scans, DICOM folders, folders of either, or one data set.
     out
@@ -62,6 +63,7 @@ def predict(
     """
     from lamina import model as models
     from lamina.cli.progress import Bar
+    from lamina.model.locating import SHIPPED, is_shipped
     from lamina.runtime.allocator import keep_freed_memory
 
     keep_freed_memory()
@@ -86,6 +88,8 @@ def predict(
             ),
         )
     if os.environ.get("RANK", "0") == "0":
+        for name in filter(is_shipped, model.split(",")):
+            say(f"{name} is {SHIPPED[name]}.")
         for row in result.failures:
             say(f"Failed: {row['message']}", error=True)
         earlier = f" ({result.skipped} from an earlier run)" if result.skipped else ""

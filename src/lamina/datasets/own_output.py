@@ -6,6 +6,8 @@ from pathlib import Path
 
 from lamina.datasets.dataset import Dataset
 
+FOLDS_FILE = "folds.json"
+
 # A PNG text chunk, which a contact sheet carries before its pixels.
 _FIGURE_MARK = b"tEXtSoftware\0Lamina"
 _HEAD_BYTES = 512
@@ -39,6 +41,8 @@ def open_predictions(path: Path) -> Dataset:
 
 def is_run(folder: Path) -> bool:
     """Whether `lamina train` wrote this folder."""
+    if os.path.isfile(folder / FOLDS_FILE):  # noqa: PTH113 (never raises)
+        return b'"recipe"' in (folder / FOLDS_FILE).read_bytes()
     if not os.path.isfile(folder / "plan.json"):  # noqa: PTH113 (never raises)
         return False
     return any(folder.glob("*.safetensors")) or b'"recipe"' in (folder / "plan.json").read_bytes()

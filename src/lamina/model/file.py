@@ -15,10 +15,11 @@ from lamina.errors import LaminaError
 from lamina.files import write_bytes
 from lamina.formats.limits import MAX_MODEL_METADATA_BYTES
 from lamina.model.info import FORMAT_VERSION, ModelInfo
+from lamina.model.locating import MODEL_NAME as MODEL_NAME
+from lamina.model.locating import locate as locate
 from lamina.networks import create_network
 from lamina.networks.base import Network
 
-MODEL_NAME = "model.safetensors"
 KEY = "lamina"
 
 
@@ -72,14 +73,6 @@ def parse_versioned(text: str | None, path: Path) -> dict[str, object]:
             f"{FORMAT_VERSION}. Upgrade Lamina."
         )
     return values
-
-
-def locate(path: str | Path) -> Path:
-    """The model file that `path` is, or that a run folder holds."""
-    file = Path(path) / MODEL_NAME if Path(path).is_dir() else Path(path)
-    if not file.is_file():
-        raise LaminaError(f"{file} does not exist. Give a model file or a finished run folder.")
-    return file
 
 
 def build_network(info: ModelInfo, pretrained: bool = False, **options: object) -> Network:

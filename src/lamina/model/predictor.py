@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from lamina.errors import LaminaError, warn
+from lamina.formats.objects import as_scan
 from lamina.model.engine import Engine, TorchEngine
-from lamina.model.file import locate, read_model
+from lamina.model.file import read_model
 from lamina.model.inference import Inference, Member
 from lamina.model.info import ModelInfo
+from lamina.model.locating import locate_all
 from lamina.model.postprocessing import keep_largest
 from lamina.model.review.reviewer import Review
 from lamina.model.segmenter import Segmenter
@@ -21,6 +24,8 @@ from lamina.runtime.graphs import Graphs
 from lamina.runtime.hardware import Hardware, Precision
 from lamina.scan import LabelMap, Scan
 from lamina.structures import codes_of
+
+Image = TypeVar("Image")
 
 FAR_SPACING = 2.0  # times finer or coarser than the training scans
 FEW_SLICES = 4
@@ -69,18 +74,32 @@ class Model:
         """The model's labels, preprocessing, decoding and validation scores."""
         return self.members[0].info
 
-    def predict(self, scan: Scan) -> LabelMap:
+    @overload
+    def predict(
+        self, scan: Scan | str | Path, *, spacing_mm: Sequence[float] | None = None
+    ) -> LabelMap: ...
+
+    @overload
+    def predict(self, scan: Image, *, spacing_mm: Sequence[float] | None = None) -> Image: ...
+
+    def predict(self, scan: Any, *, spacing_mm: Sequence[float] | None = None) -> Any:
         """The scan's mask, on its grid and in the label values of the training data.
 
         Args:
-            scan: As `read_scan` gives it. Each frame of a cine is segmented.
+            scan: A path or a `Scan`, which give a `LabelMap`; or a nibabel image, a SimpleITK
+                image or a NumPy array, which give one of their own kind. An array is
+                [slice, row, column] or [row, column]. Each frame of a cine is segmented.
+            spacing_mm: Across, down and optionally between slices, if the scan carries none.
 
         Example:
             >>> scan = lamina.read_scan("scan.nii.gz")
             >>> lamina.load_model("run").predict(scan).voxels.shape == scan.voxels.shape
             True
+            >>> lamina.load_model("run").predict(scan.slices, spacing_mm=(4, 4, 10)).shape
+            (4, 40, 48)
         """
-        return self.segment(scan, review=False).mask
+        scan, answer = as_scan(scan, spacing_mm)
+        return answer(self.segment(scan, review=False).mask)
 
     def segment(self, scan: Scan, review: bool = True, uncertainty: bool = False) -> Prediction:
         """The mask with its review score, which for a cine is that of the worst frame.
@@ -159,7 +178,8 @@ class Model:
         if usual and not own and self.info.preprocessing.spacing_mm:
             warn(
                 f"Scans that carry no spacing are segmented as if their pixels were the model's "
-                f"{usual[1]:.3g} × {usual[0]:.3g} mm. If they are not, give --spacing-mm."
+                f"{usual[1]:.3g} × {usual[0]:.3g} mm. If they are not, give --spacing-mm "
+                "(spacing_mm in Python)."
             )
         return cautions
 
@@ -175,7 +195,7 @@ def model_files(models: str | Path | Sequence[str | Path]) -> list[Path]:
         models = [models] if is_one else os.fspath(models).split(",")
     if not models or not all(models):
         raise LaminaError("A model's name is empty. Give model files or run folders.")
-    return [locate(model) for model in models]
+    return [file for model in models for file in locate_all(model)]
 
 
 def load_model(
@@ -187,8 +207,8 @@ def load_model(
     """Open a trained model. Nothing is downloaded.
 
     Args:
-        path: A model file, an ONNX export or a run folder. Several, in a list or joined by
-            commas, make an ensemble.
+        path: A model file, an ONNX export, a run folder, or the name of a shipped model:
+            "cardiac-mri" or "retina-oct". Several, in a list or joined by commas, make an ensemble.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         precision: "float32", "bfloat16" or "float16"; "auto" takes the device's fastest.
         flips: False skips any averaging over mirrored views, for speed.

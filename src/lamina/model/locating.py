@@ -1,0 +1,76 @@
+"""What MODEL may be: a file, a run folder, the folder of a run's folds, or a shipped model."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from lamina.datasets.own_output import FOLDS_FILE, is_run
+from lamina.errors import LaminaError
+
+MODEL_NAME = "model.safetensors"
+# The models that come with Lamina, and their terms in brief. TERMS.md beside them has the rest.
+SHIPPED: Mapping[str, str] = {
+    "cardiac-mri": "for non-commercial research only; cite ACDC (Bernard et al., 2018)",
+    "retina-oct": "for research only; cite the Duke DME set (Chiu et al., 2015)",
+}
+
+
+def shipped_folder() -> Path:
+    """A wheel holds the repository's `models/` within the package."""
+    packaged = Path(__file__).with_name("shipped")
+    return packaged if packaged.is_dir() else Path(__file__).parents[3] / "models"
+
+
+def is_shipped(model: str | Path) -> bool:
+    """Whether `model` means a shipped model. A file or a run of that name wins."""
+    path = Path(model)
+    if str(model) not in SHIPPED:
+        return False
+    return not (path.is_file() or (path / MODEL_NAME).is_file() or is_run(path))
+
+
+def fold_folder(run: Path, fold: int) -> Path:
+    return run / f"fold-{fold}"
+
+
+def locate(path: str | Path) -> Path:
+    """The one model file that `path` is, holds or names."""
+    if is_shipped(path):
+        return shipped_folder() / f"{path}.safetensors"
+    if _has_folds(path):
+        raise LaminaError(
+            f"{path} is an ensemble, and this takes one model. Give one of its folds, such as "
+            f"{fold_folder(Path(path), 0)}."
+        )
+    file = Path(path) / MODEL_NAME if os.path.isdir(path) else Path(path)  # noqa: PTH112
+    if not os.path.isfile(file):  # noqa: PTH113 (never raises)
+        raise LaminaError(
+            f"{file} does not exist. Give a model file, a finished run folder, or the name of a "
+            f"shipped model: {' or '.join(SHIPPED)}."
+        )
+    return file
+
+
+def locate_all(path: str | Path) -> list[Path]:
+    """As `locate`, but a run of several folds gives the model of each."""
+    if not _has_folds(path):
+        return [locate(path)]
+    run = Path(path)
+    try:
+        record = json.loads((run / FOLDS_FILE).read_bytes())
+        count, done = int(record["request"]["folds"]), len(record["seconds"])
+    except (ValueError, TypeError, KeyError):
+        raise LaminaError(
+            f"{run / FOLDS_FILE} is damaged. Give its folds, joined by commas."
+        ) from None
+    if done < count:
+        raise LaminaError(
+            f"{run} has finished {done} of its {count} folds. Continue it with `lamina train "
+            "--resume`, or give the finished folds, joined by commas."
+        )
+    return [locate(fold_folder(run, fold)) for fold in range(count)]
+
+
+def _has_folds(path: str | Path) -> bool:
+    return os.path.isfile(Path(path) / FOLDS_FILE) and is_run(Path(path))  # noqa: PTH113
