@@ -8,7 +8,7 @@ from time import monotonic
 def train(
     data: Path,
     /,
-    *,
+    *more: Path,
     out: Path,
     network: str = "auto",
     recipe: str = "default",
@@ -16,6 +16,7 @@ def train(
     epochs: int | None = None,
     config: Path | None = None,
     fold: int | None = None,
+    folds: int | None = None,
     seed: int = 0,
     no_pretrained: bool = False,
     init: Path | None = None,
@@ -28,6 +29,8 @@ def train(
     ----------
     data
         A data set: a folder in a known layout, or a cases.csv.
+    more
+        Further data to train on with it, such as a review.csv with corrections.
     out
         A new folder for the run. The model is model.safetensors in it.
     network
@@ -42,12 +45,14 @@ def train(
         A TOML file of settings that replace the recipe's.
     fold
         Which fifth of the patients validates, from 0 to 4.
+    folds
+        Cross-validate: train this many folds within the one budget, and score every case.
     seed
         Seeds the first weights, the sampling and the augmentation.
     no_pretrained
         Start a backbone from random weights, and download nothing.
     init
-        A model or run folder to fine-tune, also to other labels.
+        A model, a run folder or a shipped model's name to fine-tune, also to other labels.
     resume
         Continue the run in --out from its last checkpoint.
     device
@@ -61,7 +66,7 @@ def train(
     keep_freed_memory()
     with TrainingView() as view:
         trained = training.train(
-            data,
+            [data, *more],
             out,
             network=network,
             recipe=recipe,
@@ -69,6 +74,7 @@ def train(
             epochs=epochs,
             config=config,
             fold=fold,
+            folds=folds,
             seed=seed,
             pretrained=not no_pretrained,
             init=init,

@@ -25,7 +25,8 @@ def show_result(trained: Trained) -> None:
             for value, dice in info.validation.labels.items()
         )
         validation = info.validation
-        say(f"Validation Dice {validation.dice:.4f} over {validation.cases} scans ({labels})")
+        kind = "Out-of-fold" if trained.folds else "Validation"
+        say(f"{kind} Dice {validation.dice:.4f} over {validation.cases} scans ({labels})")
         for line in _remarks(validation):
             say(line)
     if offered := info.provenance.get("unlabelled_scans"):

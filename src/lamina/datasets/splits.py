@@ -31,7 +31,12 @@ def parse_split(text: str, origin: object = "--split") -> Split:
 
 
 def assign_splits(
-    dataset: Dataset, seed: int = 0, fold: int | None = None, *, by_author: bool = True
+    dataset: Dataset,
+    seed: int = 0,
+    fold: int | None = None,
+    *,
+    by_author: bool = True,
+    folds: int | None = None,
 ) -> Dataset:
     """Put every case with a mask in a split, and every patient in only one. Test cases stay.
 
@@ -45,12 +50,15 @@ def assign_splits(
         seed: Deals the patients into five folds, unless the data set brings its own.
         fold: The fold that validates. By default the data set's own validation cases, or fold 0.
         by_author: If false, every mask counts as drawn by hand, as for runs of Lamina 0.1.0.
+        folds: How many folds there are, if not five or the data set's own.
 
     Example:
         >>> dataset = lamina.datasets.assign_splits(lamina.datasets.open_dataset("data"))
         >>> len({case.patient for case in dataset.cases if case.split == "valid"})
         2
     """
+    if folds and len(dataset.folds) != folds:
+        dataset = replace(dataset, folds=())
     given = {case.patient: case.split for case in dataset.cases if case.split}
     cases = [replace(case, split=case.split or given.get(case.patient)) for case in dataset.cases]
     usable = [case for case in cases if case.label and not (by_author and case.flagged)]
@@ -67,7 +75,9 @@ def assign_splits(
             "that were drawn independently."
         )
     elif pool:
-        splits |= _divide(dataset, free, seed, fold, others_train=bool(splits), choosy=by_author)
+        splits |= _divide(
+            dataset, free, seed, fold, folds, others_train=bool(splits), choosy=by_author
+        )
     return replace(
         dataset,
         cases=tuple(
@@ -114,6 +124,7 @@ def _divide(
     pool: list[Case],
     seed: int,
     fold: int | None,
+    folds: int | None,
     *,
     others_train: bool,
     choosy: bool,
@@ -125,8 +136,13 @@ def _divide(
         {case.patient for case in pool},
         key=lambda patient: hashlib.sha256(f"{seed} {patient!a}".encode()).digest(),
     )
-    count = len(dataset.folds) or min(FOLDS, len(patients)) or 1
+    count = len(dataset.folds) or min(folds or FOLDS, len(patients)) or 1
     whose = "with masks drawn by hand" if others_train else "to train on"
+    if folds and count < folds:
+        raise LaminaError(
+            f"{dataset.root} has {len(patients)} patient(s) {whose}, too few for {folds} folds. "
+            "Give fewer --folds, or add patients."
+        )
     if not 0 <= (fold or 0) < count:
         raise LaminaError(
             f"{dataset.root} has no fold {fold}: it has {count}, from {len(patients)} patients "
@@ -141,7 +157,7 @@ def _divide(
             "says how the model does on anyone else. Add patients."
         )
         return {case.name: "train" for case in pool}
-    if len(patients) < FOLDS:
+    if len(patients) < FOLDS and not folds:
         warn(
             f"{dataset.root} has only {len(patients)} patients {whose}. One is held out for "
             "validation, so its score is rough."

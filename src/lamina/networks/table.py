@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from lamina.errors import LaminaError
-from lamina.networks import defaults
+from lamina.networks import accounts, defaults
 
 if TYPE_CHECKING:
     from lamina.networks.base import Network
@@ -26,6 +26,7 @@ class Entry:
         batch_factor: enlarges prediction batches on a CPU. Weights that outgrow its cache anyway
             are better read once for more slices.
         settings: what it changes in the default recipe, given its options and a long run or not.
+        account: its description in a methods paragraph, with what to cite.
         volumetric: whether it takes volumes rather than single slices.
     """
 
@@ -36,10 +37,12 @@ class Entry:
     batch_factor: int = 1
     settings: Callable[[defaults.Options, bool], dict[str, Any]] = lambda options, long_run: {}
     volumetric: bool = False
+    account: Callable[[defaults.Options, bool], str] = lambda options, pretrained: "a network"
 
 
 def _merit(parameters: int, summary: str, batch_factor: int = 4, **options: object) -> Entry:
-    return Entry("merit.network.Merit", parameters, summary, options, batch_factor, defaults.merit)
+    facts = parameters, summary, options, batch_factor, defaults.merit
+    return Entry("merit.network.Merit", *facts, account=accounts.merit)
 
 
 _MINI: Mapping[str, Any] = {"backbone": "mini", "sizes": (128, 96), "batch_factor": 1}
@@ -77,18 +80,21 @@ NETWORKS: Mapping[str, Entry] = MappingProxyType(
             3_306_955,
             "LightReSeg: a light U shape with a transformer, for retinal layers; any size",
             settings=defaults.lightreseg,
+            account=accounts.lightreseg,
         ),
         "unet": Entry(
             "unet.UNet",
             5_394_313,
             "A residual U-Net for slices; any size",
             settings=defaults.unet,
+            account=accounts.unet,
         ),
         "unet-3d": Entry(
             "unet_3d.UNet3d",
             3_200_169,
             "A residual U-Net for volumes, with kernels that follow the spacing; any size",
             settings=defaults.unet_3d,
+            account=accounts.unet_3d,
             volumetric=True,
         ),
     }

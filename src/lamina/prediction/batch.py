@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from lamina.datasets import Dataset, open_inputs
+from lamina.datasets import Dataset, open_inputs, parse_split
 from lamina.datasets.patients import with_identifiers
 from lamina.datasets.predictions.folder import OutputFolder
 from lamina.datasets.predictions.guards import check_place
@@ -19,7 +19,7 @@ from lamina.locking import lock_folder
 from lamina.measures.heart.moments import names_a_ventricle
 from lamina.model.predictor import Model, load_model, model_files
 from lamina.prediction.pipeline import Pipeline
-from lamina.prediction.splits import open_split
+from lamina.prediction.splits import cases_of, open_split
 from lamina.runtime.hardware import Precision
 from lamina.runtime.processes import Processes, join_processes
 
@@ -42,7 +42,7 @@ class Predictions:
 
 def predict(
     model: str | Path | Sequence[str | Path],
-    inputs: str | Path | Sequence[str | Path],
+    inputs: str | Path | Sequence[str | Path] | Dataset,
     out: str | Path,
     *,
     split: str | None = None,
@@ -61,8 +61,9 @@ def predict(
     """Write a mask for each input into `out`, with `cases.csv`, as `lamina predict` does.
 
     Args:
-        model: A model file, an ONNX export or a run folder. Several are an ensemble.
-        inputs: Scans, DICOM folders, folders of either, or one data set.
+        model: A model file, an ONNX export, a run folder or a shipped model's name. Several are
+            an ensemble.
+        inputs: Scans, DICOM folders, folders of either, or one data set, as a path or opened.
         out: The folder for the masks. A rerun skips what this model has finished.
         split: Segment only the `train`, `valid` or `test` cases of a data set.
         format: The masks' format: `same` as each scan's, `nifti`, `nrrd`, `dicom-seg`, `rtstruct`,
@@ -88,15 +89,16 @@ def predict(
     """
     if format not in get_args(Format):
         raise LaminaError(f"There is no format {format!r}. Use {', '.join(get_args(Format))}.")
-    paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
     loaded, files = load_model(model, device, precision, flips), model_files(model)
-    if split is None:
+    if isinstance(inputs, Dataset):
+        dataset = cases_of(inputs, parse_split(split)) if split else inputs
+    elif split is None:
         heart = not all_series and names_a_ventricle(loaded.info.description.labels.values())
         dataset = open_inputs(
-            paths, short_axis=heart, identifiers=identifiers, stack=stack, folders=folders
+            _paths(inputs), short_axis=heart, identifiers=identifiers, stack=stack, folders=folders
         )
     else:
-        dataset = _open(paths, split, loaded, files[0])
+        dataset = _open(_paths(inputs), split, loaded, files[0])
         if identifiers:
             dataset = replace(dataset, cases=with_identifiers(dataset.cases))
     if spacing_mm:
@@ -120,6 +122,10 @@ def predict(
         _segment_rest(Pipeline(loaded, dataset, folder, uncertainty), rows, processes, progress)
         processes.first(lambda: folder.end(rows))
         return Predictions(folder.path, tuple(rows[case.name] for case in dataset.cases), skipped)
+
+
+def _paths(inputs: str | Path | Sequence[str | Path]) -> list[Path]:
+    return [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
 
 
 def _open(paths: Sequence[Path], split: str, model: Model, file: Path) -> Dataset:

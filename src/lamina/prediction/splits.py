@@ -32,14 +32,23 @@ def open_split(path: Path, split: str, infos: Sequence[ModelInfo], model: Path) 
     dataset = open_dataset(path, origin.get("benchmark"))
     if wanted != "test":
         stated = origin.get("fold") is None and any(c.split == "valid" for c in dataset.cases)
-        opened, dataset = dataset, assign_splits(dataset, 0, origin.get("fold"))
+        opened = dataset
+        dataset = assign_splits(dataset, 0, origin.get("fold"), folds=origin.get("folds"))
         if not stated and origin.get("split") not in (None, validation_digest(dataset)):
             # Lamina 0.1 dealt the cases whoever had made their masks.
             dataset = assign_splits(opened, 0, origin.get("fold"), by_author=False)
             if origin.get("split") != validation_digest(dataset):
                 dataset = _as_planned(dataset, model)
     if wanted == "valid" and len({info.provenance.get("split") for info in infos} - {None}) > 1:
-        warn("These models validated on different cases, so some have trained on the first one's.")
+        warn(
+            "These models validated on different cases, so some have trained on the first one's. "
+            "A run with --folds has fair masks of every case in its folder out-of-fold."
+        )
+    return cases_of(dataset, wanted)
+
+
+def cases_of(dataset: Dataset, wanted: Split) -> Dataset:
+    """The cases in one split, each marked with it for the table of predictions."""
     cases = tuple(
         replace(case, extra={**case.extra, "from_split": wanted})
         for case in dataset.cases
@@ -47,7 +56,7 @@ def open_split(path: Path, split: str, infos: Sequence[ModelInfo], model: Path) 
     )
     if not cases:
         raise LaminaError(
-            f"{path} has no {wanted} cases. Name another split, or leave --split out."
+            f"{dataset.root} has no {wanted} cases. Name another split, or leave --split out."
         )
     return replace(dataset, cases=cases)
 

@@ -21,6 +21,7 @@ class Request(Settings):
     epochs: int | None = Field(None, ge=1)
     config: dict[str, Any] = {}
     fold: int | None = None
+    folds: int | None = Field(None, ge=2, le=1000)
     seed: int = Field(0, ge=0, lt=2**32)
     pretrained: bool = True
     init: str | None = None

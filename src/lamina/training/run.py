@@ -4,17 +4,23 @@ import tomllib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from lamina.datasets import Dataset, assign_splits, open_dataset
+from lamina.datasets import Dataset, assign_splits
+from lamina.datasets.joining import Data, open_together
+from lamina.datasets.own_output import FOLDS_FILE
 from lamina.errors import LaminaError
+from lamina.files import write_text
 from lamina.model.file import locate, read_info
 from lamina.model.info import ModelInfo
 from lamina.runtime.hardware import Hardware
-from lamina.runtime.processes import join_processes
+from lamina.runtime.processes import Processes, join_processes
+from lamina.training.cross_validation import CrossValidation, like
 from lamina.training.folder import RunFolder
+from lamina.training.methods import METHODS_FILE, methods
 from lamina.training.plan import Plan, Request
 from lamina.training.planning.planner import make_plan
 from lamina.training.recipe import BENCHMARKS
@@ -27,10 +33,12 @@ class Trained:
     """A finished run, as `train` returns it. It serves as a path to its model file.
 
     Args:
-        model: The model file.
+        model: The model file; with folds, the run folder, which stands for their ensemble.
         info: The model's labels, settings and validation scores.
         steps: How many batches it learned from.
         seconds: How long the run took, without any pauses.
+        folds: The model file of each fold, if there are several. `info` then has the first one's
+            settings, and the scores of all.
 
     Example:
         >>> run = lamina.train("data", "run", resume=True)  # finished, so it is only opened
@@ -42,13 +50,14 @@ class Trained:
     info: ModelInfo
     steps: int
     seconds: float
+    folds: tuple[Path, ...] = ()
 
     def __fspath__(self) -> str:
         return str(self.model)
 
 
 def train(
-    data: str | Path,
+    data: Data,
     out: str | Path,
     *,
     network: str = "auto",
@@ -57,6 +66,7 @@ def train(
     epochs: int | None = None,
     config: str | Path | Mapping[str, Any] | None = None,
     fold: int | None = None,
+    folds: int | None = None,
     seed: int = 0,
     pretrained: bool = True,
     init: str | Path | None = None,
@@ -68,7 +78,8 @@ def train(
     """Train a model, as `lamina train` does.
 
     Args:
-        data: A data set: a folder in a known layout, or a cases.csv.
+        data: A data set: a folder in a known layout, or a cases.csv. Several, such as the
+            original data and a review.csv, train as one.
         out: A new folder for the run. The model is model.safetensors in it.
         network: A name from `lamina networks`, or "auto".
         recipe: "default", "merit-synapse", "merit-acdc" or "lightreseg".
@@ -76,9 +87,10 @@ def train(
         epochs: Train for this many passes over the slices instead.
         config: Settings that replace the recipe's, as a TOML file or a dict.
         fold: Which fifth of the patients validates, from 0 to 4.
+        folds: Cross-validate: train this many folds within the one budget. With `fold`, that alone.
         seed: Seeds the first weights, the sampling and the augmentation.
         pretrained: False starts a backbone from random weights, and downloads nothing.
-        init: A model or run folder to fine-tune, also to other labels.
+        init: A model, a run folder or a shipped model's name to fine-tune, also to other labels.
         resume: Continue the run in `out` from its last checkpoint.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         watcher: Is told the plan and the progress.
@@ -96,14 +108,52 @@ def train(
         "recipe": recipe,
         "minutes": minutes,
         "epochs": epochs,
+        "folds": folds,
     }
     values |= {"config": read_config(config), "fold": fold, "seed": seed, "pretrained": pretrained}
     request = Request.parse(values | {"init": init and str(locate(init))}, "lamina train")
     folder = RunFolder(Path(out))
     hardware = Hardware.choose(device)
-    with join_processes(hardware) as processes, ExitStack() as held:
-        processes.first(lambda: held.enter_context(folder.locked()))
+    with join_processes(hardware) as processes:
         watcher = watcher if watcher and processes.leads else Watcher()
+        run = partial(_run, data, hardware, processes)
+        if (folds and fold is None) or (folder.path / FOLDS_FILE).is_file():
+            every = CrossValidation(
+                folder.path,
+                partial(_open, data, pooled=True),
+                partial(run, True),
+                processes,
+                device,
+            )
+            progress = every.run(request, resume, watcher, started)
+            runs = [every.fold(n) for n in range(progress.folds)]
+            info = read_info(runs[0].model).model_copy(update={"validation": progress.validation})
+            steps = sum(one.read_summary().step for one in runs)
+            models = tuple(one.model for one in runs)
+            return Trained(folder.path, info, steps, sum(progress.seconds), models)
+        run(resume, folder, request, watcher, started, None)
+    position = folder.read_summary()
+    return Trained(folder.model, read_info(folder.model), position.step, position.seconds)
+
+
+def _open(data: Data, request: Request, pooled: bool) -> Dataset:
+    return open_together(data, BENCHMARKS.get(request.recipe), pooled=pooled)
+
+
+def _run(
+    data: Data,
+    hardware: Hardware,
+    processes: Processes,
+    resume: bool,
+    folder: RunFolder,
+    request: Request,
+    watcher: Watcher,
+    started: float,
+    first_fold: Plan | None,
+) -> None:
+    """Train one model, or finish it. A later fold takes its settings from the `first_fold`."""
+    with ExitStack() as held:
+        processes.first(lambda: held.enter_context(folder.locked()))
         plan = folder.read_plan(resume)
         if plan:
             plan = _with_moved_init(plan, request)
@@ -112,17 +162,19 @@ def train(
         if not processes.first(folder.summary.exists):
             request = plan.request if plan else request
             # The split does not follow the seed, so that runs with other seeds can be compared.
-            dataset = assign_splits(
-                open_dataset(data, BENCHMARKS.get(request.recipe)), 0, request.fold
-            )
-            plan = plan or Plan.model_validate(
-                processes.first(lambda: _new_plan(dataset, request, hardware))
-            )
+            opened = _open(data, request, pooled=request.fold is not None)
+            dataset = assign_splits(opened, 0, request.fold, folds=request.folds)
+            if not plan:
+                plan = Plan.model_validate(
+                    processes.first(lambda: _new_plan(dataset, request, hardware))
+                )
+                plan = like(first_fold, plan) if first_fold else plan
             watcher.planned(plan)
             hardware = Hardware.choose(str(hardware.device), plan.recipe.precision)
             carry_out(plan, dataset, folder, hardware, processes, watcher, started)
-    position = folder.read_summary()
-    return Trained(folder.model, read_info(folder.model), position.step, position.seconds)
+            if processes.leads:
+                text = methods(plan, read_info(folder.model), dataset, [folder.read_summary().step])
+                write_text(folder.path / METHODS_FILE, text)
 
 
 def read_config(config: str | Path | Mapping[str, Any] | None) -> Mapping[str, Any]:

@@ -86,6 +86,7 @@ def make_plan(
             "benchmark": BENCHMARKS.get(request.recipe),
             "seed": request.seed,
             "fold": request.fold,
+            "folds": request.folds,
             "split": validation_digest(dataset),
             "hardware": str(hardware),
             "fine_tuned": init is not None,

@@ -1,0 +1,185 @@
+"""`methods.md`: what a finished run did, as a paragraph for a paper, with what to cite."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from lamina.datasets import Dataset
+from lamina.model.file import build_network
+from lamina.model.info import ModelInfo
+from lamina.networks.accounts import PAPERS
+from lamina.networks.table import NETWORKS
+from lamina.training.plan import Plan
+from lamina.training.recipe import Recipe
+
+METHODS_FILE = "methods.md"
+
+_OPTIMISERS = {
+    "muon": "Muon [muon] for weight matrices and AdamW [adamw] for the rest",
+    "adamw": "AdamW [adamw]",
+    "adam": "Adam [adam]",
+}
+_SCHEDULES = {
+    "cosine": "with cosine decay",
+    "constant": "held constant",
+    "halving": "halved in steps",
+}
+_NORMALISATIONS = {
+    "z-score": "standardised in each scan",
+    "range": "scaled to each scan's range",
+    "window": "clipped to a fixed window",
+}
+_AUGMENTATIONS = {
+    **dict.fromkeys(("flip_across", "flip_down", "flip_between"), "mirroring"),
+    "turn_and_flip": "quarter turns with mirroring",
+    "zoom": "scaling",
+    "elastic_px": "elastic deformation",
+    "resolution": "lowered resolution",
+    "shadows": "vessel shadows",
+}
+_REMINDER = (
+    "Lamina wrote this from the run's plan; plan.json has every setting. Add where the scans came "
+    "from and who drew the masks, and cite any public data."
+)
+
+
+def methods(
+    plan: Plan,
+    info: ModelInfo,
+    dataset: Dataset,
+    steps: Sequence[int],
+    interval: tuple[float, float] | None = None,
+) -> str:
+    """`info` is the finished model's. With several `steps`, one a fold, `plan` is the first's."""
+    origin, folds = info.provenance, len(steps)
+    sentences = [
+        f"We segmented {_listed(info.description.structures.values())} with Lamina "
+        f"{origin['lamina']} on PyTorch {origin['torch'].partition('+')[0]}.",
+        _data(plan, dataset, folds),
+        *_network(plan, info),
+        *_training(plan, steps),
+        *_result(plan, info, folds, interval),
+    ]
+    paragraph = " ".join(sentences)
+    cited = list(dict.fromkeys(k for k in re.findall(r"\[([\w-]+)\]", paragraph) if k in PAPERS))
+    for number, key in enumerate(cited, 1):
+        paragraph = paragraph.replace(f"[{key}]", f"[{number}]")
+    references = "\n".join(f"{number}. {PAPERS[key]}" for number, key in enumerate(cited, 1))
+    return f"# Methods\n\n{paragraph}\n\n## References\n\n{references}\n\n*{_REMINDER}*\n"
+
+
+def _data(plan: Plan, dataset: Dataset, folds: int) -> str:
+    def counted(*splits: str) -> str:
+        cases = [case for case in dataset.cases if plan.cases.get(case.name) in splits]
+        patients = len({case.patient for case in cases})
+        return f"{_count(len(cases), 'labelled scan')} of {_count(patients, 'patient')}"
+
+    if folds > 1:
+        words = (
+            f"We used {folds}-fold cross-validation, by patient, on {counted('train', 'valid')}."
+        )
+    elif "valid" in plan.cases.values():
+        words = f"We trained on {counted('train')}, and held out {counted('valid')} for validation."
+    else:
+        words = f"We trained on {counted('train')}, and held none out."
+    used = [case for case in dataset.cases if case.name in plan.cases]
+    if predicted := sum(case.author != "person" for case in used):
+        words += f" Of the training masks, {predicted} began as a model's predictions."
+    if plan.info.description.ignore is not None or any(case.undrawn for case in used):
+        words += " Where a mask was drawn in part, the scores count only what was drawn."
+    return words
+
+
+def _network(plan: Plan, info: ModelInfo) -> Iterable[str]:
+    view, entry = info.preprocessing, NETWORKS[info.network.name]
+    if view.size:
+        grid = f"Slices were resized to {view.size} × {view.size} pixels"
+    elif view.spacing_mm:
+        grid = "Slices were resampled to {:.3g} × {:.3g} mm".format(*view.spacing_mm)
+    else:
+        grid = "Slices were resized by {:.3g} in height and {:.3g} in width".format(*view.scale)
+    if view.between_mm:
+        grid += f", {view.between_mm:.3g} mm apart"
+    elif view.scale_between != 1:
+        grid += f", their number was scaled by {view.scale_between:.3g}"
+    flattened = ", each was flattened along the layers" * bool(view.band)
+    yield f"{grid}{flattened}, and intensities were {_NORMALISATIONS[view.normalisation]}."
+    # Whose weights a local file or a starting model holds is not known here.
+    known = not (plan.request.init or "weights" in plan.recipe.network_options)
+    account = entry.account(
+        {**entry.options, **info.network.options}, plan.request.pretrained and known
+    )
+    with torch.device("meta"):
+        parameters = sum(weight.numel() for weight in build_network(info).parameters())
+    size = f"{round(parameters / 1e6, 1 if parameters > 1e6 else 3):g} million parameters"
+    yield f"The network ({info.network.name}, {size}) was {account}."
+    if plan.request.init:
+        yield "It was fine-tuned from an earlier model."
+
+
+def _training(plan: Plan, steps: Sequence[int]) -> Iterable[str]:
+    recipe = plan.recipe
+    length = f"{min(steps):,}" + f" to {max(steps):,}" * (max(steps) > min(steps))
+    yield (
+        f"{'Each fold' if steps[1:] else 'It'} was trained for {length} steps ({plan.hardware}) on "
+        f"batches of {recipe.batch} patches of size {' × '.join(map(str, plan.patch_shape))}, with "
+        f"{_OPTIMISERS[recipe.optimiser]}, at a learning rate of {recipe.learning_rate:g} "
+        f"{_SCHEDULES[recipe.schedule]}."
+    )
+    terms = {"Dice loss [dice]": recipe.dice_weight, "cross-entropy": 1 - recipe.dice_weight}
+    weighted = [f"{term} (weight {weight:.3g})" for term, weight in terms.items() if weight]
+    yield f"The loss was {_listed(weighted)}{_over_heads(plan)}."
+    if changes := _augmentations(recipe):
+        yield f"Patches were augmented by random {_listed(changes)}."
+
+
+def _over_heads(plan: Plan) -> str:
+    with torch.device("meta"), torch.no_grad():
+        images = torch.empty(1, plan.info.preprocessing.channels, *plan.patch_shape)
+        heads = len(build_network(plan.info).eval()(images))
+    if heads == 1 or plan.recipe.subsets == "sum":
+        return ""
+    mixed = plan.recipe.subsets == "all"
+    return f", over the network's {heads} outputs" + " and their sums (MUTATION [merit])" * mixed
+
+
+def _augmentations(recipe: Recipe) -> list[str]:
+    settings = recipe.augmentation.model_dump(exclude_defaults=True)
+    used = (key for key in settings if not key.endswith("_degrees"))
+    return list(dict.fromkeys(_AUGMENTATIONS.get(key, key.replace("_", " ")) for key in used))
+
+
+def _result(
+    plan: Plan, info: ModelInfo, folds: int, interval: tuple[float, float] | None
+) -> Iterable[str]:
+    decoding = info.decoding
+    steps = ["averaged over mirrored views"] * bool(decoding.flips)
+    steps += ["constrained to keep the layers in order"] * (decoding.layers != "free")
+    if cleaned := [info.description.name_of(label) for label in decoding.largest_only]:
+        steps.append(f"reduced to the largest connected component of {_listed(cleaned)}")
+    if steps:
+        yield f"Predictions{' of the first fold' * (folds > 1)} were {_listed(steps)}."
+    if not (validation := info.validation):
+        return
+    dice = f"{validation.dice:.3f}"
+    dice += " (95% confidence interval {:.3f} to {:.3f})".format(*interval) if interval else ""
+    if folds > 1:
+        yield f"Each scan was scored by the fold that had not trained on it: mean Dice was {dice}."
+        yield "New scans are segmented by the mean of all folds' logits."
+    else:
+        yield f"Mean Dice over {_count(validation.cases, 'validation scan')} was {dice}."
+    if plan.recipe.tune or plan.recipe.validations != 0:
+        yield (
+            "The same scans served to choose the weights or the post-processing, so this estimate "
+            "may be optimistic."
+        )
+
+
+def _listed(items: Iterable[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
