@@ -147,20 +147,22 @@ class CrossValidation:
         return Progress.model_validate(self.processes.first(lambda: self._save(progress)))
 
     def _finish(self, dataset: Dataset, progress: Progress, started: float) -> dict[str, object]:
+        each = [read_info(self.fold(n).model).validation for n in range(progress.folds)]
+        partial = sum(validation.partial for validation in each if validation)
         scored = tuple(case for case in dataset.cases if case.name in progress.split)
         scores = evaluate(self.path / OUT_OF_FOLD, replace(dataset, cases=scored))
         if scores.failed:
             raise LaminaError(f"{self.path} cannot be scored. {scores.failed[0].message}")
         scores.write_csv(self.path / "scores.csv")
         write_json(self.path / "scores.json", scores.to_json() | {"folds": progress.split})
-        first = self.fold(0)
+        first, validation = self.fold(0), _validation(scores, partial)
         if plan := first.read_plan(resume=True):
-            info = read_info(first.model).model_copy(update={"validation": _validation(scores)})
+            info = read_info(first.model).model_copy(update={"validation": validation})
             steps = [self.fold(n).read_summary().step for n in range(progress.folds)]
             text = methods(plan, info, dataset, steps, scores.intervals["dice"])
             write_text(self.path / METHODS_FILE, text)
         seconds = (*progress.seconds[:-1], progress.seconds[-1] + monotonic() - started)
-        changes = {"seconds": seconds, "validation": _validation(scores)}
+        changes = {"seconds": seconds, "validation": validation}
         return self._save(progress.model_copy(update=changes))
 
     def _save(self, progress: Progress) -> dict[str, object]:
@@ -202,6 +204,7 @@ def _spent(folder: RunFolder) -> float:
     return checkpoint[0].seconds if checkpoint else 0.0
 
 
-def _validation(scores: Evaluation) -> Validation:
+def _validation(scores: Evaluation, partial: int) -> Validation:
     labels = {label: summary.mean["dice"] or 0.0 for label, summary in scores.labels.items()}
-    return Validation(dice=scores.mean["dice"] or 0.0, cases=len(scores.cases), labels=labels)
+    dice = scores.mean["dice"] or 0.0
+    return Validation(dice=dice, cases=len(scores.cases), labels=labels, partial=partial)

@@ -59,6 +59,7 @@ def methods(
         _data(plan, dataset, folds),
         *_network(plan, info),
         *_training(plan, steps),
+        *_self_training(plan, info, folds),
         *_result(plan, info, folds, interval),
     ]
     paragraph = " ".join(sentences)
@@ -134,6 +135,20 @@ def _training(plan: Plan, steps: Sequence[int]) -> Iterable[str]:
         yield f"Patches were augmented by random {_listed(changes)}."
 
 
+def _self_training(plan: Plan, info: ModelInfo, folds: int) -> Iterable[str]:
+    if "unlabelled_scans" in info.provenance:
+        yield (
+            f"In up to {_count(plan.recipe.rounds, 'round')} of self-training, a running mean of "
+            "the weights labelled what nobody had drawn, and its confident labels were trained on"
+            f"{', with boxes pasted between scans' * bool(plan.recipe.paste)}."
+        )
+    if offered := info.provenance.get("unlabelled_scans"):
+        yield (
+            f"Of {_count(offered, 'unlabelled scan')}, {info.provenance['unlabelled_used']} passed "
+            f"an automatic review and were used{' in the first fold' * (folds > 1)}."
+        )
+
+
 def _over_heads(plan: Plan) -> str:
     with torch.device("meta"), torch.no_grad():
         images = torch.empty(1, plan.info.preprocessing.channels, *plan.patch_shape)
@@ -169,6 +184,15 @@ def _result(
         yield "New scans are segmented by the mean of all folds' logits."
     else:
         yield f"Mean Dice over {_count(validation.cases, 'validation scan')} was {dice}."
+    if validation.partial:
+        yield f"As {validation.partial} masks were mostly undrawn, it is not Dice of whole masks."
+    if validation.starting is not None and validation.tuned is not None:
+        kept = "starting" if validation.starting > validation.tuned else "fine-tuned"
+        yield (
+            f"On the same {_count(validation.compared, 'scan')}, the starting model scored "
+            f"{validation.starting:.3f} and the fine-tuned one {validation.tuned:.3f}; the {kept} "
+            "weights were kept."
+        )
     if plan.recipe.tune or plan.recipe.validations != 0:
         yield (
             "The same scans served to choose the weights or the post-processing, so this estimate "
