@@ -68,3 +68,11 @@ def test_a_wheel_holds_the_models_and_their_terms(tmp_path):
     assert all(file.is_relative_to(tmp_path) for file in files)
     assert [file.read_bytes() for file in files] == [HEART.read_bytes(), RETINA.read_bytes()]
     assert all(file.stem in file.with_name("TERMS.md").read_text() for file in files)
+
+
+def test_the_shipped_models_start_without_the_slowest_imports():
+    code = (
+        "import sys, lamina.prediction; [*map(lamina.load_model, ['cardiac-mri', 'retina-oct'])];"
+        "print(*{'timm', 'torchvision', 'torch._dynamo', 'sympy'} & sys.modules.keys(), end='')"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == ""

@@ -84,3 +84,16 @@ def test_other_families_fit_and_leave_no_parameter_idle(name):
     ]
     maps[0].sum().backward()
     assert all(parameter.grad is not None for parameter in network.parameters())
+
+
+@pytest.mark.parametrize(("name", "stages"), [("resnet18", 5), ("resnet34", 3), ("resnet50", 3)])
+def test_the_u_net_s_resnet_gives_the_maps_of_timm_s(name, stages, tmp_path):
+    model = timm.create_model(name, zero_init_last=False).eval()
+    save_file(model.state_dict(), tmp_path / "weights.safetensors")
+    options = {"backbone": name, "widths": [8] * (stages + 1)}
+    network = create_network("unet", 2, weights=tmp_path / "weights.safetensors", **options)
+    grey = torch.rand(1, 1, 64, 32)
+    with torch.no_grad():
+        wanted = model.forward_intermediates(grey.expand(1, 3, 64, 32), intermediates_only=True)
+        for own, theirs in zip(network.eval().backbone(grey), wanted[:stages], strict=True):
+            torch.testing.assert_close(own, theirs, rtol=1e-4, atol=1e-4)

@@ -1,5 +1,6 @@
 """The `lamina` command. Each command's module imports its work only when it runs."""
 
+import gc
 import io
 import os
 import sys
@@ -74,4 +75,6 @@ def main() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # or the exit searches all of torch for garbage, several times
+    sys.exit(status)

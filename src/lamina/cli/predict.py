@@ -61,14 +61,16 @@ def predict(
     precision
         By default, the fastest that the device computes natively.
     """
-    from lamina import model as models
-    from lamina.cli.progress import Bar
-    from lamina.model.locating import SHIPPED, is_shipped
-    from lamina.runtime.allocator import keep_freed_memory
+    from lamina.runtime.allocator import keep_freed_memory, without_collection
+
+    with without_collection():
+        from lamina import prediction
+        from lamina.cli.progress import Bar
+        from lamina.model.locating import SHIPPED, is_shipped
 
     keep_freed_memory()
     with Bar() as bar:
-        result = models.predict(
+        result = prediction.predict(
             model,
             inputs,
             out,

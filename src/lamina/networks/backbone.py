@@ -78,23 +78,14 @@ def _from_timm(name: str, size: int, pretrained: bool, weights: Path | None) -> 
     return _create(name, settings)
 
 
-def resnet_stages(
-    name: str, channels: int, stages: int, pretrained: bool, weights: Path | None
-) -> tuple[nn.Module, list[int]]:
-    """A ResNet cut after its first `stages` maps, from stride 2 on, and those maps' widths."""
+def resnet_weights(name: str, channels: int, stages: int, file: Path | None) -> dict[str, Tensor]:
+    """The pretrained weights of a ResNet's first `stages` maps, from stride 2 on."""
     settings = {"features_only": True, "out_indices": tuple(range(stages))}
-    body = (
-        _pretrained(name, weights or download(name), settings)
-        if pretrained
-        else _create(name, settings)
-    )
-    first = body.conv1.weight.data
+    weights = _pretrained(name, file or download(name), settings).state_dict()
     if channels != 3:  # each channel starts as its share of a grey picture
-        body.conv1.weight = nn.Parameter(
-            first.sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels
-        )
-        body.conv1.in_channels = channels
-    return body, body.feature_info.channels()
+        grey = weights["conv1.weight"].sum(1, keepdim=True)
+        weights["conv1.weight"] = grey.repeat(1, channels, 1, 1) / channels
+    return dict(weights)
 
 
 def _quicken_depthwise(body: nn.Module) -> None:

@@ -13,6 +13,9 @@ from lamina.networks.merit.cascade import DoublingConv, Normed
 # matched by name, which spares networks without a backbone from loading timm.
 _RESNET = (("conv1", "bn1"), ("conv2", "bn2"), ("conv3", "bn3"))
 _FEEDS = {
+    "lamina.networks.resnet.ResNetStages": _RESNET[:1],
+    "lamina.networks.resnet.Basic": _RESNET[:2],
+    "lamina.networks.resnet.Bottleneck": _RESNET,
     "timm.models.resnet.BasicBlock": _RESNET[:2],
     "timm.models.resnet.Bottleneck": _RESNET,
     "timm.models.maxxvit.Stem": (("conv1", "norm1"),),

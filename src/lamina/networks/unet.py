@@ -6,13 +6,14 @@ which halves the decoder's work. The first stages of a pretrained ResNet can be 
 
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 from lamina.networks.base import Network, crop_padding, pad_to_multiple
+from lamina.networks.resnet import Depth, ResNetStages
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 Widths = Annotated[tuple[Width, ...], Field(min_length=2, max_length=6)]
@@ -28,7 +29,7 @@ class UNet(Network):
         channels: int = 1,
         *,
         widths: Widths = (32, 64, 128, 256, 320),
-        backbone: Literal["resnet18", "resnet34", "resnet50"] | None = None,
+        backbone: Depth | None = None,
         pretrained: bool = True,
         weights: Path | None = None,
     ) -> None:
@@ -37,13 +38,15 @@ class UNet(Network):
         self.stem = _convolution(channels, widths[0])
         self.backbone = None
         if backbone:
-            from lamina.networks.backbone import resnet_stages
+            name, stages = f"{backbone}.{RESNET_TAG}", len(widths) - 1
+            self.backbone = ResNetStages(backbone, channels, stages)
+            if pretrained:
+                from lamina.networks.backbone import resnet_weights
 
-            name = f"{backbone}.{RESNET_TAG}"
-            self.backbone, own = resnet_stages(name, channels, len(widths) - 1, pretrained, weights)
+                self.backbone.load_state_dict(resnet_weights(name, channels, stages, weights))
             self.encoder = nn.ModuleList(
                 nn.Identity() if given == width else _convolution(given, width, kernel=1)
-                for given, width in zip(own, widths[1:], strict=True)
+                for given, width in zip(self.backbone.widths, widths[1:], strict=True)
             )
         else:
             self.encoder = nn.ModuleList(

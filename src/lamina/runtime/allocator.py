@@ -5,9 +5,23 @@ the next layer. On a CPU that takes a tenth of a step or more.
 """
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For importing torch, whose many objects Python would search for garbage again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_freed_memory() -> None:

@@ -74,12 +74,13 @@ class GlobalReasoning(nn.Module):
     def __init__(self, width: int, dropout: float, position_embeddings: bool) -> None:
         super().__init__()
         self.embed = nn.Linear(width, width)
-        self.token = nn.Parameter(torch.randn(1, 1, width))
-        self.positions = (
-            nn.Parameter(torch.randn(1, 1 + POSITION_GRID**2, width))
-            if position_embeddings
-            else None
-        )
+
+        def drawn(count: int) -> nn.Parameter:
+            # On the meta device, where a model file's shapes are checked, randn imports sympy.
+            return nn.Parameter(torch.randn(1, count, width, device="cpu").to(self.embed.weight))
+
+        self.token = drawn(1)
+        self.positions = drawn(1 + POSITION_GRID**2) if position_embeddings else None
         self.dropout = nn.Dropout(dropout)
         self.layers = nn.Sequential(*(TransformerLayer(width) for _ in range(3)))
 
