@@ -30,7 +30,7 @@ def measure(
     masks
         Masks, folders of masks, folders of predictions or data sets.
     csv
-        Write a row per case and label here. Further tables go beside it, as NAME-heart.csv.
+        Write a row per case and label here. Further tables go beside it, as NAME-visits.csv.
     dataset
         A data set or a dataset.toml that gives the masks their names, spacing, layers and scans.
     truth
@@ -40,7 +40,7 @@ def measure(
     centre
         The column and slice, from 0, at the centre of the ETDRS grid. By default the scan's.
     maps
-        Write thickness maps to this folder.
+        Write thickness maps, and the boundaries of the layers as CSV, to this folder.
     no_intensity
         Leave out intensities, which need each scan to be read.
     """

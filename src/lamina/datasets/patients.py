@@ -18,6 +18,8 @@ from lamina.datasets.text import some
 from lamina.formats.exam import Exam
 from lamina.formats.table import DICOM
 
+STUDY_CODE = re.compile(r"S-[0-9a-f]{8}")
+
 _PLACEHOLDER = re.compile(
     r"(anon(ym[a-z]*)?|unknown|none|null|removed|redacted|de-?identified|patient|id|name|n/?a|no"
     r"|[\W_0x])*",

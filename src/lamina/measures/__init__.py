@@ -11,6 +11,8 @@ from lamina.measures.results import (
     Region,
     Sector,
     Thickness,
+    Visit,
+    WallSegment,
 )
 from lamina.measures.structured_report import write_structured_report
 
@@ -23,6 +25,8 @@ __all__ = [
     "Region",
     "Sector",
     "Thickness",
+    "Visit",
+    "WallSegment",
     "agreement",
     "measure",
     "retina",

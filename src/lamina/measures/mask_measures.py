@@ -12,7 +12,7 @@ from lamina.datasets.text import some
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.measures.heart.function import heart_function
-from lamina.measures.heart.moments import Moment, heart_moments
+from lamina.measures.heart.moments import Moment, heart_moments, with_walls
 from lamina.measures.regions import regions
 from lamina.measures.results import TABLES, Measurements
 from lamina.measures.retina.rows import fluid_rows
@@ -75,6 +75,8 @@ def measure_case(
     if moments and mask.geometry.slices_shape[0] == 1:
         moments = []
         notes.append("No cardiac function: it needs a stack of slices, and this is one slice.")
+    moments = with_walls(moments, mask, scan)
+    notes += [case.faults[key] for key in ("height_cm", "weight_kg", "visit_day") if key in case.faults]
     notes += sorted({row.note for row in first} - {""})
     if not any(row.voxels for row in rows):
         notes.append("The mask holds only background.")
@@ -97,7 +99,7 @@ def joined(measured: Mapping[str, CaseMeasures]) -> Measurements:
     }
     by_case = {name: one.tables.notes for name, one in measured.items()}
     hearts = list(heart_function([m for one in measured.values() for m in one.moments]))
-    for heart, notes in hearts:
+    for heart, _, notes in hearts:
         for name in heart.cases:
             by_case[name] += tuple(notes)
     cases = defaultdict(list)
@@ -106,7 +108,8 @@ def joined(measured: Mapping[str, CaseMeasures]) -> Measurements:
             cases[note].append(name)
     return replace(
         Measurements(**tables),  # type: ignore[arg-type]
-        heart=tuple(heart for heart, _ in hearts),
+        heart=tuple(heart for heart, _, _ in hearts),
+        segments=tuple(segment for _, segments, _ in hearts for segment in segments),
         notes=tuple(f"{some(names, 3)}: {note}" for note, names in cases.items()),
         case_notes={name: own for name, own in by_case.items() if own},
     )

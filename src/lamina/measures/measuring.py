@@ -16,6 +16,7 @@ from lamina.measures.mask_measures import CaseMeasures, joined, measure_case, re
 from lamina.measures.results import Measurements
 from lamina.measures.retina.tables import RetinaOptions
 from lamina.measures.structured_report import write_structured_report
+from lamina.measures.visits import visit_rows
 from lamina.scan import LabelMap
 from lamina.structures import as_described
 
@@ -41,7 +42,7 @@ def measure(
         truth: Expert masks. The result then holds the agreement with them.
         eye: `left` or `right`, for OCT volumes whose files do not say.
         centre: The (column, slice) at the centre of the ETDRS grid, for cases that do not say.
-        maps: A folder for thickness maps.
+        maps: A folder for thickness maps, and for the boundaries of the layers as CSV.
         reports: A folder for a TID 1500 report of each DICOM SEG.
         intensity: Whether to read each scan, for the intensity within each label.
 
@@ -74,6 +75,8 @@ def measure(
         raise LaminaError(f"No mask could be measured. {failed[0].message}")
     whole = joined(measured)
     whole = replace(whole, failed=tuple(failed))
+    eyes = {name: one.eye for name, one in measured.items()}
+    whole = replace(whole, visits=tuple(visit_rows(whole, [case for _, case in cases], eyes)))
     if true:
         whole = with_agreement(whole, measured, cases, true, options)
     renumbering = dict.fromkeys(note for source, _ in cases for note in source.numbering_notes)
@@ -104,4 +107,6 @@ def _measure_one(
     mask = replace(mask, geometry=mask.geometry.with_spacing(description.spacing_mm))
     mask = as_described(mask, description, ())
     case = Case("mask", (), None, "mask")
-    return joined({case.name: measure_case(case, mask, None, description, options)})
+    one = measure_case(case, mask, None, description, options)
+    whole = joined({case.name: one})
+    return replace(whole, visits=tuple(visit_rows(whole, [case], {case.name: one.eye})))

@@ -1,6 +1,6 @@
 """What measuring returns: tidy tables of frozen rows. None is a value that is not known."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
@@ -71,11 +71,57 @@ class HeartFunction:
     note: str = ""
     cases: tuple[str, ...] = ()
     phases_from: Literal["stated", "volumes"] | None = None
+    body_surface_area_m2: float | None = None
+    lv_edv_index_ml_m2: float | None = None
+    lv_esv_index_ml_m2: float | None = None
+    lv_stroke_volume_index_ml_m2: float | None = None
+    rv_edv_index_ml_m2: float | None = None
+    rv_esv_index_ml_m2: float | None = None
+    rv_stroke_volume_index_ml_m2: float | None = None
+    myocardial_mass_index_g_m2: float | None = None
+    thickest_segment_mm: float | None = None  # at end-diastole
+    wall_note: str = ""  # why there is no wall thickness
 
     def case_of(self, quantity: str) -> str:
         """The case to look at for one of this row's quantities."""
         systolic = quantity in ("lv_esv_ml", "rv_esv_ml")
         return (self.es_case if systolic else self.ed_case) or self.cases[0]
+
+
+@dataclass(frozen=True)
+class WallSegment:
+    """The left ventricle's wall in one of the 16 AHA segments, in the cycle that `study` names."""
+
+    study: str
+    patient: str
+    case: str
+    segment: int
+    name: str
+    ed_thickness_mm: float | None
+    es_thickness_mm: float | None
+    thickening_mm: float | None
+    thickening_percent: float | None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One patient at one visit, and for OCT one eye. `review_score` is the highest of its cases.
+
+    `values` has each measurement by the name of its column, and `changes` how much each has risen
+    since the first visit.
+    """
+
+    patient: str
+    visit: str
+    eye: str
+    visit_number: int | None = None
+    days_since_first: int | None = None
+    review_score: float | None = None
+    cases: tuple[str, ...] = ()
+    note: str = ""
+    values: Mapping[str, float] = field(default_factory=dict, hash=False)
+    changes: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -164,6 +210,8 @@ class Measurements:
     notes: tuple[str, ...] = ()
     case_notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     pairing_notes: tuple[str, ...] = ()
+    segments: tuple[WallSegment, ...] = ()
+    visits: tuple[Visit, ...] = ()
 
     def write_csv(self, path: str | Path) -> list[Path]:
         """Write `rows` to `path`, and each other table that has rows to `NAME-TABLE.csv`."""
@@ -173,7 +221,7 @@ class Measurements:
         for name, kind in TABLES.items():
             beside, columns = path.with_name(f"{path.stem}-{name}.csv"), _columns(kind)
             if rows := getattr(self, name):
-                write_csv(beside, columns, map(_cells, rows))
+                write_csv(beside, columns + _wide_columns(rows), map(_cells, rows))
                 written.append(beside)
             elif beside.is_file() and beside.read_bytes().startswith(_start(columns)):
                 beside.unlink()  # an earlier run's table would pass for this run's
@@ -189,11 +237,22 @@ TABLES = {
     "etdrs": Sector,
     "agreement": Agreement,
     "failed": Failure,
+    "segments": WallSegment,
+    "visits": Visit,
 }
 
 
 def _columns(kind: type) -> list[str]:
-    return [column.name for column in fields(kind) if column.name != "points"]
+    names = (column.name for column in fields(kind))
+    return [name for name in names if name not in ("points", "values", "changes")]
+
+
+def _wide_columns(rows: Sequence[object]) -> list[str]:
+    """The measurements of the visits, and after them all their changes."""
+    visits = [row for row in rows if isinstance(row, Visit)]
+    keys = dict.fromkeys(key for row in visits for key in row.values)
+    changed = {key for row in visits for key in row.changes}
+    return [*keys, *(f"{key}_change" for key in keys if key in changed)]
 
 
 def _start(columns: list[str]) -> bytes:
@@ -203,4 +262,7 @@ def _start(columns: list[str]) -> bytes:
 
 def _cells(row: object) -> dict[str, object]:
     lists = {key: "|".join(vars(row)[key]) for key in ("cases", "left_out") if hasattr(row, key)}
+    if isinstance(row, Visit):
+        changes = {f"{key}_change": change for key, change in row.changes.items()}
+        return {**vars(row), **lists, **row.values, **changes}
     return vars(row) | lists

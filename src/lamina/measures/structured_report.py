@@ -5,15 +5,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lamina import __version__, formats
+from lamina.datasets import Case
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.files import atomic
+from lamina.measures.heart.function import heart_function
+from lamina.measures.heart.moments import Part, heart_moments
 from lamina.measures.regions import regions
 from lamina.measures.results import Region
 from lamina.scan import LabelMap
 
 if TYPE_CHECKING:
     from pydicom import Dataset
+
+_Findings = dict[tuple[int, int | None], list[Any]]  # by label and frame
 
 _DEVICE_UID = "2.25.306065434444393865698739215853876045725"  # Lamina, as the observer
 # A report must have these, even if empty; an anonymised SEG may not.
@@ -26,6 +31,7 @@ _COPIED = (
 def write_structured_report(mask: LabelMap, seg_path: str | Path, out_path: str | Path) -> None:
     """Report the SEG at `seg_path`, which holds `mask`, with a group for each segment and frame.
 
+    A cine whose labels name a ventricle also gets its ejection fractions and mass.
     The voxels are read back from the SEG, so the report describes the file that it refers to.
 
     Args:
@@ -52,6 +58,7 @@ def write_structured_report(mask: LabelMap, seg_path: str | Path, out_path: str 
     for keyword in _COPIED:
         seg.setdefault(keyword, "")
     rows, _ = regions(stored, Description())
+    function = _cardiac_function(stored, rows)
     try:
         device = hd.sr.DeviceObserverIdentifyingAttributes(uid=_DEVICE_UID, name="Lamina")
         content = hd.sr.MeasurementReport(
@@ -59,7 +66,7 @@ def write_structured_report(mask: LabelMap, seg_path: str | Path, out_path: str 
                 observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, device)
             ),
             procedure_reported=codes.SCT.ImagingProcedure,
-            imaging_measurements=list(_groups(seg, rows)),
+            imaging_measurements=list(_groups(seg, rows, function)),
             title=codes.DCM.ImagingMeasurementReport,
         )
         report = hd.sr.EnhancedSR(
@@ -84,7 +91,33 @@ def write_structured_report(mask: LabelMap, seg_path: str | Path, out_path: str 
         report.save_as(scratch, enforce_file_format=True)
 
 
-def _groups(seg: "Dataset", rows: list[Region]) -> Iterator[Any]:
+def _cardiac_function(mask: LabelMap, rows: list[Region]) -> _Findings:
+    """Each ventricle's ejection fraction, and the mass, at the end-diastolic frame of a cine."""
+    import highdicom as hd
+    from pydicom.sr.codedict import codes
+
+    if mask.components == 1 or mask.geometry.slices_shape[0] == 1:
+        return {}
+    moments = heart_moments(Case("cine", (), None), mask.geometry, rows)
+    ejection = codes.SCT.CardiacEjectionFraction, hd.sr.CodedConcept("%", "UCUM", "percent")
+    mass = codes.LN.LeftVentricleMass, hd.sr.CodedConcept("g", "UCUM", "gram")
+    left, right = codes.SCT.LeftVentricle, codes.SCT.RightVentricle
+    findings: _Findings = {}
+    for heart, _, _ in heart_function(moments):
+        quantities: dict[Part, tuple[Any, float | None, Any]] = {
+            "lv": (ejection, heart.lv_ejection_fraction_percent, left),
+            "rv": (ejection, heart.rv_ejection_fraction_percent, right),
+            "myocardium": (mass, heart.myocardial_mass_g, left),
+        }
+        for part, ((name, unit), value, site) in quantities.items():
+            if value is not None:
+                findings[moments[0].parts[part].label, heart.ed_frame] = [
+                    hd.sr.Measurement(name, value, unit, finding_sites=[hd.sr.FindingSite(site)])
+                ]
+    return findings
+
+
+def _groups(seg: "Dataset", rows: list[Region], function: _Findings) -> Iterator[Any]:
     import highdicom as hd
     from pydicom.sr.codedict import codes
 
@@ -120,5 +153,5 @@ def _groups(seg: "Dataset", rows: list[Region]) -> Iterator[Any]:
                 ),
                 finding_type=kind,
                 time_point_context=hd.sr.TimePointContext(f"frame {frame}") if frame else None,
-                measurements=[size],
+                measurements=[size, *function.get((value, frame), ())],
             )

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from lamina.measures.heart.cycles import Cycle, NoCycleError, cycles, ends, is_assumed
 from lamina.measures.heart.moments import PARTS, Moment, Part
-from lamina.measures.results import HeartFunction
+from lamina.measures.heart.segments import segment_rows
+from lamina.measures.results import HeartFunction, WallSegment
 
 MYOCARDIUM_G_PER_ML = 1.05
 
@@ -15,14 +16,47 @@ _ASSUMED = (
 )
 
 
-def heart_function(moments: Sequence[Moment]) -> Iterator[tuple[HeartFunction, list[str]]]:
-    """A row for each cycle, even one that gives no numbers, and the notes for its cases."""
+def heart_function(
+    moments: Sequence[Moment],
+) -> Iterator[tuple[HeartFunction, list[WallSegment], list[str]]]:
+    """A row for each cycle, even one that gives no numbers; its wall; and notes for its cases."""
     for cycle in cycles(moments):
         row = _function(cycle)
         notes = [row.note if row.ed_case else f"No cardiac function: {row.note}"]
         if row.ed_case and is_assumed(cycle.moments):
             notes.append(_ASSUMED)
-        yield row, list(filter(None, notes))
+        segments = list(_segments(row, cycle.moments))
+        own = (s.ed_thickness_mm for s in segments if s.study == row.study and s.ed_thickness_mm)
+        reasons = dict.fromkeys(moment.wall_note for moment in cycle.moments if moment.wall_note)
+        row = replace(row, thickest_segment_mm=max(own, default=None), wall_note=" ".join(reasons))
+        yield row, segments, list(filter(None, notes))
+
+
+def _segments(row: HeartFunction, moments: Sequence[Moment]) -> Iterator[WallSegment]:
+    """Of the cycle's two ends. If it has none, each mask still has a thickness."""
+    if row.ed_case:
+        walls = {(moment.case, moment.frame): moment.wall for moment in moments}
+        ed, es = walls[row.ed_case, row.ed_frame], walls[row.es_case or "", row.es_frame]
+        yield from segment_rows(row.study, row.patient, row.ed_case, ed, es)
+        return
+    for case, one in {moment.case: moment for moment in moments if moment.wall}.items():
+        ed, es = (None, one.wall) if one.phase == "es" else (one.wall, None)
+        note = "" if one.phase in ("ed", "es") else "The phase is unknown, and is listed as ED."
+        study = row.study if len(row.cases) == 1 else case
+        yield from segment_rows(study, row.patient, case, ed, es, note)
+
+
+def _indexed(values: dict[str, float], moments: Sequence[Moment]) -> dict[str, float]:
+    """Each volume and the mass over the body's surface area, if any of the moments gives that."""
+    area_m2 = next(filter(None, (moment.body_surface_area_m2 for moment in moments)), None)
+    if area_m2 is None:
+        return {}
+    indexed = {"body_surface_area_m2": area_m2}
+    for key, value in values.items():
+        quantity, unit = key.rsplit("_", 1)
+        if unit in ("ml", "g"):
+            indexed[f"{quantity}_index_{unit}_m2"] = value / area_m2
+    return indexed
 
 
 def _function(cycle: Cycle) -> HeartFunction:
@@ -56,7 +90,7 @@ def _function(cycle: Cycle) -> HeartFunction:
         cut_off=any(moment.parts[part].cut_off for moment in (ed, es) for part in parts),
         note=" ".join(filter(None, notes)),
         phases_from="stated" if ed.phase and es.phase else "volumes",
-        **values,  # type: ignore[arg-type]
+        **(values | _indexed(values, (ed, es))),  # type: ignore[arg-type]
     )
 
 

@@ -9,7 +9,10 @@ from lamina.datasets import Case
 from lamina.datasets.case import Phase
 from lamina.datasets.names import visit_in
 from lamina.geometry import Geometry
+from lamina.measures.heart.wall import NoWallError, Wall, measure_wall
 from lamina.measures.results import Region
+from lamina.overlaps import has_label
+from lamina.scan import LabelMap, Scan
 from lamina.scoring.grouping import grouped
 
 Part = Literal["lv", "rv", "myocardium"]
@@ -42,6 +45,9 @@ class Moment:
     number: int | None  # its place in the cycle, where a table, a name or a cine says
     geometry: Geometry
     parts: Mapping[Part, Region]
+    body_surface_area_m2: float | None = None
+    wall: Wall | None = None
+    wall_note: str = ""  # why it has none, though it has a myocardium
 
     def size(self, part: Part) -> float:
         region = self.parts[part]
@@ -70,9 +76,36 @@ def heart_moments(case: Case, geometry: Geometry, rows: Sequence[Region]) -> lis
     return found
 
 
+def with_walls(moments: Sequence[Moment], mask: LabelMap, scan: Scan | None) -> list[Moment]:
+    """The moments of one mask, with the wall of each that may be an end of its cycle."""
+    whole = [m for m in moments if m.parts.keys() >= {"lv", "myocardium"} and m.size("lv")]
+    whole.sort(key=lambda moment: moment.size("lv"))
+    ends = {moment.frame for moment in (*whole[:1], *whole[-1:])}
+    made_up = any(one and one.source and one.source.placeholder_pose for one in (mask, scan))
+    posed = mask.geometry.oriented and not made_up
+    return [_with_wall(m, mask, posed) if m.frame in ends else m for m in moments]
+
+
+def _with_wall(moment: Moment, mask: LabelMap, posed: bool) -> Moment:
+    parts, voxels = moment.parts, mask.frame((moment.frame or 1) - 1).voxels
+    if not all(mask.geometry.known):
+        return replace(moment, wall_note="The spacing is unknown.")
+    if parts["lv"].partly_drawn or parts["myocardium"].partly_drawn:
+        return replace(moment, wall_note="The left ventricle is only partly drawn.")
+    if "rv" not in parts or not parts["rv"].voxels:
+        return replace(moment, wall_note="There is no RV, which shows where the septum is.")
+    cavity, right, muscle = (has_label(voxels, parts[p].label, mask.overlaps) for p in PARTS)
+    try:
+        return replace(moment, wall=measure_wall(cavity, muscle, right, mask.geometry, posed=posed))
+    except NoWallError as reason:
+        return replace(moment, wall_note=str(reason))
+
+
 def _as_stated(case: Case, geometry: Geometry) -> Moment:
     visit = case.visit or visit_in(case)
     moment = Moment(case.name, None, case.patient, case.patient, visit, None, None, geometry, {})
+    if case.height_cm and case.weight_kg:  # Mosteller, New England Journal of Medicine 1987
+        moment = replace(moment, body_surface_area_m2=(case.height_cm * case.weight_kg) ** 0.5 / 60)
     if match := _PHASE.search(case.name):
         study = _MASK_SUFFIX.sub("", _PHASE.sub("", case.name)).strip(" _.-") or "heart"
         moment = replace(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lamina.datasets.case import Eye
-from lamina.files import atomic
+from lamina.files import atomic, write_csv
 from lamina.measures.retina.sectors import RADII_MM, edges_mm, sector_names
 from lamina.measures.retina.thickness import ThicknessMaps
 
@@ -21,8 +21,9 @@ def write_maps(
     case: str,
     eye: Eye | None,
     centre: tuple[float, float] | None,
+    depth: int,
 ) -> None:
-    """Write `CASE-thickness.npz` and `CASE-thickness.png`."""
+    """Write `CASE-thickness.npz`, `CASE-thickness.png` and `CASE-boundaries.csv`."""
     from matplotlib.figure import Figure
 
     unit, values = "um", maps.thickness_um
@@ -36,6 +37,8 @@ def write_maps(
             boundaries_px=maps.boundaries_px,
             **{f"thickness_{unit}": values.astype(np.float32)},
         )
+
+    _write_boundaries(maps, folder / f"{case}-boundaries.csv", depth)
 
     columns = min(len(values), 4)
     rows = math.ceil(len(values) / columns)
@@ -60,6 +63,23 @@ def write_maps(
         figure.colorbar(mesh, label=label)
     with atomic(folder / f"{case}-thickness.png") as scratch:
         figure.savefig(scratch, dpi=100)
+
+
+def _write_boundaries(maps: ThicknessMaps, path: Path, depth: int) -> None:
+    """A row for each A-scan, numbered as the mask's file stores them. `depth` is their length."""
+    lines, flips = maps.boundaries_px, maps.order.flips
+    lines = depth - lines if flips[1] else lines
+    lines = np.flip(lines, [axis for axis, flip in ((1, flips[0]), (2, flips[2])) if flip])
+    lines = lines.swapaxes(1, 2) if maps.vertical else lines
+    layers = maps.names[:-1]
+    names = [*(f"top of {name}" for name in layers), f"bottom of {layers[-1]}"]
+    units = {"px": 1.0} | ({"um": maps.depth_um} if maps.depth_um else {})
+    headings = ["slice", "column", *(f"{name} ({unit})" for unit in units for name in names)]
+    table = np.concatenate([lines * scale for scale in units.values()]).astype(float).round(2)
+    cells = np.where(np.isnan(table), None, table).reshape(len(table), -1).T  # type: ignore[call-overload]
+    keys = list(map(str, range(len(headings))))  # two layers may have one name
+    rows = zip(np.ndindex(lines.shape[1:]), cells, strict=True)
+    write_csv(path, keys, (dict(zip(keys, (*at, *own), strict=True)) for at, own in rows), headings)
 
 
 def _draw_grid(axes: "Axes", eye: Eye | None) -> None:

@@ -46,6 +46,7 @@ def layer_tables(
             yield "No ETDRS sectors: they need the spacing along all three axes."
 
     if options.maps:
-        write_maps(maps, options.maps, case.name, eye, centre)
+        depth = mask.geometry.shape[maps.order.axes[1]]
+        write_maps(maps, options.maps, case.name, eye, centre, depth)
     thickness = thickness_rows(maps, case.name, case.patient, eye)
     return Measurements(thickness=tuple(thickness), etdrs=tuple(sectors), notes=tuple(notes()))
