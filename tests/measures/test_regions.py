@@ -67,4 +67,4 @@ def test_namesakes_stay_apart_and_a_bad_mask_stops_no_other(tmp_path, capsys):
         measure(files[1])
     (tmp_path / "m-heart.csv").write_text("my own notes")
     assert run(["measure", str(files[0]), "--csv", str(tmp_path / "m.csv")]) == 0
-    assert [path.name for path in tmp_path.glob("m-*")] == ["m-heart.csv"]
+    assert {path.name for path in tmp_path.glob("m-*")} == {"m-heart.csv", "m-visits.csv"}

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from lamina import LabelMap, read_scan
 from lamina.cli import run
 from lamina.measures import write_structured_report
+from tests.formats.cardiac import save_cine
 from tests.scoring.masks import block, read_csv
 
 VOXEL_ML = 0.5 * 0.8 * 3 / 1000
@@ -66,6 +68,34 @@ def test_a_report_is_valid_and_another_library_reads_its_volumes(tmp_path, scan,
     assert report.StudyInstanceUID == "2.25.2"
     assert seg.SOPInstanceUID in str(report)
     assert "Läsion" in str(report)
+
+
+def test_a_cine_carries_its_ejection_fractions_and_mass(tmp_path):
+    save_cine(tmp_path / "cine", 1, range(2), frames=2)
+    scan = read_scan(tmp_path / "cine")
+    voxels = np.zeros((4, 3, 2, 2), np.uint8)  # of 1 × 1 × 8 mm, with end-diastole second
+    voxels[:, 0, :, 1], voxels[:1, 0, :, 0] = 7, 7
+    voxels[:2, 1, :, 1], voxels[:1, 1, :, 0] = 3, 3
+    voxels[:3, 2, :, 1], voxels[:, 2, :, 0] = 5, 5
+    names = {7: "LV", 3: "right ventricle", 5: "myocardium"}
+    mask = LabelMap(voxels, scan.geometry, scan.source, names=names)
+    mask.save(tmp_path / "seg.dcm")
+    write_structured_report(mask, tmp_path / "seg.dcm", tmp_path / "sr.dcm")
+    found = {
+        (value.name.meaning, value.finding_sites[0].value.meaning, value.unit.value): value.value
+        for group in hd.sr.srread(
+            tmp_path / "sr.dcm"
+        ).content.get_volumetric_roi_measurement_groups()
+        for value in group.get_measurements()[1:]
+    }
+    assert found == pytest.approx(
+        {
+            ("Cardiac ejection fraction", "Left ventricle", "%"): 75,
+            ("Cardiac ejection fraction", "Right ventricle", "%"): 50,
+            ("Left Ventricle Mass", "Left ventricle", "g"): 6 * 0.008 * 1.05,
+        }
+    )
+    assert len(volumes_in(tmp_path / "sr.dcm")) == 3
 
 
 @pytest.mark.real_data

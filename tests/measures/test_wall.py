@@ -42,11 +42,15 @@ def test_a_volume_that_lies_at_any_angle_to_the_heart(seed, steps):
 @pytest.mark.parametrize("degrees", [10, 40])
 def test_a_slanted_stack_does_not_thicken_the_wall(degrees):
     mask = ventricle(12, turn=turned("zx", 30, degrees))
-    assert thickness(mask) == pytest.approx([12] * 16, abs=0.5)
+    rows = measure(mask).segments
+    assert [row.ed_thickness_mm for row in rows] == pytest.approx([12] * 16, abs=0.5)
+    assert ("40° off" in rows[0].note) == (degrees == 40)
 
 
 def test_an_apex_that_bulges_is_still_the_apex():
-    assert thickness(ventricle(WALL_MM, radius_mm=20, taper=-0.2)) == pytest.approx(WALL_MM, abs=0.5)
+    assert thickness(ventricle(WALL_MM, radius_mm=20, taper=-0.2)) == pytest.approx(
+        WALL_MM, abs=0.5
+    )
 
 
 def test_a_cylinder_is_oriented_by_its_cap_and_papillary_muscles_do_not_count():
@@ -57,7 +61,7 @@ def test_a_cylinder_is_oriented_by_its_cap_and_papillary_muscles_do_not_count():
 
 
 def test_slices_with_a_made_up_header_are_seen_from_the_apex(tmp_path):
-    """As in ACDC: the septum at the left of the picture, anterior at its top, and the base first."""
+    """As in ACDC: the septum at the picture's left, anterior at its top, and the base first."""
     voxels = ventricle(WALL_MM, (-1.5, -1.5, 8)).voxels
     image = nib.Nifti1Image(voxels, np.diag([-1, -1, 1, 1]))
     image.header.set_zooms((1.5, 1.5, 8))

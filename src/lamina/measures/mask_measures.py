@@ -76,7 +76,9 @@ def measure_case(
         moments = []
         notes.append("No cardiac function: it needs a stack of slices, and this is one slice.")
     moments = with_walls(moments, mask, scan)
-    notes += [case.faults[key] for key in ("height_cm", "weight_kg", "visit_day") if key in case.faults]
+    notes += [
+        case.faults[key] for key in ("height_cm", "weight_kg", "visit_day") if key in case.faults
+    ]
     notes += sorted({row.note for row in first} - {""})
     if not any(row.voxels for row in rows):
         notes.append("The mask holds only background.")

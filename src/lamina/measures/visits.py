@@ -98,6 +98,7 @@ def _samples(
     hearts = grouped(tables.heart, lambda heart: heart.cases[0])
     in_a_cycle = {name for heart in tables.heart for name in heart.cases}
     segments = grouped(tables.segments, lambda row: row.study)
+    sectors = grouped(tables.etdrs, lambda row: row.case)
     failures = {failure.case: failure.message for failure in tables.failed}
     for case in cases:
         for heart in hearts.get(case.name, ()):
@@ -113,7 +114,10 @@ def _samples(
         if case.name not in in_a_cycle:
             eye = eyes.get(case.name) or case.eye or ""
             failed = case.name in failures and case.name not in values
-            note = f"{case.name} failed: {failures[case.name]}" if failed else ""
+            note = " ".join(
+                dict.fromkeys(row.note for row in sectors.get(case.name, ()) if row.note)
+            )
+            note = f"{case.name} failed: {failures[case.name]}" if failed else note
             yield _Sample(case.patient, eye, (case,), values.get(case.name, {}), note)
 
 

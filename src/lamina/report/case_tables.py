@@ -8,6 +8,7 @@ from typing import Any
 from lamina.description import Description
 from lamina.measures.results import Fluid, HeartFunction, Measurements, Region, Thickness
 from lamina.report.text_tables import UNKNOWN, TextRow, TextTable, distance_unit, number, table
+from lamina.report.wall_tables import wall_table
 from lamina.scoring import Evaluation, Score
 from lamina.scoring.grouping import grouped
 
@@ -34,9 +35,12 @@ def case_tables(
         for agreement in reversed(measured.agreement)  # a whole map precedes its sectors
         for case, _, true in agreement.points
     }
+    walls = grouped(measured.segments, lambda row: row.study)
     for heart in measured.heart:
         for case in heart.cases:
-            tables[case] += _heart(heart, truths)
+            tables[case] += _heart(heart, truths) + _indexed(heart)
+            segments = walls.get(heart.study) or walls.get(case, [])
+            tables[case] += wall_table("Wall", segments, heart.wall_note)
     for case, layers in grouped(measured.thickness, lambda row: row.case).items():
         tables[case] += _thickness(layers, truths, mask_titles[case])
     for case, fluids in grouped(measured.fluid, lambda row: row.case).items():
@@ -82,6 +86,17 @@ def _heart(heart: HeartFunction, truths: Truths) -> list[TextTable]:
     columns = ("", "LV", "Truth", "RV", "Truth")
     found = table("Cardiac function", columns, rows, phases if heart.es_case else "", heart.note)
     return found or [TextTable("Cardiac function", (), (), f"Not measured. {heart.note}")]
+
+
+def _indexed(heart: HeartFunction) -> list[TextTable]:
+    rows = []
+    for name, end in _VENTRICLE[:3]:
+        keys = (f"{side}_{end.removesuffix('_ml')}_index_ml_m2" for side in ("lv", "rv"))
+        rows.append(TextRow([f"{name}/m²", *(number(getattr(heart, key)) for key in keys)]))
+    mass = number(heart.myocardial_mass_index_g_m2)
+    rows.append(TextRow(["Myocardial mass, g/m²", mass, UNKNOWN]))
+    title = f"Indexed to a body surface of {number(heart.body_surface_area_m2, 2)} m²"
+    return table(title, ("", "LV", "RV"), rows)
 
 
 def _thickness(layers: Sequence[Thickness], truths: Truths, mask_title: str) -> list[TextTable]:

@@ -7,15 +7,20 @@ import numpy as np
 
 from lamina.datasets.text import some
 from lamina.description import Description
-from lamina.measures.results import Measurements
+from lamina.measures.results import Measurements, Visit
 from lamina.report.agreement_plots import agreement_plots
 from lamina.report.case_view import CaseView
 from lamina.report.quantities import HEART_QUANTITIES, quantity_title
 from lamina.report.score_tables import score_tables, score_tiles
-from lamina.report.text_tables import TextRow, TextTable, number, table
+from lamina.report.text_tables import UNKNOWN, TextRow, TextTable, number, table
+from lamina.report.wall_tables import wall_table
 from lamina.scoring import Evaluation
 from lamina.scoring.grouping import grouped
 
+_LEADING = (
+    *("lv_ejection_fraction_percent", "lv_edv_ml", "myocardial_mass_g"),
+    *("all_layers_central_um", "all_layers_thickness_um"),
+)
 _Sample = tuple[str, str, int | None, float | None]  # quantity, name, label and value
 
 
@@ -30,6 +35,9 @@ def summary_view(
     failed = sum(bool(view.failure) for view in views)
     tiles = [("Cases", f"{len(views):,}", f"{failed or 'none'} failed")]
     tables, notes = _measurements(measured, views), list(measured.notes)
+    if (hearts := len({row.study for row in measured.segments})) > 1:
+        tables += wall_table(f"Wall, mean of {hearts} hearts", measured.segments)
+    tables += _changes(measured.visits)
     if evaluation:
         tiles += score_tiles(evaluation, description)
         scores = {view.name: view.score for view in views}
@@ -75,6 +83,26 @@ def _measurements(measured: Measurements, views: Sequence[CaseView]) -> list[Tex
         rows.append(TextRow([", ".join(quantity_title(quantity, name)), *cells], label))
     columns = ("", "n", "Median", "Quartiles", "Range")
     return table("Measurements", columns, rows) + _hearts_left_out(measured)
+
+
+def _changes(visits: Sequence[Visit]) -> list[TextTable]:
+    """The leading measurements at each later visit, with their change since the first."""
+    later = [visit for visit in visits if visit.changes]
+    shared = list(dict.fromkeys(key for visit in later for key in visit.changes))
+    keys = [key for key in _LEADING if key in shared] or shared[: len(_LEADING)]
+    rows = []
+    for visit in later:
+        cells = [
+            f"{number(visit.values[key])} ({'+' * (change > 0)}{number(change)})"
+            if (change := visit.changes.get(key)) is not None
+            else UNKNOWN
+            for key in keys
+        ]
+        who = visit.patient + f", {visit.eye}" * bool(visit.eye)
+        days = number(visit.days_since_first, 0)
+        rows.append(TextRow([who, visit.visit or UNKNOWN, days, *cells], case=visit.cases[0]))
+    titles = (", ".join(quantity_title(key, "")) for key in keys)
+    return table("Change since the first visit", ("", "Visit", "Days", *titles), rows)
 
 
 def _hearts_left_out(measured: Measurements) -> list[TextTable]:

@@ -1,6 +1,6 @@
 """Tables as the page shows them: text only, so that its script holds no units or rounding."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lamina.description import Description
@@ -23,6 +23,7 @@ class TextTable:
     columns: Sequence[str]
     rows: Sequence[TextRow]
     note: str = ""
+    bulls_eye: Mapping[str, object] | None = None
 
 
 def table(

@@ -61,8 +61,7 @@ def _ring(sections: Sections, section: int, rays: np.ndarray) -> Ring | None:
     radii = np.arange(step_mm / 2, reach + 2 * _CONTACT_MM, step_mm)
     at = centre[:, None, None] + rays.T[..., None] * radii
     blood, wall, beyond = (
-        map_coordinates(part, at, order=1, mode="grid-constant")
-        for part in (shares, muscle, right)
+        map_coordinates(part, at, order=1, mode="grid-constant") for part in (shares, muscle, right)
     )
     # The first stretch of muscle past the last blood, so that no papillary muscle counts.
     sample = np.arange(len(radii))

@@ -43,7 +43,7 @@ def segment_rows(
             gain_mm, gain_percent = contracted - relaxed, 100 * (contracted / relaxed - 1)
         yield WallSegment(
             study, patient, case, number, place.name,
-            relaxed, contracted, gain_mm, gain_percent, note,
+            relaxed, contracted, gain_mm, gain_percent, f"{guide.note} {note}".strip(),
         )  # fmt: skip
 
 

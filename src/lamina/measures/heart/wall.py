@@ -43,6 +43,7 @@ class Wall:
     apex: np.ndarray
     septum: np.ndarray
     anterior: np.ndarray
+    note: str
 
 
 def measure_wall(
@@ -65,7 +66,10 @@ def measure_wall(
     # Seen from the apex, as scanners store the slices, anterior lies clockwise of the septum.
     across, down = np.delete(grid.affine[:3, :3].T, grid.slice_axis, axis=0)
     viewer = apex if posed else axis * np.copysign(1, axis @ np.cross(down, across))
-    return Wall(thickness, centres, unit(rays), apex, septum, np.cross(septum, viewer))
+    slant = _degrees(axis, unit(np.cross(across, down)))
+    rough = max(grid.steps) >= _THICK_SLICE_MM and slant > _MOST_TILT_DEGREES
+    note = f"Rough: the slices are thick, and {slant:.0f}° off the short axis." if rough else ""
+    return Wall(thickness, centres, unit(rays), apex, septum, np.cross(septum, viewer), note)
 
 
 def _as_acquired(crop: Crop) -> tuple[Sections, list[Ring], np.ndarray] | None:
@@ -76,13 +80,23 @@ def _as_acquired(crop: Crop) -> tuple[Sections, list[Ring], np.ndarray] | None:
     if len(rings) < _FEWEST_RINGS:
         return None
     axis = centre_line(sections, rings)
-    plane, tilt = plane_across(axis), np.degrees(np.arccos(min(axis @ sections.normal, 1)))
+    plane = plane_across(axis)
     ovals = [np.linalg.cond(plane @ ring.spread_mm2 @ plane.T) for ring in rings]
     aside = np.array([plane @ ring.centre_mm for ring in rings])
     scatter_mm = np.median(np.linalg.norm(aside - np.median(aside, axis=0), axis=1))
-    # Breath-holds scatter the centres, and a few degrees of slant then mean nothing.
-    most = _MOST_TILT_DEGREES if scatter_mm > _STRAIGHT_MM else _MOST_STRAIGHT_TILT_DEGREES
-    return (sections, rings, axis) if tilt <= most and np.median(ovals) <= _MOST_OVAL**2 else None
+    most = _MOST_STRAIGHT_TILT_DEGREES
+    if scatter_mm > _STRAIGHT_MM:  # breath-holds have shifted the slices, so the line says less
+        most = _MOST_TILT_DEGREES
+        if _degrees(axis, sections.normal) > most:
+            axis = crop.long_axis()
+            axis *= np.copysign(1, axis @ sections.normal)
+    short_axis = _degrees(axis, sections.normal) <= most and np.median(ovals) <= _MOST_OVAL**2
+    return (sections, rings, axis) if short_axis else None
+
+
+def _degrees(first: np.ndarray, second: np.ndarray) -> float:
+    """The angle between two lines."""
+    return float(np.degrees(np.arccos(min(abs(first @ second), 1))))
 
 
 def _cut_anew(crop: Crop) -> tuple[Sections, list[Ring], np.ndarray]:
@@ -97,7 +111,7 @@ def _cut_anew(crop: Crop) -> tuple[Sections, list[Ring], np.ndarray]:
         if len(rings) * SECTION_STEP_MM < _SHORTEST_MM:
             raise NoWallError(f"Myocardium surrounds less than {_SHORTEST_MM} mm of the cavity.")
         axis = centre_line(sections, rings)
-        if axis @ sections.normal > np.cos(np.radians(2)):
+        if _degrees(axis, sections.normal) < 2:
             break
     return sections, rings, axis
 

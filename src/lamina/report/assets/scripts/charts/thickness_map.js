@@ -8,11 +8,14 @@ import { raster, setPixel } from "lamina/viewer/rasters.js";
 
 const RAMP = [[48, 18, 89], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
 
-function rampColour(share) {
+export function rampColour(share) {
   const at = clamp(share, 0, 0.9999) * (RAMP.length - 1);
   const [from, to] = RAMP.slice(Math.floor(at));
   return from.map((value, n) => value + (to[n] - value) * (at % 1));
 }
+
+export const rampBar = () =>
+  html("div", { class: "ramp", style: `background: linear-gradient(90deg, ${RAMP.map(css)})` });
 
 /** Returns the `figure`, and `markSlice`, which draws it for the viewer's slice. */
 export function thicknessMap(retina, values, viewer) {
@@ -60,9 +63,7 @@ export function thicknessMap(retina, values, viewer) {
     context.restore();
   }
 
-  const style = `background: linear-gradient(90deg, ${RAMP.map(css)})`;
-  const ramp = html("div", { class: "ramp", style });
   const [least, most] = [low, high].map((end) => html("span", {}, brief(end)));
   const ends = html("div", { class: "ends" }, least, readout, most);
-  return { figure: html("figure", {}, canvas, ramp, ends), markSlice };
+  return { figure: html("figure", {}, canvas, rampBar(), ends), markSlice };
 }
