@@ -81,7 +81,10 @@ def _both(
         geometry = replace(mask.geometry, raster=raster)
         return replace(mask, geometry=geometry, laterality=options.eye or mask.laterality)
 
-    true = placed(read_case(truth, true_case, intensity=False)[1])
+    true = read_case(truth, true_case, intensity=False)[1]
+    if case.images and not (true_case.images or any(true.geometry.known)):  # and so does spacing
+        true = read_case(truth, replace(true_case, images=case.images), intensity=False)[1]
+    true = placed(true)
     true_maps = thickness_maps(true, description) if description.layers else None
     theirs = measure_case(case, true, None, description, options, true_maps)
     undrawn = has_undrawn(true, description)
