@@ -7,6 +7,7 @@ from pathlib import Path
 from lamina.datasets.dataset import Dataset
 
 FOLDS_FILE = "folds.json"
+LABELLING_NOTES = ".lamina-label.json"
 
 # A PNG text chunk, which a contact sheet carries before its pixels.
 _FIGURE_MARK = b"tEXtSoftware\0Lamina"
@@ -17,13 +18,15 @@ _REPORT_DATA = re.compile(r"scans-[0-9a-f]{12}")
 
 
 def is_own_output(path: Path) -> bool:
-    """Whether `path` is a folder of predictions, a run, a report's data or a figure of Lamina's."""
+    """Whether `path` is Lamina's predictions, drawn masks, run, report data or figure."""
     if _MAPS.fullmatch(path.name):
         return all(path.with_suffix(ending).is_file() for ending in (".png", ".npz"))
     if path.suffix.lower() == ".png":
         return _is_contact_sheet(path)
     if not os.path.isdir(path):  # noqa: PTH112 (never raises)
         return False
+    if os.path.isfile(path / LABELLING_NOTES):  # noqa: PTH113 (never raises)
+        return True
     return is_predictions(path) or is_run(path) or bool(_REPORT_DATA.fullmatch(path.name))
 
 

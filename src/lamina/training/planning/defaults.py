@@ -34,11 +34,11 @@ def choose_network(
     if is_layered(survey):
         return "unet", {}, "slices, since layers are ordered within each of them"
     if against := why_slices(survey, minutes):
-        return "unet", _encoder() if pretrained else {}, f"slices, since {against}"
+        return "unet", pretrained_encoder() if pretrained else {}, f"slices, since {against}"
     return "unet-3d", {}, "volumes, since the slices are many and close together"
 
 
-def _encoder() -> dict[str, Any]:
+def pretrained_encoder() -> dict[str, Any]:
     from lamina.networks.backbone import download
 
     try:
