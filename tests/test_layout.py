@@ -21,6 +21,7 @@ LAYOUT = (
     "training",
     "studies",
     "report",
+    "labelling",
     "demo",
     "cli",
     "__main__",

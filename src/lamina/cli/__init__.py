@@ -16,6 +16,7 @@ from lamina.errors import LaminaError, LaminaWarning
 
 COMMANDS = (
     "demo",
+    "label",
     "check",
     "train",
     "predict",

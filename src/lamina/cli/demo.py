@@ -37,4 +37,5 @@ def demo(*, out: Path = Path("lamina-demo"), minutes: float = 1.0, practice: boo
     )
     say(f"Overlay: {result.picture}")
     say(f"Report:  {result.report} (open it in a browser)")
+    say(f"To teach a model by drawing, run: lamina label {out / 'phantoms' / 'images'}")
     return 0
