@@ -8,7 +8,7 @@ import pytest
 
 import lamina
 from lamina import LaminaError
-from lamina.datasets import check, open_dataset, read_description, write_description
+from lamina.datasets import check, open_dataset, open_together, read_description, write_description
 from tests.datasets.builders import messages
 from tests.formats.builders import save_layers, save_nifti, save_rtstruct, save_series, square
 from tests.training.settings import SMALL
@@ -104,6 +104,27 @@ def test_with_no_description_names_number_the_structures(tmp_path):
     assert [s.label_voxels[2] for s in findings.summaries] == [14 * 60, 13 * 60]
 
 
+def test_names_number_the_structures_of_several_exports_too(tmp_path):
+    for n in range(2):
+        patient(n, tmp_path / f"site{n}/p{n}", tmp_path / f"site{n}/p{n}/RS.dcm")
+    findings = check(open_together([tmp_path / "site0", tmp_path / "site1"], pooled=True))
+    assert [s.label_voxels[2] for s in findings.summaries] == [14 * 60, 13 * 60]
+
+
+def test_each_patient_may_be_a_zip(tmp_path):
+    for n in range(2):
+        patient(n, tmp_path / f"p{n}/CT", tmp_path / f"p{n}/RS.dcm")
+        shutil.make_archive(tmp_path / f"zips/p{n}", "zip", tmp_path / f"p{n}")
+    assert [volumes(tmp_path / "zips")[case, "Liver"] for case in ("p0", "p1")] == [1320, 1260]
+
+
+def test_contours_are_a_truth_on_the_grid_of_the_prediction(tmp_path):
+    patient(0, tmp_path / "CT", tmp_path / "RT/RS.dcm")
+    save_nifti(tmp_path / "ours.nii", columns(2, 13).astype("u1"), AFFINE)
+    (tmp_path / "RT/dataset.toml").write_text('[labels]\n1 = "liver"')
+    assert lamina.evaluate(tmp_path / "ours.nii", tmp_path / "RT").mean["dice"] == 2 / 3
+
+
 def test_a_missing_structure_and_a_second_set_are_named(tmp_path):
     for n, tumour in enumerate(["GTV", "Boost"]):
         patient(n, tmp_path / f"p{n}/CT", tmp_path / f"p{n}/RT/RS.dcm", tumour)
@@ -128,7 +149,12 @@ def test_folders_of_structures_are_one_mask_each(tmp_path, scan, masks):
         if scan:
             (file := tmp_path / scan.format(case)).parent.mkdir(exist_ok=True)
             save_nifti(file, np.random.default_rng(n).random(SHAPE).astype("f4"), AFFINE)
-    expected = {("a", "liver"): 420, ("a", "spleen"): 240, ("b", "aorta"): 240, ("b", "spleen"): 360}
+    expected = {
+        ("a", "liver"): 420,
+        ("a", "spleen"): 240,
+        ("b", "aorta"): 240,
+        ("b", "spleen"): 360,
+    }
     assert volumes(tmp_path) == expected
     if scan:
         assert check(open_dataset(tmp_path)).problems == ()

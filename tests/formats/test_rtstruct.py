@@ -97,6 +97,18 @@ def test_structures_are_chosen_by_name(tmp_path):
         read_mask(path, like=scan, structures=["heart"])
 
 
+def test_a_set_that_is_cut_short_is_never_read_in_part(tmp_path):
+    scan = series(tmp_path / "ct")
+    drawn = {name: [square(1, 1, 5, 5, k) for k in range(5)] for name in "ab"}
+    path = save_rtstruct(tmp_path / "rt/RS.dcm", drawn, AXIAL, tmp_path / "ct")
+    assert read_mask(path.parent, like=scan).inside("a").sum() == 80
+    whole = path.read_bytes()
+    for size in range(200, len(whole), 14):
+        path.write_bytes(whole[:size])
+        with pytest.raises(LaminaError, match="RS.dcm"):
+            read_mask(path, like=scan)
+
+
 def test_contours_that_do_not_fit_are_never_guessed_at(tmp_path):
     scan = series(tmp_path / "ct")
 

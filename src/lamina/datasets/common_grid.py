@@ -47,7 +47,16 @@ def _read(
     def onto(dataset: Dataset, owner: Case, like: LabelMap) -> LabelMap:
         return dataset.described(dataset.read_file(owner.label or owner.file, like), owner)
 
-    true = truth.read_mask(true_case)
+    try:
+        true = truth.read_mask(true_case)
+    except LaminaError as refusal:
+        if _may_be_contours(true_case) and not has_scan(
+            true_case
+        ):  # they have no grid of their own
+            with suppress(LaminaError):
+                predicted = predictions.read_mask(case)
+                return predicted, onto(truth, true_case, predicted)
+        raise refusal from None
     path = case.label or case.file
     try:
         if _may_be_contours(case):

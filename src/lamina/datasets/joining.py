@@ -21,7 +21,7 @@ from lamina.description import Description
 from lamina.errors import LaminaError, LaminaWarning, warn
 from lamina.labels import meaningful, moved, name_key
 from lamina.scan import LabelMap, Scan
-from lamina.structures import with_structures
+from lamina.structures import as_described, names_labels, with_structures
 
 Data = str | Path | Sequence[str | Path]
 
@@ -49,6 +49,8 @@ class Joined(Dataset):
     def read_mask(self, case: Case, scan: Scan | None = None) -> LabelMap:
         part, description = self.parts[case.name], self.description
         mask = moved(part.dataset.read_mask(case, scan), part.moves, description.background[0])
+        if not names_labels(part.dataset.description):  # a check may have numbered them by name
+            mask = as_described(mask, description, ())
         undrawn = description.with_regions(case.undrawn)
         return replace(with_structures(mask, description), undrawn=undrawn)
 
@@ -110,7 +112,9 @@ def _numbered(sources: Sequence[Dataset]) -> tuple[Description, list[_Part]]:
             lead = lead.model_copy(update={"labels": labels | lead.labels})
         elif meaningful(lead.labels):
             names = {v: n for v, n in lead.labels.items() if v not in (*own.background, own.ignore)}
-            source = replace(source, description=own.model_copy(update={"labels": names}))
+            spellings = {v: spelt for v, spelt in lead.spellings.items() if v in names}
+            update = {"labels": names, "spellings": spellings}
+            source = replace(source, description=own.model_copy(update=update))
         lent = renumbered(own, moves).model_dump(include={"modality", "layers", "regions"})
         lead = combined(lead, Description.model_construct(**{k: v for k, v in lent.items() if v}))
         parts.append(_Part(source, moves))

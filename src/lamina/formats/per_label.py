@@ -34,7 +34,8 @@ class _Piece(NamedTuple):
     label: int | None
     name: str
     colour: Colour | None
-    bits: np.ndarray
+    box: tuple[slice, ...]
+    inside: np.ndarray  # within the box alone, so that a hundred organs fit in memory
 
 
 def volumes_in(folder: Path) -> list[Path]:
@@ -55,12 +56,18 @@ def merged(
     kept = [f for f, stem in stems.items() if not wanted or wanted(stem) or _number(stem)]
     check_count(folder, len(kept))
     first, noted = read([*kept, *paths][0], None)
-    if len(paths) == 1 and not noted and _is_whole(first, stems[paths[0]], folder):
+    listed = wanted is not None and wanted(stems[paths[0]])
+    if (
+        len(paths) == 1
+        and not noted
+        and _is_whole(first, "" if listed else stems[paths[0]], folder)
+    ):
         return first
     pieces = []
     for file in kept:
         mask, noted = (first, noted) if file == kept[0] else read(file, first)
-        if len(values := set(label_values(mask.voxels)) - {0}) > 1:
+        box = _box(mask.voxels)
+        if len(values := set(label_values(mask.voxels[box])) - {0}) > 1:
             raise LaminaError(
                 f"{file} holds {len(values)} labels, but each file in {folder} must be one "
                 "structure. Move it out of that folder, or give it as the mask."
@@ -70,8 +77,8 @@ def merged(
         name = mask.names.get(1, "") if noted else ""
         if not noted or not (_number(stems[file]) or name_key(name) == name_key(stems[file])):
             name = stems[file]  # a file that was renamed is known by its new name
-        bits = np.packbits(mask.voxels.T != 0)  # so that a hundred organs fit in memory
-        pieces.append(_Piece(_number(stems[file]) or noted, name, mask.colours.get(1), bits))
+        label = _number(stems[file]) or noted
+        pieces.append(_Piece(label, name, mask.colours.get(1), box, mask.voxels[box] != 0))
     left_out = tuple(stem for file, stem in stems.items() if file not in kept)
     source = Source(folder, PER_LABEL.name, numbered_as_drawn=True, left_out=left_out)
     return replace(_joined(pieces, first, folder), source=source)
@@ -82,15 +89,24 @@ def _joined(pieces: list[_Piece], first: LabelMap, folder: Path) -> LabelMap:
     unused = (value for value in count(1) if value not in stated)
     # A copy of a file, made to draw another structure in, still notes the label of the first.
     labels = [n if n and n not in stated[:at] else next(unused) for at, n in enumerate(stated)]
-    shape, names, colours = first.voxels.shape, dict[int, str](), {}
-    canvas = Canvas(shape, labels, folder)
-    for label, (_, name, colour, bits) in zip(labels, pieces, strict=True):
+    names, colours = dict[int, str](), dict[int, Colour]()
+    canvas = Canvas(first.voxels.shape, labels, folder)
+    for label, (_, name, colour, box, inside) in zip(labels, pieces, strict=True):
         names[label] = name
         colours |= {label: colour} if colour else {}
-        inside = np.unpackbits(bits, count=first.voxels.size).view(bool)
-        canvas.paint(inside.reshape(shape[::-1]).T, label)
+        canvas.paint(inside, label, box)
     voxels, overlaps = canvas.finished({})
     return replace(first, voxels=voxels, names=names, colours=colours, overlaps=overlaps)
+
+
+def _box(voxels: np.ndarray) -> tuple[slice, ...]:
+    """Around all that is not 0, or around one voxel if there is none."""
+    box = [slice(None)] * voxels.ndim
+    for axis in np.argsort(np.abs(voxels.strides))[::-1].tolist():  # the quickest to reduce first
+        others = tuple(other for other in range(voxels.ndim) if other != axis)
+        held = np.flatnonzero(voxels[*box].any(axis=others))
+        box[axis] = slice(held[0], held[-1] + 1) if held.size else slice(0, 1)
+    return tuple(box)
 
 
 def _is_whole(mask: LabelMap, stem: str, folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import get_args
 
@@ -116,7 +117,7 @@ def files_of(path: str | Path) -> list[Path]:
     with suppress(LaminaError), refusing(path):
         if _holds_volumes(path):
             return list(PER_LABEL.module.files(path))
-        file = only_file(path)
+        file = _only_segmentation(path) or only_file(path)
         row = _format(file)
         return [file] if row.self_contained else list(row.module.files(file))
     return [container_of(path) or path]
@@ -133,7 +134,7 @@ def _read(
     like: Scan | LabelMap | None = None,
     wanted: Callable[[str], bool] | None = None,
 ) -> tuple[Stored, Source]:
-    file = only_file(path)
+    file = (mask and _only_segmentation(path)) or only_file(path)
     row = _format(file)
     with refusing(file):
         asked = {"like": like, "wanted": wanted} if row.names_its_scan else {}
@@ -151,6 +152,12 @@ def _read(
         numbered_as_drawn=row.numbered_as_drawn,
         left_out=stored.left_out,
     )
+
+
+def _only_segmentation(path: Path) -> Path | None:
+    """The SEG or RTSTRUCT that has a folder to itself, as each series has in many exports."""
+    files = list(islice(filter(is_dicom_file, path.iterdir()), 2)) if path.is_dir() else []
+    return files[0] if len(files) == 1 and not dicom_series(path) else None
 
 
 def only_file(path: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from lamina.datasets.case import SPLIT_NAMES, Case
@@ -10,11 +11,12 @@ from lamina.datasets.listing import find_masks, find_scans, may_be_slice
 from lamina.datasets.names import folded
 from lamina.datasets.text import some
 from lamina.description import Description
+from lamina.errors import LaminaError
 
 
 def open_export(root: Path) -> Dataset | None:
     """The scans below `root` that have a mask there, however the folders are arranged."""
-    masks = [mask.path for mask in find_masks(root) if _may_be_dicom(mask.path)]
+    masks = [path for found in find_masks(root) for path in _dicom_in(found.path)]
     if not masks:
         return None
     scans = {scan.path: scan for scan in find_scans(root)}
@@ -64,6 +66,16 @@ def _nearest(mask: Path, scans: list[Path]) -> list[Path]:
     """Of copies of one series, those that share the most folders with the mask."""
     shared = {scan: len(Path(os.path.commonpath([scan, mask])).parts) for scan in scans}
     return [scan for scan in scans if shared[scan] == max(shared.values())]
+
+
+def _dicom_in(path: Path) -> list[Path]:
+    if path.suffix.lower() != ".zip":
+        return [path] if _may_be_dicom(path) else []
+    from lamina.formats import dicom
+
+    with suppress(LaminaError):  # a damaged zip is listed among the scans that are left out
+        return [inner for _, inner in dicom.find_masks(path)]
+    return []
 
 
 def _may_be_dicom(path: Path) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
 
 from lamina.errors import LaminaError, warn
 from lamina.formats import contours, grids
@@ -29,6 +30,11 @@ def read(
     rt: Dataset, path: Path, like: Scan | LabelMap | None, wanted: Callable[[str], bool] | None
 ) -> Stored:
     """The `wanted` structures on the grid of `like`. A file of ours has a note of its own grid."""
+    # pydicom gives what there is of a sequence that breaks off.
+    raw = (element for element in rt.elements() if isinstance(element, RawDataElement))
+    cut = any(len(element.value or b"") < element.length < 2**32 - 1 for element in raw)
+    if cut or "ROIContourSequence" not in rt:
+        raise LaminaError(f"{path} is cut short, or holds no contours. Copy or export it again.")
     rois = {int(item.ROINumber): item for item in rt.StructureSetROISequence}
     titles = {number: text(item, "ROIName").strip() or str(number) for number, item in rois.items()}
     drawn = {int(item.ReferencedROINumber): item for item in rt.get("ROIContourSequence") or ()}

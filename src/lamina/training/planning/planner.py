@@ -111,6 +111,7 @@ def make_plan(
 
 def _examine(dataset: Dataset, findings: Findings) -> _Data:
     description = findings.description
+    dataset = replace(dataset, description=description)
     cases = {case.name: case for case in dataset.cases if case.split == "train"}
     summaries = [summary for summary in findings.summaries if summary.name in cases]
     if not any(set(s.label_voxels) & set(description.foreground) for s in summaries):

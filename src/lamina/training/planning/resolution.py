@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from lamina.overlaps import Overlaps, has_label
+
 Scale = tuple[float, float, float]  # between slices, down, across
 
 LEAST_MEAN_DICE, LEAST_LABEL_DICE = 0.95, 0.9
@@ -23,10 +25,12 @@ class Outline:
     inside: np.ndarray
 
 
-def outlines_of(labels: np.ndarray, foreground: Sequence[int]) -> Iterator[Outline]:
-    """Of a mask's labels[slice, row, column]."""
+def outlines_of(
+    labels: np.ndarray, foreground: Sequence[int], overlaps: Overlaps | None = None
+) -> Iterator[Outline]:
+    """Of a mask's labels[slice, row, column]: each whole, since its overlaps may be slivers."""
     for label in foreground:
-        inside = labels == label
+        inside = has_label(labels, label, overlaps or {})
         areas = np.count_nonzero(inside, axis=(1, 2))
         if areas.any():
             first = max(0, int(areas.argmax()) - _SLICES // 2)

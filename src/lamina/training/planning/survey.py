@@ -69,7 +69,9 @@ class Survey:
                 spans.append((np.ptp(held) + 1) / len(labels))
                 if np.mean(labels[held] == description.ignore) < 0.5:
                     whole = labels[(labels != description.ignore).any(axis=(1, 2))]
-                    outlines += outlines_of(whole, description.foreground)
+                    outlines += outlines_of(
+                        whole, [*description.structures], description.memberships
+                    )
                 if not self.between_mm and len(labels) > 1:
                     aspects.append(apparent_thickness(labels, description.ignore))
         if self.between_mm and self.spacing_mm:
