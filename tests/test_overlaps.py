@@ -151,7 +151,7 @@ def test_a_tumour_drawn_inside_its_liver_comes_back_there(tmp_path):
         drawn = {"liver": columns(2 + n, 24), "tumour": columns(10 + n, 18 + n)}
         noise = np.random.default_rng(n).integers(0, 20, SHAPE)
         image = drawn["liver"] * 100 + drawn["tumour"] * 100 + noise
-        save_series(tmp_path / f"data/images/p{n}", image.astype("i2"), AFFINE)
+        save_series(tmp_path / f"data/images/p{n}", image.astype("i2"), AFFINE, PatientID=f"P{n}")
         save_layers(tmp_path / f"data/labels/p{n}.seg.nrrd", drawn, AFFINE)
     run = lamina.train(tmp_path / "data", tmp_path / "run", epochs=25, config=SMALL)
     lamina.predict(run.model, tmp_path / "data/images/p4", tmp_path / "out", format="dicom-seg")

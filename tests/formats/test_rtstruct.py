@@ -97,6 +97,7 @@ def test_structures_are_chosen_by_name(tmp_path):
         read_mask(path, like=scan, structures=["heart"])
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value for VR")
 def test_a_set_that_is_cut_short_is_never_read_in_part(tmp_path):
     scan = series(tmp_path / "ct")
     drawn = {name: [square(1, 1, 5, 5, k) for k in range(5)] for name in "ab"}

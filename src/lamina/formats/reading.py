@@ -117,7 +117,7 @@ def files_of(path: str | Path) -> list[Path]:
     with suppress(LaminaError), refusing(path):
         if _holds_volumes(path):
             return list(PER_LABEL.module.files(path))
-        file = _only_segmentation(path) or only_file(path)
+        file = _mask_file(path)
         row = _format(file)
         return [file] if row.self_contained else list(row.module.files(file))
     return [container_of(path) or path]
@@ -134,7 +134,7 @@ def _read(
     like: Scan | LabelMap | None = None,
     wanted: Callable[[str], bool] | None = None,
 ) -> tuple[Stored, Source]:
-    file = (mask and _only_segmentation(path)) or only_file(path)
+    file = _mask_file(path) if mask else only_file(path)
     row = _format(file)
     with refusing(file):
         asked = {"like": like, "wanted": wanted} if row.names_its_scan else {}
@@ -154,10 +154,11 @@ def _read(
     )
 
 
-def _only_segmentation(path: Path) -> Path | None:
-    """The SEG or RTSTRUCT that has a folder to itself, as each series has in many exports."""
-    files = list(islice(filter(is_dicom_file, path.iterdir()), 2)) if path.is_dir() else []
-    return files[0] if len(files) == 1 and not dicom_series(path) else None
+def _mask_file(path: Path) -> Path:
+    """`only_file`, or else a SEG or RTSTRUCT that has a folder to itself, as in many exports."""
+    visible = list(islice(path.glob("[!.]*"), 2)) if path.is_dir() else []
+    alone = len(visible) == 1 and is_dicom_file(visible[0]) and not dicom_series(path)
+    return visible[0] if alone else only_file(path)
 
 
 def only_file(path: Path) -> Path:
