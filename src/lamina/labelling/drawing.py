@@ -15,6 +15,7 @@ from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.values import integer_type
 from lamina.labelling.requests import Edit, Place
+from lamina.overlaps import Overlaps
 from lamina.report.encoding import Encoded, encode, encode_labels
 from lamina.report.stack import Stack
 from lamina.scan import LabelMap, Scan
@@ -31,6 +32,7 @@ class Drawing:
     scan: Scan
     voxels: np.ndarray
     undrawn: int
+    overlaps: Overlaps = field(default_factory=dict)  # as its file had them
     _finished: dict[Plane | None, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -38,7 +40,8 @@ class Drawing:
         """With no mask to say otherwise, the scan's fourth axis holds `frames`, or its own."""
         scan, undrawn = dataset.read_scan(case), dataset.description.ignore or 0
         if case.label:
-            return cls(scan, with_frames(dataset.read_mask(case, scan).voxels), undrawn)
+            mask = dataset.read_mask(case, scan)
+            return cls(scan, with_frames(mask.voxels), undrawn, mask.overlaps)
         shape = (*scan.geometry.shape, frames or scan.frame_count)
         return cls(scan, np.full(shape, undrawn, integer_type(undrawn, undrawn)), undrawn)
 

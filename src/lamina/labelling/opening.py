@@ -8,6 +8,7 @@ from pathlib import Path
 from lamina.datasets import Case, Dataset, check, open_dataset, open_inputs
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.layouts.dicom_export import open_export
 from lamina.datasets.names import folded, named
 from lamina.datasets.own_output import is_predictions
 from lamina.datasets.predictions.cases_table import OWNED
@@ -70,6 +71,8 @@ def open_project(data: Path, folder: Path, model: Path | None) -> Project:
 def _source(data: Path) -> Dataset:
     if is_predictions(data):
         return _reviewed(open_dataset(data))
+    if data.is_dir() and not recognise(data) and open_export(data):
+        return open_dataset(data)
     dataset = open_inputs([data])
     beside = (data if data.is_dir() else data.parent) / DESCRIPTION_FILE
     if beside.is_file() and not recognise(data):
@@ -136,7 +139,7 @@ def _description(source: Dataset) -> Description:
         return description
     sample = masked[:: -(-len(masked) // _SURVEYED_MASKS)]
     found = check(replace(source, cases=tuple(sample))).description
-    return description.model_copy(update={"labels": found.labels})
+    return description.model_copy(update={"labels": found.labels, "overlaps": found.overlaps})
 
 
 def _with_model(description: Description, model: Path) -> Description:

@@ -15,6 +15,7 @@ from lamina.labelling.drawing import Drawing, with_frames
 from lamina.labelling.project import MASKS, VERSIONS, Project, with_cells
 from lamina.labelling.versions import Versions
 from lamina.labels import count_labels
+from lamina.overlaps import labels_in
 
 _OPEN_CASES = 3
 
@@ -109,6 +110,13 @@ class Store:
         """A value with no name could be neither seen nor learned."""
         description = self.project.description
         known = {*description.foreground, *description.background, drawing.undrawn}
-        if new := {v: f"label {v}" for v in count_labels(drawing.voxels) if v not in known}:
-            labels = description.labels | new
-            self.project.describe(description.model_copy(update={"labels": labels}))
+        if new := [value for value in count_labels(drawing.voxels) if value not in known]:
+            regions = description.region_labels
+            overlaps = description.overlaps | {
+                value: tuple(label for label in drawing.overlaps[value] if label not in regions)
+                for value in drawing.overlaps.keys() & new
+            }
+            unnamed = set(labels_in(new, overlaps)) - known
+            labels = description.labels | {value: f"label {value}" for value in sorted(unnamed)}
+            update = {"labels": labels, "overlaps": overlaps}
+            self.project.describe(description.model_copy(update=update))
