@@ -115,7 +115,7 @@ def _from_itk(image: Any) -> tuple[Scan, Answer]:
     voxels = np.moveaxis(array.T, 0, -1) if channels > 1 else array.T
     voxels = as_volume(voxels[:, :, None] if axes == 2 else voxels, Path("The SimpleITK image"))
     rgb = channels in (3, 4) and array.dtype == np.uint8
-    spacing, shape = image.GetSpacing(), (*image.GetSize(), 1)[:3]
+    spacing, shape = image.GetSpacing(), (voxels.shape[0], voxels.shape[1], voxels.shape[2])
     if axes == 2:  # ITK gives a picture that states no spacing one of 1
         geometry = Geometry.unoriented(shape, () if spacing == (1, 1) else spacing)
     else:
