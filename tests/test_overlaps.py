@@ -1,6 +1,7 @@
 """Structures that overlap, from the files that they are drawn in to models, scores and sizes."""
 
 import json
+from itertools import product
 
 import highdicom
 import numpy as np
@@ -79,6 +80,29 @@ def test_each_structure_is_scored_and_measured_whole_in_any_drawing_order(tmp_pa
     assert rows[0].pixel_accuracy == pytest.approx(1 - 16 * 60 / np.prod(SHAPE))
     volumes = by_name(lamina.measure(tmp_path / "truth").rows, "volume_ml")
     assert volumes == pytest.approx({"liver": 12, "tumour": 3.6, "vein": 2.4})
+
+
+def test_every_way_to_say_that_a_liver_holds_a_tumour_is_scored_alike(tmp_path):
+    ways = {
+        "layers": (None, ""),
+        "overlaps": ((3, 4), '[labels]\n3 = "liver"\n1 = "tumour"\n[overlaps]\n4 = [3, 1]'),
+        "region": ((1, 2), '[labels]\n2 = "tumour"\n[regions]\nliver = [1, 2]'),
+        "turned": ((2, 1), '[labels]\n1 = "tumour"\n[regions]\nliver = [1, 2]'),
+    }
+    sides = {"truth": (columns(2, 16), columns(4, 8)), "ours": (columns(3, 14), columns(6, 9))}
+    for side, way in product(sides, ways):
+        (liver, tumour), (values, toml), folder = sides[side], ways[way], tmp_path / side / way
+        folder.mkdir(parents=True)
+        (folder / "dataset.toml").write_text(toml)
+        if values:
+            save_nifti(
+                folder / "a.nii", np.select([tumour, liver], values[::-1]).astype("u1"), AFFINE
+            )
+        else:
+            save_layers(folder / "a.seg.nrrd", {"tumour": tumour, "liver": liver}, AFFINE)
+    for ours, true in product(ways, ways):
+        rows = lamina.evaluate(tmp_path / "ours" / ours, tmp_path / "truth" / true).rows
+        assert by_name(rows, "dice") == pytest.approx({"liver": 22 / 25, "tumour": 4 / 7})
 
 
 @pytest.mark.parametrize("side", ["truth", "ours"])
