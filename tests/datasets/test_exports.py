@@ -43,6 +43,16 @@ def test_a_name_finds_the_short_axis_of_a_heart_that_lies_otherwise(tmp_path):
     assert picked(tmp_path) == [[3] * 4]
 
 
+@pytest.mark.parametrize("folder", ["PHANTOM_SYNTHETIC", "pat-mrn4711", "MRN47110"])
+def test_a_path_that_names_its_patient_is_pointed_out(tmp_path, folder):
+    save_stack(tmp_path / folder)
+    save_cine(tmp_path / folder, 3, [0], plane=LONG_AXIS)
+    with pytest.warns(LaminaWarning) as said:
+        (case,) = open_inputs([tmp_path], short_axis=True).cases
+    assert folder not in case.name
+    assert any("named after" in str(one.message) for one in said) == (folder != "MRN47110")
+
+
 def test_a_study_with_no_short_axis_cine_loses_nothing(tmp_path):
     save_cine(tmp_path, 3, [0], plane=LONG_AXIS)
     save_cine(tmp_path, 4, range(3), frames=1)

@@ -32,10 +32,10 @@ def cardiac_study(root, header, *rows):
 def test_each_visit_has_its_indexed_numbers_its_review_score_and_its_change(tmp_path):
     root = cardiac_study(
         tmp_path / "data",
-        "patient;visit;visit_day;height_cm;weight_kg;review_score",
+        "patient;visit;Visit Day;Height (cm);weight_kg;review_score",
         (3, "=A;second;190;180;125;0.5"),
         (2, "=A;first;10;180;80,0;0.25"),
-        (1, "B;first;;1.8;80;0.1"),
+        (1, "B;first;1.200;1.8;80;0.1"),
         (0, "C;first;;;;0.9"),
     )
     first, second, other, failed = visits_of(root)
@@ -53,8 +53,16 @@ def test_each_visit_has_its_indexed_numbers_its_review_score_and_its_change(tmp_
         assert float(second[f"{key}_change"]) == pytest.approx(after - before)
         assert first[f"{key}_change"] == ""
     assert float(other["lv_edv_ml"]) == pytest.approx(5) and other["lv_edv_index_ml_m2"] == ""
-    assert any("height_cm of c2" in note for note in measure(root, intensity=False).notes)
+    notes = " ".join(measure(root, intensity=False).notes)
+    assert "height_cm of c2" in notes and "visit_day of c2" in notes
     assert failed["lv_edv_ml"] == "" and "c3 failed" in failed["note"]
+
+
+def test_acdc_gives_height_and_weight(tmp_path):
+    (tmp_path / "Info.cfg").write_text("Height: 180.0\nWeight: 80.0")
+    for frame, size in ((1, 5), (9, 2)):
+        save_nifti(tmp_path / f"patient001_frame0{frame}_gt.nii", heart(size, 3), SPACING)
+    assert measure(tmp_path).heart[0].lv_esv_index_ml_m2 == pytest.approx(1)
 
 
 def test_two_scans_of_a_visit_are_averaged_and_no_order_is_guessed(tmp_path):

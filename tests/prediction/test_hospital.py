@@ -1,7 +1,6 @@
-"""From an untouched export to its numbers, with the shipped cardiac model."""
+"""From an untouched export to its numbers."""
 
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -9,8 +8,7 @@ import pytest
 from pydicom.uid import generate_uid
 
 import lamina
-
-MODEL = Path(__file__).parents[2] / "models" / "cardiac-mri.safetensors"
+from tests.formats.cardiac import LONG_AXIS, save_cine, save_stack
 
 
 def export(archive, folder, frames):
@@ -41,10 +39,32 @@ def export(archive, folder, frames):
 @pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 def test_a_series_for_each_slice_gives_the_ejection_fraction_of_one_series(shared, tmp_path):
     export(shared / "samples/cine-dicom/SCD0000301.zip", tmp_path / "export", frames=(0, 7))
-    rows = lamina.predict(MODEL, tmp_path / "export", tmp_path / "masks", flips=False).rows
+    rows = lamina.predict("cardiac-mri", tmp_path / "export", tmp_path / "masks", flips=False).rows
     assert {row["left_out"] for row in rows} == {"", "series 5 4ch (another view)"}
     first, second = lamina.measure(tmp_path / "masks", intensity=False).heart
     assert first.patient != second.patient
     assert 10 < first.lv_ejection_fraction_percent < 80
     assert first.lv_ejection_fraction_percent == pytest.approx(second.lv_ejection_fraction_percent)
     assert "SCD0000301" not in (tmp_path / "masks/cases.csv").read_text()
+
+
+@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+@pytest.mark.parametrize(
+    ("label", "options", "count"),
+    [("LV", {}, 1), ("LV", {"all_series": True}, 2), ("aorta", {}, 2)],
+)
+def test_only_a_heart_model_leaves_series_out(project, label, options, count):
+    store, export = project.root / "store", project.root / "export"
+    save_stack(store, PatientSize="1.8", PatientWeight="80")
+    save_cine(store, 3, [0], plane=LONG_AXIS)
+    export.mkdir()
+    for file in store.iterdir():
+        (export / f"link-{file.name}").symlink_to(file)
+    (project.root / "model").write_text(f'[1101, "{label}"]')
+    project.predict("model", export, identifiers=True, **options)
+    assert [row["patient"] for row in project.rows().values()] == ["MRN4711"] * count
+    measured = lamina.measure(project.out)
+    (visit,) = measured.visits
+    assert visit.visit == "2020-03-01"
+    assert not any("Without its scan" in note for note in measured.notes)
+    assert visit.values.get("body_surface_area_m2") == (2 if label == "LV" else None)

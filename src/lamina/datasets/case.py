@@ -171,7 +171,8 @@ class _Row:
         """A comma before one or two last digits can only be a decimal one."""
         text, (least, most) = self.cell(column), BODY.get(column, (-math.inf, math.inf))
         value = _number(re.sub(r",(?=\d\d?$)", ".", text))
-        if value is not None and least < value < most:
+        thousands = column == "visit_day" and re.fullmatch(r"[1-9]\d?\.\d{3}", text)
+        if value is not None and least < value < most and not thousands:
             return value
         if text.casefold() not in ("", "na", "n/a", "nan", "-"):
             self.faults[column] = (

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lamina.datasets import folder_names
 from lamina.datasets.case import Case
+from lamina.datasets.patients import is_named_in
 from lamina.datasets.short_axis import Choice, short_axis_cines
 from lamina.datasets.text import some
 from lamina.errors import warn
@@ -27,6 +28,7 @@ class LooseScans:
         cases = {scan: Case(scan.name, (scan.path,), None) for scan in found}
         if self.short_axis:
             self._pick(cases)
+            _note_names([scan for scan in cases if scan.path in self.picked], root)
         listed = list(cases.values())
         if self.stack:
             listed = folder_names.stacked(listed, root)
@@ -73,6 +75,17 @@ def _home(scan: Found) -> Path:
 
 def _listed(choice: Choice) -> str:
     return "; ".join(f"{scan.outline} ({why})" for scan, why in choice.left_out.items())
+
+
+def _note_names(picked: list[Found], root: Path) -> None:
+    """Codes in the tables must not suggest that nothing there identifies anyone."""
+    for scan in picked:
+        if scan.outline and is_named_in(scan.path.relative_to(root.parent), scan.outline.exam):
+            warn(
+                f"Files or folders in {root} are named after their patients, and cases.csv and "
+                "the report hold their paths. Rename them if you will share those."
+            )
+            return
 
 
 def _note(choice: Choice) -> None:

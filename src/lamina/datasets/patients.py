@@ -68,8 +68,8 @@ def with_identifiers(cases: Sequence[Case]) -> tuple[Case, ...]:
     """`cases` with the patient's ID and the study's date in place of their codes."""
     exams = [_exam_of(case.file) for case in cases]
     studies = defaultdict(set)
-    for exam in filter(None, exams):
-        studies[exam.patient_id, exam.date].add(exam.study_uid)
+    for known in filter(None, exams):
+        studies[known.patient_id, known.date].add(known.study_uid)
     people = defaultdict(set)
     for exam, code in zip(exams, codes := _patient_codes(exams), strict=True):
         people[exam and exam.patient_id].add(code)
@@ -84,6 +84,16 @@ def with_identifiers(cases: Sequence[Case]) -> tuple[Case, ...]:
             case = replace(case, patient=exam.patient_id + namesake)
         shown.append(case)
     return tuple(shown)
+
+
+def is_named_in(path: Path, exam: Exam) -> bool:
+    """Whether a path holds the patient's ID or family name, as whole words."""
+
+    def words(text: str) -> str:
+        return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
+
+    names = (exam.patient_id, exam.name.partition("^")[0])
+    return any(words(n) in words(str(path)) for n in names if len(n) > 2 and _is_stated(n))
 
 
 def study_code(exam: Exam) -> str:
@@ -101,9 +111,9 @@ def _exam_of(path: Path) -> Exam | None:
 def _patient_codes(exams: Sequence[Exam | None]) -> list[str]:
     """Two hospitals may give out one ID, so a birth date or an issuer that differs parts them."""
     seen = defaultdict(set)
-    for exam in filter(None, exams):
-        seen[_person(exam), "birth_date"].add(exam.birth_date.strip("0"))
-        seen[_person(exam), "issuer"].add(exam.issuer)
+    for known in filter(None, exams):
+        seen[_person(known), "birth_date"].add(known.birth_date.strip("0"))
+        seen[_person(known), "issuer"].add(known.issuer)
     codes = []
     for exam in exams:
         person = _person(exam) if exam else ""

@@ -19,6 +19,9 @@ _SYNONYMS = {
     "images": "image",
     **dict.fromkeys(("labels", "mask", "masks"), "label"),
     **dict.fromkeys(("patient id", "patientid", "subject", "subject id"), "patient"),
+    **dict.fromkeys(("height cm", "height (cm)"), "height_cm"),
+    **dict.fromkeys(("weight kg", "weight (kg)"), "weight_kg"),
+    "visit day": "visit_day",
 }
 
 

@@ -32,7 +32,7 @@ _JOINED = re.compile(r"joined(?:-([1-9]\d?))?")
 def scans_in(folder: Path, store: Store) -> list[Found]:
     """The scans directly in a folder, with a joined stack in place of its series."""
     entries = finding.stacks_in(folder, store)
-    found = [Found(name, path, stack and _outline(stack.frames)) for name, path, stack in entries]
+    found = [Found(name, path, _outline(s.frames) if s else None) for name, path, s in entries]
     stacks = [stack for _, _, stack in entries]
     owners = {f: scan for s, scan in zip(stacks, found, strict=True) if s for f in s.frames}
     for stack in joining.join([stack.frames for stack in stacks if stack]):
@@ -116,7 +116,7 @@ def exam_at(path: Path) -> Exam | None:
 
 
 def _outline(frames: list[Frame]) -> Outline:
-    first = frames[0]
+    first = min(frames, key=lambda frame: frame.when)
     return Outline(
         first.file.exam,
         joining.series_numbers(frames),

@@ -127,7 +127,8 @@ def _taper(sections: Sections, rings: list[Ring]) -> int:
         """Whether muscle closes the cavity, in the two sections beyond its last ring."""
         place = (ring.centre_mm - sections.origins_mm[ring.section]) @ to_pixels
         beyond = [n for n in (section, 2 * section - ring.section) if 0 <= n < count]
-        return bool((sections.shares[1, beyond, *place.round().astype(int)] > 0.5).any())
+        row, column = place.round().astype(int)
+        return any(sections.shares[1, n, row, column] > 0.5 for n in beyond)
 
     first, last, count = rings[0], rings[-1], len(sections.origins_mm)
     to_pixels = np.linalg.pinv(sections.steps_mm)

@@ -69,7 +69,7 @@ def _write_boundaries(maps: ThicknessMaps, path: Path, depth: int) -> None:
     """A row for each A-scan, numbered as the mask's file stores them. `depth` is their length."""
     lines, flips = maps.boundaries_px, maps.order.flips
     lines = depth - lines if flips[1] else lines
-    lines = np.flip(lines, [axis for axis, flip in ((1, flips[0]), (2, flips[2])) if flip])
+    lines = lines[:, :: -1 if flips[0] else 1, :: -1 if flips[2] else 1]
     lines = lines.swapaxes(1, 2) if maps.vertical else lines
     layers = maps.names[:-1]
     names = [*(f"top of {name}" for name in layers), f"bottom of {layers[-1]}"]
