@@ -4,8 +4,9 @@ from collections.abc import Collection
 from itertools import count
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from lamina.labels import is_code
 from lamina.scan import Code, Modality
 from lamina.settings import Settings
 
@@ -18,12 +19,12 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
-def _fits_dicom(code: Code) -> Code:
-    sizes = zip(code, (16, 64, 64), strict=True)
-    plain = all(part.isprintable() and "\\" not in part for part in code)
-    if not (plain and all(0 < len(part.strip().encode()) <= most for part, most in sizes)):
+def _fits_dicom(code: object) -> object:
+    """A code's value may be typed as a number."""
+    parts = [str(part).strip() for part in code] if isinstance(code, list | tuple) else []
+    if not is_code(parts):
         raise ValueError('give a scheme, a value and a short meaning: ["SCT", "10200004", "Liver"]')
-    return code
+    return parts
 
 
 Label = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-(2**31), lt=2**31)]
@@ -50,7 +51,7 @@ class Description(Settings):
     # Other names that masks may give a label, where * is any text; and what to do about the rest.
     spellings: dict[Label, tuple[str, ...]] = {}
     unlisted: Literal["refuse", "skip"] | None = None
-    codes: dict[str, Annotated[Code, AfterValidator(_fits_dicom)]] = {}
+    codes: dict[str, Annotated[Code, BeforeValidator(_fits_dicom)]] = {}
     mask_header: Literal["own", "scan"] = "own"
     # True of this data set's masks alone, so it is never passed on to a model or its predictions.
     drawn: Drawn = Field(default="all", exclude=True)

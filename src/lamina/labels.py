@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +42,14 @@ def name_key(name: str) -> str:
 def words_of(name: str) -> list[str]:
     """In lower case, however they are joined: `LeftKidney` and `kidney_left` have two."""
     return re.findall(r"[^\W_]+", _CAMEL_HUMP.sub(" ", name).casefold())
+
+
+def is_code(parts: Sequence[str]) -> bool:
+    """Whether these are a scheme, a value and a meaning that DICOM can hold."""
+    return len(parts) == 3 and all(
+        0 < len(part.encode()) <= most and part.isprintable() and "\\" not in part
+        for part, most in zip(parts, (16, 64, 64), strict=True)
+    )
 
 
 def meaningful(names: Mapping[int, str]) -> dict[int, str]:

@@ -19,7 +19,7 @@ TOML = """
 1 = ["GTV", "gtv*", "Tumour"]
 2 = "liver"
 [codes]
-gtv = ["SCT", "86049000", "Neoplasm, Primary"]
+gtv = ["SCT", 86049000, "Neoplasm, Primary"]
 """
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from lamina.labels import words_of
+from lamina.labels import is_code, words_of
 from lamina.scan import Code
 
 TISSUE = ("SCT", "85756007", "Tissue")
@@ -68,11 +68,7 @@ def term_for(name: str, given: Mapping[str, Code]) -> Term | None:
 
 def telling(code: Code) -> Code | None:
     """`code`, unless it is unfit for DICOM, retired, or what programs give to any segment."""
-    fits = all(
-        0 < len(part.encode()) <= most for part, most in zip(code, (16, 64, 64), strict=True)
-    )
-    plain = all(part.isprintable() and "\\" not in part for part in code)
-    return code if fits and plain and code[0] != "SRT" and code[1] != TISSUE[1] else None
+    return code if is_code(code) and code[0] != "SRT" and code[1] != TISSUE[1] else None
 
 
 def _look_up(words: list[str]) -> Term | None:
