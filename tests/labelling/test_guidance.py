@@ -40,7 +40,7 @@ def test_the_pick_is_the_most_doubted_slice_of_the_patients_drawn_least(session)
         propose(session, name, picture(rest=0), doubt)
     first, second = session.next(), session.next()
     assert (first["place"]["case"], first["place"]["slice"]) == (2, 2)
-    assert "least sure" in first["reason"]
+    assert "doubts most" in first["reason"]
     assert (second["place"]["case"], second["place"]["slice"]) == (0, 0)  # its 1 is finished
     rest = list(iter(lambda: session.next()["place"], None))
     assert len(rest) == 6 and {place["case"] for place in rest} == {0, 1, 2}

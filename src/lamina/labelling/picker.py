@@ -97,17 +97,17 @@ class Picker:
             place = Place(case=number, plane=proposal.plane, component=proposal.frame, slice=index)
             if (drawing.at(drawing.voxels, place) == drawing.undrawn).any():
                 reason = (
-                    f"Of {len(doubts)} slices that the model has just looked at, it is least sure "
-                    "of this one. Few slices or none of this patient are finished."
+                    "Picked as the slice that the model doubts most, in a few scans of the "
+                    "patients you have drawn least."
                 )
                 yield Pick(drawing.normal(place), reason)
         predicted = self.store.project.notes.predicted
         scores = {name: mask.score or 0 for name, mask in predicted.items()}
         ranked.sort(key=lambda case: (turns[case.patient], -scores.get(case.name, 0)))
         for case in ranked[:_MOST_TRIED]:
-            reason = "A central slice of a patient who has few slices finished, or none."
+            reason = "Picked as a central slice of a patient you have drawn least."
             if mask := predicted.get(case.name):
-                reason = " ".join(["Its prediction is the likeliest to be wrong.", *mask.reasons])
+                reason = " ".join(["Picked by its review score.", "; ".join(mask.reasons)])
             yield from (Pick(place, reason) for place in self._from_the_middle(case))
 
     def _from_the_middle(self, case: Case) -> Iterator[Place]:

@@ -40,6 +40,12 @@ export class Editor extends Viewer {
     return values;
   }
 
+  /** A stroke ends with its slice, so that it never goes on out of sight. */
+  goTo(...position) {
+    if (this.stroke) this.commit();
+    return super.goTo(...position);
+  }
+
   begin() {
     const { plane, stack, item } = this.view;
     if (!$("masks").checked) $("masks").click();

@@ -34,7 +34,8 @@ function advice({ gain, levelled }) {
 function showMatch(match) {
   const { curve, slices } = match;
   if (!curve.length) return $("match").replaceChildren();
-  const words = `Dice of its proposals on your last ${count(slices, "slice")}, before it saw them.`;
+  const latest = slices > 1 ? `${slices} slices, before it saw them` : "slice, before it saw it";
+  const words = `Dice of its proposals on your last ${latest}.`;
   const figure = html("p", {}, html("b", {}, curve.at(-1).toFixed(2)), words);
   $("match").replaceChildren(figure, curve.length > 1 ? chart(curve) : "", advice(match));
 }

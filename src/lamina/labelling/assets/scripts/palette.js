@@ -9,7 +9,7 @@ export class Palette extends EventTarget {
   constructor(editor) {
     super();
     const layered = editor.layerValues.length > 0;
-    const name = layered ? "background, or the floor" : BACKGROUND.name;
+    const name = layered ? "floor, outside" : BACKGROUND.name;
     this.structures = [...editor.labels.values()];
     this.background = { ...BACKGROUND, name, value: editor.background[0] };
     this.tools = Object.keys(TOOLS).filter((tool) => layered || tool !== "boundary");

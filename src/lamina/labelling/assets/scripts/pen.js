@@ -86,7 +86,8 @@ export class Pen {
   #over(event) {
     if (!this.editor.view?.place) return;
     this.#point = this.#voxel(event);
-    if (this.#move && this.#pressed.id === event.pointerId) {
+    const isUnderWay = this.editor.stroke || this.#corners.length;
+    if (isUnderWay && this.#move && this.#pressed.id === event.pointerId) {
       const samples = event.getCoalescedEvents(); // a fast pen gives several to a frame
       for (const sample of samples.length ? samples : [event]) this.#move(this.#voxel(sample));
       cancelAnimationFrame(this.#frame);

@@ -36,9 +36,8 @@ export function wireVerdict(editor, cases, forget) {
       `Accept all of ${cases.current.name}? ` +
       `In ${count(left, "unfinished slice")}${stack.is_cine ? " and the other frames" : ""}, ` +
       `whatever you did not draw will ${rest}.`;
-    if (stack.slices > 1 || stack.is_cine) {
-      if ((left || stack.is_cine) && !confirm(question)) return;
-    }
+    const isAllSeen = stack.slices === 1 && editor.shown(plane).some((v) => editor.labels.has(v));
+    if ((stack.is_cine || (left && !isAllSeen)) && !confirm(question)) return;
     const shown = proposals && Boolean(plane.proposal);
     await replace("decide", { case: plane.place.case, decision: "accepted", proposals: shown });
   }

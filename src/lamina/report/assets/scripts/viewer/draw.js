@@ -77,8 +77,9 @@ function drawScale(context, stack, place, height) {
 
 /** An outline is many short edges, which a line's own dashes would each start afresh. */
 function dashes(context, colour) {
+  const [dash, gap] = [[...colour, 255], [0, 0, 0, 110]]; // so that it shows on bright tissue too
   const squares = raster({ rows: 8, columns: 8 }, (data, at, n) =>
-    setPixel(data, at, ...colour, n % 8 < 4 === n < 32 ? 255 : 0),
+    setPixel(data, at, ...(n % 8 < 4 === n < 32 ? dash : gap)),
   );
   return context.createPattern(squares, "repeat");
 }
@@ -107,8 +108,8 @@ export function drawPane(canvas, picture) {
   if (heat) context.drawImage(heat, ...box);
   const shown = [...modes.keys()];
   if (picture.proposal) {
-    for (const [value, path] of outlines(stack, picture.proposal, shown, place, 1)) {
-      Object.assign(context, { strokeStyle: dashes(context, colourOf(value)), lineWidth: 2 });
+    for (const [value, path] of outlines(stack, picture.proposal, shown, place, 0)) {
+      Object.assign(context, { strokeStyle: dashes(context, colourOf(value)), lineWidth: 1.6 });
       context.stroke(path);
     }
   }
