@@ -20,11 +20,13 @@ CLASSES = 25
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slices", type=int, default=735)
-    slices = parser.parse_args().slices
-    rows = []
+    parser.add_argument("--network", default="unet", choices=("unet", "unet-3d"))
+    parser.add_argument("--size", type=int, default=256, help="the side that the network sees")
+    flags = parser.parse_args()
+    slices, rows = flags.slices, []
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model.safetensors")
-        write_untrained(model, "unet", CLASSES, 256, widths=(16, 32, 64, 96, 160))
+        write_untrained(model, flags.network, CLASSES, flags.size, widths=(16, 32, 64, 96, 160))
         organs = CLASSES - 1
         usual = Profile(appearance=(0,) * (8 + organs), sizes=(5,) * organs, pieces=(1,) * organs)
         info = read_info(model).decoded(largest_only=(1, 2, 3))

@@ -10,6 +10,7 @@ from lamina.description import Description
 from lamina.model.file import build_network, write_model
 from lamina.model.info import Architecture, ModelInfo
 from lamina.model.preprocessing import Preprocessing
+from lamina.networks import NETWORKS
 
 
 def write_untrained(path: Path, network: str, classes: int, size: int | None, **options) -> Path:
@@ -20,13 +21,17 @@ def write_untrained(path: Path, network: str, classes: int, size: int | None, **
         description=Description(labels={n: f"organ {n}" for n in range(1, classes)}),
         preprocessing=Preprocessing(size=size, normalisation="range"),
     )
+    example = torch.from_numpy(blobs(2, 256, 256))[:, None]
+    if NETWORKS[network].volumetric:
+        info = info.decoded(tile=(128, 128), slab=64, multiple=(16, 16, 16))
+        example = torch.from_numpy(blobs(32, 64, 64))[None, None]
     torch.manual_seed(0)
     module = build_network(info)
     for layer in module.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
+        if isinstance(layer, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d):
             layer.momentum = 1.0
     with torch.no_grad():
-        module(torch.from_numpy(blobs(2, 256, 256))[:, None])
+        module(example)
     write_model(path, info, module.state_dict())
     return path
 
