@@ -24,6 +24,11 @@ _LONG_EPOCHS = 2000
 _MANY_PASSES = 50  # over the labelled slices, after which a network has them by heart
 _WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as in the MERIT paper
 
+# The columns of a flattened retina are far apart, so a small turn is already a steep slope. Where
+# it was steepest, its layers are thin, faint and blurred.
+_FLATTENED_CHANGES = {"rotation_degrees": 6, "zoom": 1.45, "resolution": 0.4, "blur": 0.3}
+_FLATTENED_CHANGES |= {"gamma": 0.5, "contrast": 0.5}
+
 ScaleAndPatch = tuple[tuple[float, float], tuple[int, int]]
 
 
@@ -109,8 +114,8 @@ def default_recipe(
         "validations": 10 if long_run else 3,
         "tune": True,
     }
-    if flattened:  # its columns are far apart, so a small turn is already a steep slope
-        common = merged(common, {"augmentation": {"rotation_degrees": 6}})
+    if flattened:
+        common = merged(common, {"augmentation": _FLATTENED_CHANGES})
     if not layered and minutes * _CPU_PATCHES_A_MINUTE > _MANY_PASSES * survey.labelled_slices:
         common = merged(common, {"augmentation": _against_rote(survey)})
     own = entry.settings({**entry.options, **options}, long_run)
