@@ -15,7 +15,7 @@ import pytest
 
 import lamina
 from lamina.datasets import open_masks
-from lamina.datasets.predictions import review_forms
+from lamina.datasets.predictions.forms import review_forms
 from lamina.description import Description
 from lamina.files import digest, write_csv
 from lamina.runtime.hardware import Hardware

@@ -4,7 +4,7 @@ import pytest
 
 from lamina import LaminaError, LaminaWarning
 from lamina.datasets import assign_splits, open_dataset, open_masks
-from lamina.datasets.predictions import review_forms
+from lamina.datasets.predictions.forms import review_forms
 from lamina.files import write_csv
 from tests.prediction.project import Project, noise, read_csv, save
 

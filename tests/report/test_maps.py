@@ -127,9 +127,9 @@ def test_a_thin_b_scan_opens_tall_with_a_profile_that_can_be_read(tmp_path, visi
     assert height() == pytest.approx(np.ptp(where(pixels(page), BLUE)[:, 1]) * 0.3 / 6, abs=3)
 
     axis = page.locator("#maps .x-axis text")
-    assert axis.all_text_contents() == [*"012345", "Along the B-scan (mm)"]
-    for millimetres, thickness in ((1, 200), (5, 300)):
-        axis.nth(millimetres).hover()
+    assert axis.all_text_contents() == [*"024", "Along the B-scan (mm)"]
+    for millimetres, thickness in ((2, 200), (4, 300)):
+        axis.nth(millimetres // 2).hover()
         assert page.locator("#maps .readout span").all_text_contents() == [
             f"At {millimetres} mm",
             f"Truth {thickness} µm",

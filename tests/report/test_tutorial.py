@@ -40,7 +40,7 @@ def table(name):
 def test_the_commands_lead_from_the_folder_to_the_table(tmp_path, monkeypatch, visit):
     monkeypatch.chdir(tmp_path)
     for line in "".join(re.findall(r"```sh\n(.*?)```", TEXT, re.DOTALL)).splitlines():
-        program, *words = shlex.split(re.sub(r"--epochs \d+", "--epochs 1", line))
+        program, *words = shlex.split(re.sub(r"--minutes \d+", "--epochs 2", line))
         if program == "cd":
             monkeypatch.chdir(*words)
         elif program == "lamina":

@@ -64,6 +64,23 @@ def test_background_spreads_beyond_its_strokes_only_where_every_structure_has_on
     assert (classes[1] == u).all() and np.count_nonzero(classes[2] != u) == 3
 
 
+@pytest.mark.parametrize(("others", "empty"), [(0, True), (6, False)])
+def test_background_strokes_alone_empty_a_slice_only_in_a_scan_stroked_throughout(others, empty):
+    classes = np.full((5 + others, 1, 8), 255, np.uint8)
+    classes[:5, 0, 0] = 0
+    classes[[1, 2, 4], 0, 4:6] = 1, 2
+    spread_background(classes, INFO)
+    assert (classes[0] == 0).all() == empty
+    assert (classes[3, 0, 1:] == 255).all()  # the structures go on at both sides of it
+
+
+def test_a_guess_does_not_teach_where_a_structure_ends():
+    classes = np.zeros((7, 1, 2), np.uint8)
+    classes[1:5, 0, 0] = 1
+    ends = pseudo_labels._ends(classes, [1])
+    assert np.argwhere(ends).tolist() == [[n, 0, 0] for n in (0, 1, 4, 5)]
+
+
 def test_a_guess_yields_to_the_drawing_and_counts_only_where_sure_and_joined_to_it():
     seen = np.array([[[0, 1, 1, 1, 0, 1, 0, 2, 0.5, 0]]], np.float32)
     u, window = 255, Window(low=0, high=9, centre=0, width=1)

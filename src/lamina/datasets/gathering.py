@@ -15,7 +15,7 @@ from lamina.datasets.names import named
 from lamina.datasets.numbering import LabelTable, Numbering, combined, renumbered
 from lamina.datasets.opening import open_masks
 from lamina.datasets.pairing import CaseIndex, Masks, patient_of
-from lamina.datasets.predictions import unread_corrections
+from lamina.datasets.predictions.reading import unread_corrections
 from lamina.errors import LaminaError
 from lamina.labels import meaningful
 

@@ -55,7 +55,7 @@ def assign_splits(
     Example:
         >>> dataset = lamina.datasets.assign_splits(lamina.datasets.open_dataset("data"))
         >>> len({case.patient for case in dataset.cases if case.split == "valid"})
-        2
+        1
     """
     if folds and len(dataset.folds) != folds:
         dataset = replace(dataset, folds=())

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from lamina.datasets import Case
 from lamina.datasets.case import Author, PredictionRecord
-from lamina.datasets.predictions import ReviewForm
+from lamina.datasets.predictions.forms import ReviewForm
 from lamina.report.text_tables import TextTable
 
 MASK_TITLES: Mapping[Author, str] = {

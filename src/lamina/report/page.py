@@ -9,7 +9,7 @@ from lamina import files
 from lamina.datasets import Dataset
 from lamina.datasets.gathering import as_dataset, gather, under_one_numbering
 from lamina.datasets.pairing import Failure, Masks, pair
-from lamina.datasets.predictions import review_forms
+from lamina.datasets.predictions.forms import review_forms
 from lamina.description import Description
 from lamina.errors import LaminaError, collect_warnings
 from lamina.formats.colours import label_text

@@ -51,6 +51,7 @@ def guessed(
     if reviewer.review(segmenter.evidence(), info.foreground_names).score > MOST_REVIEW_SCORE:
         return None
     unsure = _unsure(segmenter) & (before == segmenter.classes)
+    unsure |= _ends(segmenter.classes, single)
     kind = np.min_scalar_type(info.unlabelled)
     return np.where(unsure, kind.type(info.unlabelled), segmenter.classes)
 
@@ -59,6 +60,20 @@ def single_pieces(info: ModelInfo, profiles: Sequence[Profile]) -> list[int]:
     """The classes that nearly always come in one piece, in the masks that have them."""
     counts = dict(zip(info.foreground, np.transpose([p.pieces for p in profiles]), strict=True))
     return [n for n in info.cleanable if np.sum(counts[n] == 1) > _USUALLY * np.sum(counts[n] > 0)]
+
+
+def _ends(classes: np.ndarray, structures: Sequence[int]) -> np.ndarray:
+    """Each structure's first and last cross-section, there and on the slice past it.
+
+    Where a structure ends is what a network gets wrong with most confidence, so only drawn masks
+    may teach that.
+    """
+    ends = np.zeros(classes.shape, bool)
+    for index in structures:
+        held = np.flatnonzero((classes == index).any(axis=(1, 2)))
+        for end, first in ((held[0], held[0] - 1), (held[-1], held[-1])) if len(held) > 2 else ():
+            ends[max(0, first) : first + 2] |= classes[end] == index
+    return ends
 
 
 def _unsure(segmenter: Segmenter) -> np.ndarray:

@@ -1,7 +1,10 @@
 """Retinal layers and fluid: thickness maps, ETDRS sectors, and the tables made from them."""
 
 from lamina.layers import boundaries, boundary_names, upright
-from lamina.measures.retina.rows import WHOLE_COVERAGE, fluid_rows, sector_rows, thickness_rows
+from lamina.measures.retina.rows import WHOLE_COVERAGE
+from lamina.measures.retina.rows import fluid_rows as fluid_rows
+from lamina.measures.retina.rows import sector_rows as sector_rows
+from lamina.measures.retina.rows import thickness_rows as thickness_rows
 from lamina.measures.retina.sectors import etdrs
 from lamina.measures.retina.thickness import ALL_LAYERS, ThicknessMaps, thickness_maps
 
@@ -12,9 +15,6 @@ __all__ = [
     "boundaries",
     "boundary_names",
     "etdrs",
-    "fluid_rows",
-    "sector_rows",
     "thickness_maps",
-    "thickness_rows",
     "upright",
 ]

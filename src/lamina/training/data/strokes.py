@@ -11,15 +11,18 @@ from lamina.model.info import ModelInfo
 def thorough_slices(classes: np.ndarray, info: ModelInfo) -> dict[int, list[int]]:
     """The partly drawn slices of classes[slice, row, column] that seem to mark all they show.
 
-    Such a slice has a stroke on every structure, or lies beside drawn slices and has a stroke on
-    every structure that both of them have. Each comes with the foreground classes that it lacks.
+    Such a slice has a stroke on every structure. Where most slices have strokes, and every
+    structure has some, it need only mark those that go on at both sides of it. Each slice comes
+    with the foreground classes that it lacks.
     """
     counts = np.stack([np.bincount(p.ravel(), minlength=info.unlabelled + 1) for p in classes])
     marked, drawn = counts[:, info.foreground] > 0, counts[:, : len(info.values)].any(axis=1)
+    throughout = drawn.mean() > 0.5 and marked.any(axis=0).all()
+    # An undrawn neighbour may hold anything, and nothing lies beyond the stack.
+    possible = np.pad(marked | ~drawn[:, None], ((1, 1), (0, 0)))
     found = {}
     for n in np.flatnonzero(drawn & (counts[:, info.unlabelled] > 0)).tolist():
-        beside = [m for m in (n - 1, n + 1) if 0 <= m < len(classes)]
-        expected = marked[beside].all(axis=0) if beside and drawn[beside].all() else True
+        expected = possible[n] & possible[n + 2] if throughout else True
         if not (expected & ~marked[n]).any():
             found[n] = [c for c, seen in zip(info.foreground, marked[n], strict=True) if not seen]
     return found
@@ -39,9 +42,11 @@ def _spread(
     plane: np.ndarray, foreground: Sequence[int], background: Sequence[int], unlabelled: int
 ) -> None:
     inside, outside = np.isin(plane, foreground), np.isin(plane, background)
-    if inside.any() and outside.any():
+    if not outside.any():
+        return
+    to_outside, nearest = ndimage.distance_transform_edt(~outside, return_indices=True)
+    beyond = plane == unlabelled
+    if inside.any():
         to_inside = ndimage.distance_transform_edt(~inside)
-        to_outside, nearest = ndimage.distance_transform_edt(~outside, return_indices=True)
-        beyond = (to_outside < to_inside) & (to_inside > to_inside[*nearest])
-        beyond &= plane == unlabelled
-        plane[beyond] = plane[*nearest][beyond]
+        beyond &= (to_outside < to_inside) & (to_inside > to_inside[*nearest])
+    plane[beyond] = plane[*nearest][beyond]

@@ -219,7 +219,7 @@ def _augmentation(survey: Survey, layered: bool, long_run: bool) -> dict[str, fl
 
 def _against_rote(survey: Survey) -> dict[str, float]:
     """Stronger changes, for slices that must each stand for many patients."""
-    changes = {"zoom": 1.4, "elastic_px": 5.0, "gamma": 0.6, "contrast": 0.6, "resolution": 0.25}
+    changes = {"zoom": 1.4, "elastic_px": 7.0, "gamma": 0.6, "contrast": 0.6, "resolution": 0.25}
     if survey.description.modality == "mr" and not survey.description.mirror_pairs:
         # MR slices are planned at any angle, and a few patients show only some of them.
         changes |= {"rotation": 0.9, "rotation_degrees": 180, "bias_field": 0.5}
