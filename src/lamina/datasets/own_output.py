@@ -31,15 +31,15 @@ def is_own_output(path: Path) -> bool:
 
 
 def is_predictions(path: Path) -> bool:
-    from lamina.datasets import predictions  # which lists files, and so asks this module in turn
+    from lamina.datasets.predictions import reading  # which lists files, and so asks this module in turn
 
-    return predictions.is_output(path)
+    return reading.is_output(path)
 
 
 def open_predictions(path: Path) -> Dataset:
-    from lamina.datasets import predictions
+    from lamina.datasets.predictions import reading
 
-    return predictions.open_output(path)
+    return reading.open_output(path)
 
 
 def is_run(folder: Path) -> bool:
