@@ -55,7 +55,7 @@ def rewrite(file, change):
 
 
 def test_background_spreads_beyond_its_strokes_only_where_every_structure_has_one():
-    classes = np.full((3, 1, 12), 255, np.uint8)
+    classes = np.full((4, 1, 12), 255, np.uint8)
     classes[::2, 0, [2, 5, 9]] = 0, 1, 0
     classes[0, 0, 6] = 2
     spread_background(classes, INFO)

@@ -31,7 +31,9 @@ def is_own_output(path: Path) -> bool:
 
 
 def is_predictions(path: Path) -> bool:
-    from lamina.datasets.predictions import reading  # which lists files, and so asks this module in turn
+    from lamina.datasets.predictions import (
+        reading,
+    )  # which lists files, and so asks this module in turn
 
     return reading.is_output(path)
 

@@ -1,7 +1,7 @@
 """A trained model, or an ensemble of them: a scan in, a mask on the same grid out."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,12 +11,12 @@ import numpy as np
 
 from lamina.errors import LaminaError, warn
 from lamina.formats.objects import as_scan
+from lamina.model.cropping import Crop
 from lamina.model.engine import Engine, TorchEngine
 from lamina.model.file import read_model
 from lamina.model.inference import Inference, Member
 from lamina.model.info import ModelInfo
 from lamina.model.locating import locate_all
-from lamina.model.postprocessing import keep_largest
 from lamina.model.review.reviewer import Review
 from lamina.model.segmenter import Segmenter
 from lamina.networks import fold_for_inference
@@ -126,17 +126,13 @@ class Model:
             warn(f"{scan.title}: {caution}. Check its mask with care.")
         reviewer = info.reviewer if review else None
         masks, maps, reviews = [], [], []
-        prepared = (member.info.preprocessing.prepare(scan) for member in self.members)
-        for stacks in zip(*prepared, strict=True):
-            new_segmenter = partial(Segmenter, info, stacks[0], reviewer is not None, uncertainty)
-            segmenter = self._inference.run(stacks, new_segmenter)
+        for segmenter in self._frames(scan, reviewer is not None, uncertainty):
+            unflatten = segmenter.stack.unflatten
             if reviewer:
                 reviews.append(reviewer.review(segmenter.evidence(), info.foreground_names))
-            cleaned = info.classes_of(info.decoding.largest_only)
-            keep_largest(segmenter.classes, cleaned, info.background[0])
-            masks.append(info.to_values(stacks[0].unflatten(segmenter.classes, info.background)))
+            masks.append(info.to_values(unflatten(segmenter.cleaned(), info.background)))
             if segmenter.uncertainty is not None:
-                maps.append(stacks[0].unflatten(segmenter.uncertainty, [0]))
+                maps.append(unflatten(segmenter.uncertainty, [0]))
         mask = LabelMap(
             info.preprocessing.restore(masks, scan.geometry),
             scan.geometry,
@@ -182,6 +178,19 @@ class Model:
                 "(spacing_mm in Python)."
             )
         return cautions
+
+    def _frames(self, scan: Scan, review: bool, uncertainty: bool) -> Iterator[Segmenter]:
+        """Each frame, segmented. One that was seen whole gives the next ones their crop."""
+        inference, crop = self._inference, None
+        is_cine = self.info.preprocessing.frames(scan) > 1
+        prepared = (member.info.preprocessing.prepare(scan) for member in self.members)
+        for stacks in zip(*prepared, strict=True):
+            new = partial(Segmenter, self.info, stacks[0], review, uncertainty)
+            found = crop.segment(inference, stacks, new) if crop else None
+            if found is None:
+                found = inference.run(stacks, new)
+                crop = Crop.around(found, inference, stacks) if is_cine else None
+            yield found
 
     @cached_property
     def _inference(self) -> Inference:

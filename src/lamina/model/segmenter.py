@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lamina.model.info import ModelInfo
-from lamina.model.postprocessing import best_class, ordered_classes
+from lamina.model.postprocessing import best_class, keep_largest, ordered_classes
 from lamina.model.preprocessing import Stack
 from lamina.model.resampling import resize
 from lamina.model.review.evidence import Doubt, Evidence, profile
@@ -27,6 +27,7 @@ class Segmenter:
         self.uncertainty = np.empty_like(self.classes) if uncertainty else None
         self.doubt = Doubt(len(info.values)) if review else None
         self.reordered = self.labelled = 0
+        self._cleaned: np.ndarray | None = None
 
     def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
         """Take the logits of `chunk` from each flip and ensemble member, all of one size."""
@@ -57,8 +58,16 @@ class Segmenter:
             self.labelled += int(labelled.sum())
         return classes
 
+    def cleaned(self) -> np.ndarray:
+        """The classes without the stray pieces that the model removes."""
+        if self._cleaned is None:
+            wanted = self.info.classes_of(self.info.decoding.largest_only)
+            self._cleaned = self.classes.copy() if wanted else self.classes
+            keep_largest(self._cleaned, wanted, self.info.background[0])
+        return self._cleaned
+
     def evidence(self) -> Evidence:
-        """To be taken before stray pieces are removed, since they are evidence too."""
+        """Of the classes with their stray pieces, since those are evidence too."""
         assert self.doubt is not None
         foreground = self.info.foreground
         return Evidence(
