@@ -1,6 +1,7 @@
 """The process that trains, for real, on phantoms."""
 
 import multiprocessing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ import pytest
 import lamina
 from lamina.datasets import open_dataset
 from lamina.labelling import proposer
-from lamina.labelling.messages import Focus
+from lamina.labelling.messages import Focus, Lesson, Setup
+from lamina.labelling.student import Student
 from tests.labelling.builders import UNDRAWN, eventually
 from tests.training.settings import SMALL
 
@@ -66,3 +68,28 @@ def test_slabs_join_up_under_the_projects_own_values(trained, tmp_path, monkeypa
             assert scan.geometry.to_slices(marked)[list(part.doubt)].all()
         assert set(np.unique(joined)) == {0, 7}
         assert dice(joined == 7, model.predict(scan).voxels == 3) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+def test_a_given_model_names_the_structures_and_outlasts_a_lone_stroke(
+    phantoms, trained, tmp_path, serve
+):
+    reader = serve(phantoms / "images", out=tmp_path, model=trained.model.parent)
+    names = [structure["name"] for structure in reader.ask("overview")["structures"]]
+    assert names == ["right ventricle", "myocardium", "left ventricle"]
+    truth = open_dataset(phantoms)
+    reader.draw(np.where(truth.read(truth.cases[0])[1].slices[2] == 3, 3, UNDRAWN), case=0, slice=2)
+    drawn = open_dataset(tmp_path)
+    case = replace(drawn.cases[0], split="train")
+    student = Student(Setup(tmp_path / "model.safetensors", tmp_path / "cache", trained.model))
+    student.read(Lesson(replace(drawn, cases=(case,)), {case.name: (1,)}))
+    for _ in range(60):
+        student.step()
+    scan, mask = truth.read(truth.cases[5])
+    before, after = (
+        m.predict(scan).voxels for m in (lamina.load_model(trained), student.publish())
+    )
+    assert not np.array_equal(before, after)
+    for value in (1, 2, 3):
+        true = mask.voxels == value
+        assert dice(after == value, true) > dice(before == value, true) - 0.1
