@@ -76,7 +76,7 @@ def test_inputs_and_other_files_are_never_replaced(trained, scans, phantoms, tmp
         lamina.predict(trained.model, scans, scans)
     with pytest.raises(LaminaError, match="holds the input"):
         lamina.predict(trained.model, phantoms, phantoms / "labels", split="test")
-    with pytest.raises(LaminaError, match="dataset.toml was not written by"):
+    with pytest.raises(LaminaError, match="(cases.csv|dataset.toml) was not written by"):
         lamina.predict(trained.model, scans, phantoms)
     (tmp_path / "expert").mkdir()
     (tmp_path / "expert" / "a.nii.gz").write_bytes(b"an expert's mask")

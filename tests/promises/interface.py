@@ -111,11 +111,21 @@ def breaks(old, new):
     for name in old_keys - keys:
         yield f"lost the argument {name}"
     for name, default in old_defaults.items():
-        if default and (now := defaults.get(renamed.get(name, name), default)) != default:
+        if default and not _same_default(
+            default, now := defaults.get(renamed.get(name, name), default)
+        ):
             yield f"had {name}={default}, and has {f'{name}={now}' if now else 'no default'}"
     for name in defaults.keys() - old_defaults.keys() - set(renamed.values()):
         if not defaults[name]:
             yield f"needs the new argument {name}"
+
+
+def _same_default(old, new):
+    """Settings that are a default may gain fields, as long as the old ones keep their values."""
+    pattern = r"^\w+\(|\w+=(?:\(.*?\)|[^,)]*)"
+    if not re.match(r"[A-Z]\w+\(\w+=", old):
+        return old == new
+    return set(re.findall(pattern, old)) <= set(re.findall(pattern, new))
 
 
 def _parsed(texts):

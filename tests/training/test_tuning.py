@@ -1,10 +1,14 @@
+import numpy as np
 import pytest
 
 from lamina import LaminaWarning
 from lamina.description import Description
 from lamina.model.info import Architecture, ModelInfo
-from lamina.model.preprocessing import Preprocessing
+from lamina.model.preprocessing import Preprocessing, Stack
 from lamina.model.review.evidence import Evidence, Profile
+from lamina.model.segmenter import Segmenter
+from lamina.training.data.frames import Frame
+from lamina.training.trials import _without_specks
 from lamina.training.tuning import choose
 
 PLAIN = ModelInfo(
@@ -18,8 +22,15 @@ PROFILE = Profile(appearance=(0,) * 10, sizes=(1, 1), pieces=(1, 1))
 EVIDENCE = Evidence(doubt=(0.1, 0.1), disagreement=0, disorder=0, profile=PROFILE).model_dump()
 
 
-def outcome(whole, cleaned=None):
-    return {"evidence": EVIDENCE, "whole": whole, "cleaned": cleaned or whole, "partial": False}
+def outcome(whole, cleaned=None, specks=None):
+    specks = [specks or [whole[0]] * 4, [whole[1]] * 4]
+    return {
+        "evidence": EVIDENCE,
+        "whole": whole,
+        "cleaned": cleaned or whole,
+        "partial": False,
+        "specks": specks,
+    }
 
 
 def chosen(options, *records, tune=True):
@@ -65,3 +76,23 @@ def test_a_starting_model_s_clean_up_goes_with_a_word_where_it_harms():
     with pytest.warns(LaminaWarning, match="largest piece of spleen.*0.300 Dice"):
         info = chosen(options, {"plain": outcome([0.9, 0.9], [0.9, 0.6])})
     assert info.decoding.largest_only == (4,)
+
+
+@pytest.mark.parametrize(("lesion", "least", "dice"), [(0.8, {4: 20}, 0.8), (0.7, {}, 0.4)])
+def test_specks_are_removed_unless_true_pieces_go_with_them(lesion, least, dice):
+    healthy = outcome([0.0, 0.9], specks=[0.0, None, None, None])
+    sick = outcome([0.8, 0.9], specks=[0.8, lesion, 0.6, 0.0])
+    info = chosen({"plain": PLAIN}, {"plain": healthy}, {"plain": sick})
+    assert info.decoding.least_piece == least and info.validation.labels[4] == pytest.approx(dice)
+
+
+def test_the_scores_without_specks_are_those_of_the_masks_without_them():
+    true = np.zeros((1, 40, 40), np.uint8)
+    true[0, :10, :10] = 1
+    found = true.copy()
+    found[0, 30:, 35:] = 1  # 50 pixels, which are 12.5 at the network's resolution
+    stack = Stack(found[..., None], (20, 20), ())
+    assert _without_specks(found, Frame(stack, true), PLAIN) == {4: [0.8, 1, 0, 0]}
+    segmenter = Segmenter(PLAIN.decoded(least_piece={4: 20}), stack)
+    segmenter.classes = found
+    assert (segmenter.cleaned() == true).all()

@@ -27,7 +27,8 @@ class Decoding(Settings):
     Slices larger than `tile` go through in overlapping tiles; `exact_tile` pads smaller ones.
     Logits are averaged over each of `flips`. `layers` orders the layers in each column, with
     background either only above and below them ("solid") or also between ("gaps").
-    Labels in `largest_only` keep only their largest connected piece. A volume network is given
+    Labels in `largest_only` keep only their largest connected piece, and those in `least_piece`
+    lose pieces of fewer voxels, counted at the network's resolution. A volume network is given
     up to `slab` slices at once. Slices, rows and columns are padded to a `multiple`.
     """
 
@@ -38,6 +39,7 @@ class Decoding(Settings):
     flips: tuple[Literal["across", "down"], ...] = Field(default=(), max_length=2)
     layers: Literal["free", "solid", "gaps"] = "free"
     largest_only: tuple[int, ...] = ()
+    least_piece: dict[int, Annotated[int, Field(ge=1)]] = {}
 
 
 class Validation(Settings):
@@ -76,7 +78,8 @@ class ModelInfo(Settings):
     def _labels_exist(self) -> Self:
         if len(set(self.values)) < len(self.values) or max(map(abs, self.values)) >= 2**31:
             raise ValueError("values must be distinct 32-bit integers")
-        if not {*self.description.layers, *self.decoding.largest_only} <= set(self.values):
+        cleaned = {*self.decoding.largest_only, *self.decoding.least_piece}
+        if not {*self.description.layers, *cleaned} <= set(self.values):
             raise ValueError("a layer or a cleaned label is not among the values")
         if not self.background or not self.foreground:
             raise ValueError("values must include a background and a foreground label")

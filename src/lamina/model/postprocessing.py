@@ -1,6 +1,6 @@
 """From logits to classes: layers in order, and stray pieces removed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -98,3 +98,9 @@ def keep_largest(classes: np.ndarray, wanted: Sequence[int], background: int) ->
     for _, box, numbered, sizes in pieces(classes, wanted):
         if len(sizes) > 1:
             classes[box][(numbered > 0) & (numbered != sizes.argmax() + 1)] = background
+
+
+def remove_specks(classes: np.ndarray, least: Mapping[int, float], background: int) -> None:
+    """Remove, in place, each class's pieces of fewer voxels than its `least`."""
+    for index, box, numbered, sizes in pieces(classes, list(least)):
+        classes[box][np.append(False, sizes < least[index])[numbered]] = background

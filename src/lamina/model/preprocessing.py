@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -187,6 +188,11 @@ class Stack:
     def depth(self) -> int:
         """How many slices the network sees."""
         return max(1, round(len(self) * self.scale_between))
+
+    @property
+    def fineness(self) -> float:
+        """How many of the scan's own voxels make one of the network's."""
+        return prod(self.volume.shape[:3]) / (self.depth * prod(self.size))
 
     def flattened(self, rows: int) -> Self:
         """The band around the tissue that is `rows` high at the network's resolution."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lamina.model.info import ModelInfo
-from lamina.model.postprocessing import best_class, keep_largest, ordered_classes
+from lamina.model.postprocessing import best_class, keep_largest, ordered_classes, remove_specks
 from lamina.model.preprocessing import Stack
 from lamina.model.resampling import resize
 from lamina.model.review.evidence import Doubt, Evidence, profile
@@ -61,9 +61,15 @@ class Segmenter:
     def cleaned(self) -> np.ndarray:
         """The classes without the stray pieces that the model removes."""
         if self._cleaned is None:
-            wanted = self.info.classes_of(self.info.decoding.largest_only)
-            self._cleaned = self.classes.copy() if wanted else self.classes
-            keep_largest(self._cleaned, wanted, self.info.background[0])
+            info = self.info
+            wanted = info.classes_of(info.decoding.largest_only)
+            least = {
+                info.values.index(label): size * self.stack.fineness
+                for label, size in info.decoding.least_piece.items()
+            }
+            self._cleaned = self.classes.copy() if wanted or least else self.classes
+            keep_largest(self._cleaned, wanted, info.background[0])
+            remove_specks(self._cleaned, least, info.background[0])
         return self._cleaned
 
     def evidence(self) -> Evidence:

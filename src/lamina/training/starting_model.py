@@ -98,7 +98,12 @@ def _as_it_was(plan: Plan) -> ModelInfo | None:
             "those names in dataset.toml."
         )
         return None
-    changes = {"largest_only": plan.info.decoding.largest_only}
+    values = {name_key(plan.info.description.name_of(v)): v for v in plan.info.structures}
+    least = {name_key(old.description.name_of(v)): n for v, n in old.decoding.least_piece.items()}
+    changes = {
+        "largest_only": plan.info.decoding.largest_only,
+        "least_piece": {values[name]: size for name, size in least.items() if name in values},
+    }
     decoding = old.decoding.model_copy(update=changes)
     if not plan.info.description.layers:
         decoding = decoding.model_copy(update={"layers": "free"})

@@ -5,6 +5,7 @@ from math import inf
 from time import monotonic
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from lamina.datasets import Case, Dataset
@@ -12,16 +13,17 @@ from lamina.errors import warn
 from lamina.model.engine import Engine
 from lamina.model.inference import Inference, Member, OutOfMemoryError
 from lamina.model.info import ModelInfo
-from lamina.model.postprocessing import keep_largest
+from lamina.model.postprocessing import keep_largest, pieces
 from lamina.model.preprocessing import Stack
 from lamina.model.segmenter import Segmenter
 from lamina.runtime.hardware import Hardware
 from lamina.training.data.frames import Frame, is_mostly_undrawn, prepared
-from lamina.training.validation import dice_scores
+from lamina.training.validation import Scores, dice_scores
 
 Candidates = Mapping[str, ModelInfo]
 Outcome = dict[str, Any]  # a volume's scores and evidence
 Record = dict[str, Outcome]  # for one volume, those of each candidate
+SPECK_SIZES = (8, 20, 50, 120)  # the `least_piece` values that are tried
 _CASES_TO_JUDGE_PACE = 2
 
 
@@ -110,9 +112,30 @@ def _outcome(segmenter: Segmenter, frame: Frame) -> Outcome:
     evidence = segmenter.evidence().model_dump()
     classes = segmenter.stack.unflatten(segmenter.classes, info.background)
     whole = dice_scores(classes, true, info, undrawn)
+    specks = _without_specks(classes, frame, info)
     keep_largest(classes, info.cleanable, info.background[0])
     return {
         "evidence": evidence,
         "whole": whole,
+        "specks": [
+            specks.get(label, [dice] * len(SPECK_SIZES))
+            for label, dice in zip(info.structures, whole, strict=True)
+        ],
         "cleaned": dice_scores(classes, true, info, undrawn),
     }
+
+
+def _without_specks(classes: np.ndarray, frame: Frame, info: ModelInfo) -> dict[int, Scores]:
+    """For each label that was found and may be cleaned, its Dice at each of `SPECK_SIZES`."""
+    found: dict[int, Scores] = {}
+    drawn = [n for n in info.cleanable if info.values[n] not in frame.undrawn]
+    for index, box, numbered, sizes in pieces(classes, drawn):
+        true, size = frame.classes[box], np.count_nonzero(frame.classes == index)
+        hits, counted = (
+            np.bincount(numbered[(numbered > 0) & where], minlength=len(sizes) + 1)[1:]
+            for where in (true == index, true != info.unlabelled)
+        )
+        kept = [sizes >= least * frame.stack.fineness for least in SPECK_SIZES]
+        sums = [(int(hits[own].sum()), int(counted[own].sum() + size)) for own in kept]
+        found[info.values[index]] = [2 * hit / total if total else None for hit, total in sums]
+    return found

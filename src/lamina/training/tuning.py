@@ -9,10 +9,11 @@ from lamina.model.info import ModelInfo, Validation
 from lamina.model.review.evidence import Evidence, Profile
 from lamina.model.review.reviewer import Reviewer
 from lamina.training.recipe import Recipe
-from lamina.training.trials import Candidates, Outcome, Record
+from lamina.training.trials import SPECK_SIZES, Candidates, Outcome, Record
 from lamina.training.validation import Scores, mean_dice
 
 LEAST_GAIN = 0.001  # of Dice, for flips to be worth their time
+_SPECK_GAIN = 0.005
 _NOISE = 1e-4  # a change of mean Dice that is no change
 _MOST_LOSS = 0.02  # of one case's Dice, from clean-up: a true second piece must stay
 
@@ -56,6 +57,9 @@ def choose(
     cleaned = [_is_cleaned(info, n, outcomes, tune) for n in range(len(info.structures))]
     values = list(info.structures)
     info = info.decoded(largest_only=tuple(v for v, c in zip(values, cleaned, strict=True) if c))
+    if tune:
+        least = {v: _least_piece(n, outcomes) for n, v in enumerate(values) if not cleaned[n]}
+        info = info.decoded(least_piece={label: size for label, size in least.items() if size})
     scores = [final_scores(info, outcome) for outcome in outcomes]
     # Strokes keep away from borders, where most errors are, so they cannot calibrate the score.
     scored = [
@@ -79,10 +83,29 @@ def choose(
 
 def final_scores(info: ModelInfo, outcome: Outcome) -> Scores:
     """A volume's scores after the clean-up that `info` has."""
+    least = info.decoding.least_piece
     return [
-        outcome["cleaned" if label in info.decoding.largest_only else "whole"][n]
+        outcome["specks"][n][SPECK_SIZES.index(least[label])]
+        if least.get(label) in SPECK_SIZES
+        else outcome["cleaned" if label in info.decoding.largest_only else "whole"][n]
         for n, label in enumerate(info.structures)
     ]
+
+
+def _least_piece(n: int, outcomes: Sequence[Outcome]) -> int | None:
+    """The size below which pieces of structure n are specks, if removing them clearly gains.
+
+    A speck scores 0 in a scan that has none of the structure. Small lesions are no specks, so the
+    scans in which it was truly found may lose little.
+    """
+    hit = [outcome for outcome in outcomes if outcome["whole"][n]]
+    best, most = None, mean_dice([o["whole"][n]] for o in outcomes) or 0
+    for place, size in enumerate(SPECK_SIZES if hit else ()):
+        dice = mean_dice([o["specks"][n][place]] for o in outcomes) or 0
+        loss = np.mean([o["whole"][n] - o["specks"][n][place] for o in hit])
+        if dice > most + _SPECK_GAIN and loss < _MOST_LOSS:
+            best, most = size, dice
+    return best
 
 
 def _is_cleaned(info: ModelInfo, n: int, outcomes: Sequence[Outcome], tune: bool) -> bool:
