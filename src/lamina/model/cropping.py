@@ -68,13 +68,13 @@ class Crop:
 
 def _reach(found: Segmenter) -> list[tuple[float, float]] | None:
     """The first and last row and column of the cleaned foreground, in the network's pixels."""
-    seen = np.isin(found.cleaned(), found.info.foreground, kind="table").any(axis=0)
+    seen = np.isin(found.cleaned(), found.info.foreground, kind="table").max(axis=0)
     if not seen.any():
         return None
+    zooms = np.divide(found.stack.size, seen.shape)
     return [
-        (float(held[0] * side / len(line)), float((held[-1] + 1) * side / len(line)))
-        for line, side in zip((seen.any(axis=1), seen.any(axis=0)), found.stack.size, strict=True)
-        for held in [np.flatnonzero(line)]
+        (float(held.min() * zoom), float((held.max() + 1) * zoom))
+        for held, zoom in zip(np.nonzero(seen), zooms, strict=True)
     ]
 
 

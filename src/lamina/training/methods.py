@@ -173,6 +173,8 @@ def _result(
     steps += ["constrained to keep the layers in order"] * (decoding.layers != "free")
     if cleaned := [info.description.name_of(label) for label in decoding.largest_only]:
         steps.append(f"reduced to the largest connected component of {_listed(cleaned)}")
+    if specked := [info.description.name_of(label) for label in decoding.least_piece]:
+        steps.append(f"cleared of small components of {_listed(specked)}")
     if steps:
         yield f"Predictions{' of the first fold' * (folds > 1)} were {_listed(steps)}."
     if not (validation := info.validation):

@@ -133,7 +133,8 @@ class Teacher:
         stop = monotonic() + _ROUND_SHARE * 60 * (plan.minutes or inf)
         patches = (plan.epochs or inf) * plan.epoch_steps * plan.recipe.batch / self.processes.size
         pixels = _ROUND_SHARE * _PASSES_FOR_A_STEP * patches * prod(plan.patch_shape)
-        completed, guessed, tried, refused = {}, {}, [], 0
+        guessed: dict[str, Volume] = {}
+        completed, tried, refused = {}, [], 0
         for name in names:
             item = self.waiting[name]
             if monotonic() > stop or pixels < 0:

@@ -16,7 +16,7 @@ def thorough_slices(classes: np.ndarray, info: ModelInfo) -> dict[int, list[int]
     with the foreground classes that it lacks.
     """
     counts = np.stack([np.bincount(p.ravel(), minlength=info.unlabelled + 1) for p in classes])
-    marked, drawn = counts[:, info.foreground] > 0, counts[:, : len(info.values)].any(axis=1)
+    marked, drawn = counts[:, info.foreground] > 0, counts[:, : len(info.values)].sum(axis=1) > 0
     throughout = drawn.mean() > 0.5 and marked.any(axis=0).all()
     # An undrawn neighbour may hold anything, and nothing lies beyond the stack.
     possible = np.pad(marked | ~drawn[:, None], ((1, 1), (0, 0)))

@@ -1,19 +1,17 @@
 """Making a plan from the data, the request and the hardware."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
 import torch
 
 from lamina import __version__
-from lamina.datasets import Case, Dataset, Findings, check
+from lamina.datasets import Dataset, check
 from lamina.errors import LaminaError, warn
-from lamina.model.flattening import Band
-from lamina.model.info import Architecture, Decoding, ModelInfo
-from lamina.model.preprocessing import Preprocessing, Window
-from lamina.networks import NETWORKS, create_network
+from lamina.model.info import Architecture, ModelInfo
+from lamina.networks import create_network
 from lamina.networks.base import Network
 from lamina.prediction.splits import validation_digest
 from lamina.runtime.hardware import Hardware
@@ -25,21 +23,11 @@ from lamina.training.planning.defaults import (
     cpu_minutes,
     default_recipe,
 )
+from lamina.training.planning.examining import examine, undrawn_sets
+from lamina.training.planning.model_settings import decoding_for, preprocessing_for
 from lamina.training.planning.resolution import surviving_dice
-from lamina.training.planning.survey import Survey, depth_of
+from lamina.training.planning.survey import Survey
 from lamina.training.recipe import BENCHMARKS, PUBLISHED, SYNAPSE_WINDOW_HU, Recipe, merged
-
-_VOTING_MASKS = 5
-_FLATTENED_CASES = 16
-_LARGEST_VOLUME_TILE = 128
-
-
-@dataclass(frozen=True)
-class _Data:
-    survey: Survey
-    values: tuple[int, ...]
-    colours: dict[int, tuple[int, int, int]]
-    largest: tuple[float, float]
 
 
 def make_plan(
@@ -54,10 +42,10 @@ def make_plan(
         warn(f"Left out of training, as copies of held-out scans: {', '.join(findings.leaks)}.")
         kept = tuple(case for case in dataset.cases if case.name not in findings.leaks)
         dataset = replace(dataset, cases=kept)
-    data = _examine(dataset, findings)
+    data = examine(dataset, findings)
     survey = data.survey
     recipe, reasons = _recipe(request, survey, hardware, init)
-    preprocessing = _preprocessing(recipe, survey)
+    preprocessing = preprocessing_for(recipe, survey)
     if init:
         preprocessing = fine_tuning.preprocessing(init, preprocessing, survey, request)
     whole = (
@@ -66,7 +54,7 @@ def make_plan(
     patch = recipe.patch or (recipe.band or int(whole[0]), int(whole[1]))
     options = {key: value for key, value in recipe.network_options.items() if key != "weights"}
     epochs = request.epochs or (None if request.minutes else recipe.epochs)
-    decoding = _decoding(recipe, _unweighted(recipe.network, options), patch)
+    decoding = decoding_for(recipe, _unweighted(recipe.network, options), patch)
     if init:
         cleaned = fine_tuning.cleaned_labels(init, survey.description)
         decoding = decoding.model_copy(update={"largest_only": cleaned})
@@ -103,52 +91,10 @@ def make_plan(
         patch=patch,
         hardware=str(hardware),
         unlabelled=tuple(case.name for case in dataset.unlabelled if recipe.rounds),
-        undrawn=_undrawn_sets(dataset),
+        undrawn=undrawn_sets(dataset),
         reasons=(*reasons, *_resolution_reason(recipe, survey)),
         cases={c.name: c.split for c in dataset.cases if c.split == "train" or c.split == "valid"},
     )
-
-
-def _examine(dataset: Dataset, findings: Findings) -> _Data:
-    description = findings.description
-    dataset = replace(dataset, description=description)
-    cases = {case.name: case for case in dataset.cases if case.split == "train"}
-    summaries = [summary for summary in findings.summaries if summary.name in cases]
-    if not any(set(s.label_voxels) & set(description.foreground) for s in summaries):
-        raise LaminaError(
-            f"{dataset.root} has no training case with a labelled structure. Add one."
-        )
-    fullest = sorted(summaries, key=lambda summary: -len(summary.label_voxels))[:_VOTING_MASKS]
-    sampled = [cases[summary.name] for summary in fullest]
-    masks = (dataset.read_mask(case).cut_in(findings.plane) for case in sampled)
-    depth = depth_of(masks, description.layers) if description.layers else "down"
-    rows, columns = np.max([summary.shape[1:] for summary in summaries], axis=0).tolist()
-    survey = Survey.of(summaries, description, findings.plane, depth)
-    if description.layers and survey.is_steep:
-        sample = summaries[:: ceil(len(summaries) / _FLATTENED_CASES)]
-        survey = survey.with_flattening(dataset.read(cases[summary.name]) for summary in sample)
-    return _Data(
-        survey=survey.with_masks(_upright_labels(dataset, case, survey) for case in sampled),
-        values=(*dict.fromkeys(description.background), *description.foreground),
-        colours=dict(dataset.read_mask(cases[fullest[0].name]).colours),
-        largest=(columns, rows) if depth in ("right", "left") else (rows, columns),
-    )
-
-
-def _undrawn_sets(dataset: Dataset) -> tuple[tuple[int, ...], ...]:
-    examples = {case.undrawn: case for case in dataset.cases if case.split == "train"}
-    found = {tuple(dataset.read_mask(case).undrawn) for case in examples.values() if case.undrawn}
-    return tuple(sorted(found))
-
-
-def _upright_labels(dataset: Dataset, case: Case, survey: Survey) -> np.ndarray:
-    """A mask's first frame as the network will see it, but at its own resolution."""
-    view = Preprocessing(plane=survey.plane, depth=survey.depth)
-    if not survey.band:
-        return view.slices_of(dataset.read_mask(case))[..., 0]
-    pictures, labels = (view.slices_of(each)[..., 0] for each in dataset.read(case))
-    band = Band.around_tissue(pictures, round(survey.band))
-    return band.flatten(labels, survey.description.background[0])
 
 
 def _recipe(
@@ -204,29 +150,6 @@ def _resolution_reason(recipe: Recipe, survey: Survey) -> list[str]:
     ]
 
 
-def _decoding(recipe: Recipe, network: Network, patch: tuple[int, int]) -> Decoding:
-    if not NETWORKS[recipe.network].volumetric:
-        if recipe.patch_slices > 1 or recipe.scale_between != 1:
-            raise LaminaError(
-                f"{recipe.network} takes one slice at a time. Leave patch_slices and "
-                "scale_between out, or choose --network unet-3d."
-            )
-        fixed = network.input_size is not None and not recipe.size
-        return Decoding(tile=patch, exact_tile=True) if fixed else Decoding()
-    if recipe.patch_slices == 1:
-        raise LaminaError(
-            f"{recipe.network} takes volumes. Use the default recipe, or set patch_slices to 2 or "
-            "more in --config."
-        )
-    # Tiles of twice the patch waste less on their overlap, and hold all of a small scan.
-    multiple = network.slice_multiple, network.multiple, network.multiple
-    slab, rows, columns = (
-        each * ceil(max(side, min(2 * side, _LARGEST_VOLUME_TILE)) / each)
-        for side, each in zip((recipe.patch_slices, *patch), multiple, strict=True)
-    )
-    return Decoding(tile=(rows, columns), slab=slab, multiple=multiple)
-
-
 def _unweighted(network: str, options: object) -> Network:
     if not isinstance(options, Mapping):
         raise LaminaError("--config: network_options must be a table of the network's options.")
@@ -234,34 +157,3 @@ def _unweighted(network: str, options: object) -> Network:
         raise LaminaError(f"--config: network_options cannot set {', '.join(taken)}. Remove it.")
     with torch.device("meta"):
         return create_network(network, 2, pretrained=False, **options)
-
-
-def _preprocessing(recipe: Recipe, survey: Survey) -> Preprocessing:
-    windows = survey.windows
-    if recipe.window:
-        low, high = recipe.window
-        bounds = {"low": low, "high": high, "centre": low, "width": high - low}
-        windows = (Window.parse(bounds, "--config: window"),) * survey.channels
-    spacing = (
-        survey.spacing_mm
-        and not recipe.size
-        and np.divide(survey.spacing_mm, recipe.scale).tolist()
-    )
-    resampled = recipe.patch_slices > 1
-    values = {
-        "channels": survey.channels,
-        "rgb": survey.rgb,
-        "plane": survey.plane,
-        "depth": survey.depth,
-        "size": recipe.size,
-        "spacing_mm": spacing or None,
-        "scale": recipe.scale,
-        "between_mm": survey.between_mm / recipe.scale_between
-        if resampled and survey.between_mm
-        else None,
-        "scale_between": recipe.scale_between,
-        "band": recipe.band,
-        "normalisation": "window" if recipe.window else recipe.normalisation,
-        "windows": windows if recipe.window or recipe.normalisation == "window" else (),
-    }
-    return Preprocessing.parse(values, "The scans")

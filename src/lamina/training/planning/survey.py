@@ -62,7 +62,8 @@ class Survey:
 
         Strokes are not shapes, so a mask whose drawn slices are mostly undrawn gives no outline.
         """
-        description, outlines, aspects, spans = self.description, [], [], []
+        description, aspects, spans = self.description, [], []
+        outlines: list[Outline] = []
         for labels in masks:
             held = np.flatnonzero(np.isin(labels, description.foreground).any(axis=(1, 2)))
             if len(held):
