@@ -81,6 +81,8 @@ def label(
     folder = folder_for(Path(data), Path(out) if out else None)
     settings = _settings(config)
     with lock_folder(folder, "label"), _listen(port, folder) as listener:
+        # asyncio leaves it off on a socket that it is given, which delays each answer by 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         init, channels = _starting_model(model, folder)
         project = open_project(Path(data), folder, init)
         project.note(port=listener.getsockname()[1])
