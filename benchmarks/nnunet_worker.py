@@ -66,8 +66,9 @@ def predict(arguments: argparse.Namespace) -> None:
     predictor.initialize_from_trained_model_folder(model, (0,))
     if arguments.bfloat16:
         in_bfloat16(predictor.network)
-    scans = arguments.work / "raw" / DATASET / "imagesTs"
-    predictor.predict_from_files_sequential(str(scans), str(arguments.work / "predicted"))
+    scans, out = arguments.work / "raw" / DATASET / "imagesTs", arguments.work / "predicted"
+    out.mkdir(exist_ok=True)
+    predictor.predict_from_files_sequential(str(scans), str(out))
 
 
 def in_bfloat16(network) -> None:
