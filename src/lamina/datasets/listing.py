@@ -1,6 +1,7 @@
 """What lies in a folder, less what is hidden there and what Lamina itself wrote."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,23 +14,25 @@ from lamina.formats.links import is_dangling
 from lamina.formats.table import DICOM
 
 
-def entries(folder: Path) -> list[Path]:
+def entries(folder: Path, wanted: Callable[[os.DirEntry[str]], bool] = bool) -> list[Path]:
     """What a folder holds, in order, less what operating systems and editors hide there."""
     hidden = (".", "__MACOSX", "~$")
     try:
-        return sorted((p for p in folder.iterdir() if not p.name.startswith(hidden)), key=natural)
+        with os.scandir(folder) as found:
+            names = [one.name for one in found if not one.name.startswith(hidden) and wanted(one)]
+        return [folder / name for name in sorted(names, key=natural)]
     except OSError as error:
         raise LaminaError(f"{folder} cannot be listed: {error.strerror}. Check it.") from None
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
     """The folders in `folder`, by their names in lower case."""
-    return {folded(path.name): path for path in entries(folder) if path.is_dir()}
+    return {folded(path.name): path for path in entries(folder, os.path.isdir)}
 
 
 def file_named(folder: Path, name: str) -> Path | None:
     """The file of this name, in any letter case."""
-    return next((path for path in entries(folder) if path.name.lower() == name), None)
+    return next(iter(entries(folder, lambda one: one.name.lower() == name)), None)
 
 
 def as_on_disk(path: Path) -> Path:
