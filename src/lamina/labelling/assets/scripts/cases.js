@@ -6,6 +6,8 @@ import { reported } from "lamina/label/messages.js";
 import { count } from "lamina/numbers.js";
 import { fold } from "lamina/review/search.js";
 
+const STILL_MS = 400;
+
 function summary({ finished_slices: finished, has_mask: hasMask, held_out: heldOut, note }) {
   const work = finished ? `${count(finished, "slice")} finished` : hasMask && "drawn on";
   return [work, heldOut && "held out", note].filter(Boolean).join(" · ");
@@ -15,6 +17,7 @@ function summary({ finished_slices: finished, has_mask: hasMask, held_out: heldO
 export class Cases extends EventTarget {
   number = null;
   #turn = 0;
+  #addressing = 0;
 
   constructor(cases, editor) {
     super();
@@ -103,11 +106,14 @@ export class Cases extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
+  /** Only once the slices stand still: a change of address costs more than a slice does. */
   #remember() {
     const { item, slice, component } = this.editor.view;
-    // Browsers refuse to change an address as often as a cine changes frame.
-    if (item.stack.is_cine && $("play").textContent === "Pause") return;
-    history.replaceState(null, "", `#${item.id}-${item.plane ?? "own"}-${component}-${slice}`);
+    const start = `#${item.id}-${item.plane ?? "own"}-`;
+    const change = () => history.replaceState(null, "", `${start}${component}-${slice}`);
+    clearTimeout(this.#addressing);
+    if (location.hash.startsWith(start)) this.#addressing = setTimeout(change, STILL_MS);
+    else change();
   }
 
   #filter() {
