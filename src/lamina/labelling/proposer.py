@@ -161,9 +161,9 @@ def _renumbered(labels: np.ndarray, info: ModelInfo, description: Description) -
     else:
         kept = {*description.foreground, *description.background}
     moves = {v: named.get(v, v if v in kept else description.background[0]) for v in info.values}
-    shared = {own: value for value, own in description.overlaps.items()}
-    for value, own in info.description.overlaps.items():  # or else one of the labels that it joins
-        held = tuple(sorted({moves.get(label, 0) for label in own} - {*description.background}))
+    shared = {parts: value for value, parts in description.overlaps.items()}
+    for value, parts in info.description.overlaps.items():  # or else one of the labels it joins
+        held = tuple(sorted({moves.get(label, 0) for label in parts} - {*description.background}))
         moves[value] = shared.get(held, held[-1] if held else description.background[0])
     result = np.empty(labels.shape, integer_type(min(moves.values()), max(moves.values())))
     for old, new in moves.items():
