@@ -31,7 +31,7 @@ def show_result(trained: Trained) -> None:
             say(line)
     if offered := info.provenance.get("unlabelled_scans"):
         used = info.provenance["unlabelled_used"]
-        say(f"It learned from {used} of the {offered} unlabelled scans, whose masks passed review.")
+        say(f"Of {offered} unlabelled scan(s), {used} passed review and were learned from.")
     say(f"Model: {trained.model} ({trained.steps} steps, {trained.seconds / 60:.1f} minutes)")
 
 
