@@ -17,15 +17,19 @@ def test_thin_vessels_keep_their_resolution_and_thick_bands_give_it_up(tmp_path)
 
 
 def test_large_organs_in_long_scans_are_seen_coarsely_and_tiny_lesions_are_not(tmp_path):
-    organs = plan_for(write_bodies(tmp_path / "organs", 45, 3), minutes=10)
+    organs = plan_for(write_bodies(tmp_path / "organs", 45, 3), minutes=10, network="unet-3d")
     lesions = plan_for(write_bodies(tmp_path / "lesions", 3, 12), minutes=10)
-    assert organs.recipe.network == lesions.recipe.network == "unet-3d"
+    assert lesions.recipe.network == "unet-3d"
+    assert (
+        "would need pixels 1.7 times as wide"
+        in plan_for(tmp_path / "organs", minutes=10).reasons[0]
+    )
     assert organs.info.preprocessing.between_mm > 3 < min(organs.info.preprocessing.spacing_mm)
     assert organs.patch[0] * organs.info.preprocessing.spacing_mm[0] > 90  # a whole organ
     assert max(lesions.info.preprocessing.spacing_mm) < 2.4
     longer = plan_for(tmp_path / "organs", minutes=120)
     assert np.prod(longer.patch_shape) > 2 * np.prod(organs.patch_shape)
-    assert longer.recipe.scale > organs.recipe.scale
+    assert longer.recipe.network == "unet-3d" and longer.recipe.scale > organs.recipe.scale
 
 
 @pytest.mark.parametrize(

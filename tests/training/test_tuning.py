@@ -93,6 +93,6 @@ def test_the_scores_without_specks_are_those_of_the_masks_without_them():
     found[0, 30:, 35:] = 1  # 50 pixels, which are 12.5 at the network's resolution
     stack = Stack(found[..., None], (20, 20), ())
     assert _without_specks(found, Frame(stack, true), PLAIN) == {4: [0.8, 1, 0, 0]}
-    segmenter = Segmenter(PLAIN.decoded(least_piece={4: 20}), stack)
+    segmenter = Segmenter(PLAIN.decoded(least_piece={4: 20}), stack, review=False)
     segmenter.classes = found
     assert (segmenter.cleaned() == true).all()

@@ -91,16 +91,25 @@ def pieces(
             numbered, count = ndimage.label(inside, np.ones((3, 3, 3)))
             if count:
                 yield index, box, numbered, np.bincount(numbered[inside])[1:]
+            del inside, numbered  # a box may be the whole scan, at five bytes a voxel
 
 
 def keep_largest(classes: np.ndarray, wanted: Sequence[int], background: int) -> None:
     """Reduce each wanted class of classes[slice, row, column] to its largest piece, in place."""
     for _, box, numbered, sizes in pieces(classes, wanted):
         if len(sizes) > 1:
-            classes[box][(numbered > 0) & (numbered != sizes.argmax() + 1)] = background
+            _remove(classes[box], numbered, np.arange(len(sizes)) != sizes.argmax(), background)
+        del numbered
 
 
 def remove_specks(classes: np.ndarray, least: Mapping[int, float], background: int) -> None:
     """Remove, in place, each class's pieces of fewer voxels than its `least`."""
     for index, box, numbered, sizes in pieces(classes, list(least)):
-        classes[box][np.append(False, sizes < least[index])[numbered]] = background
+        _remove(classes[box], numbered, sizes < least[index], background)
+        del numbered
+
+
+def _remove(classes: np.ndarray, numbered: np.ndarray, gone: np.ndarray, background: int) -> None:
+    table = np.append(False, gone)
+    for plane, numbers in zip(classes, numbered, strict=True):  # indexing widens to 64 bits
+        plane[table[numbers]] = background

@@ -27,7 +27,8 @@ class Segmenter:
         self.uncertainty = np.empty_like(self.classes) if uncertainty else None
         self.doubt = Doubt(len(info.values)) if review else None
         self.reordered = self.labelled = 0
-        self._cleaned: np.ndarray | None = None
+        self._is_clean = False
+        self._evidence: Evidence | None = None
 
     def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
         """Take the logits of `chunk` from each flip and ensemble member, all of one size."""
@@ -59,26 +60,28 @@ class Segmenter:
         return classes
 
     def cleaned(self) -> np.ndarray:
-        """The classes without the stray pieces that the model removes."""
-        if self._cleaned is None:
-            info = self.info
-            wanted = info.classes_of(info.decoding.largest_only)
+        """Remove from `classes` the stray pieces that the model removes, and return them."""
+        if not self._is_clean:
+            info, self._is_clean = self.info, True
+            if self.doubt:
+                self.evidence()  # while the pieces are still there
             least = {
                 info.values.index(label): size * self.stack.fineness
                 for label, size in info.decoding.least_piece.items()
             }
-            self._cleaned = self.classes.copy() if wanted or least else self.classes
-            keep_largest(self._cleaned, wanted, info.background[0])
-            remove_specks(self._cleaned, least, info.background[0])
-        return self._cleaned
+            largest = info.classes_of(info.decoding.largest_only)
+            keep_largest(self.classes, largest, info.background[0])
+            remove_specks(self.classes, least, info.background[0])
+        return self.classes
 
     def evidence(self) -> Evidence:
         """Of the classes with their stray pieces, since those are evidence too."""
         assert self.doubt is not None
         foreground = self.info.foreground
-        return Evidence(
+        self._evidence = self._evidence or Evidence(
             doubt=self.doubt.doubt(foreground),
             disagreement=self.doubt.disagreement(foreground),
             disorder=self.reordered / max(1, self.labelled),
             profile=profile(self.stack, self.classes, foreground),
         )
+        return self._evidence

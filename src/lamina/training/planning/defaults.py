@@ -38,7 +38,8 @@ def choose_network(
     """What `--network auto` stands for: a name, any options, and the reason."""
     if is_layered(survey):
         return "unet", {}, "slices, since layers are ordered within each of them"
-    if against := why_slices(survey, minutes):
+    (slice_scale, _), _ = _squares(survey, minutes >= _LONG_CPU_MINUTES, None)
+    if against := why_slices(survey, minutes, slice_scale):
         return "unet", pretrained_encoder() if pretrained else {}, f"slices, since {against}"
     return "unet-3d", {}, "volumes, since the slices are many and close together"
 

@@ -10,6 +10,7 @@ from lamina.training.planning.survey import Survey
 
 FEWEST_SLICES = 16  # for `auto` to take a stack for a volume
 _MOST_ASPECT = 2.0  # and its slices are at most this many pixels apart, once resampled
+_LEAST_DETAIL = 0.8  # and it keeps this share of the resolution that slices would
 _TILTED_ASPECT = 1.5
 _VOXELS_IN_TEN_MINUTES, _FEWEST_VOXELS, _MOST_VOXELS = 50_000, 50_000, 1_600_000
 _PATCHES_IN_ANATOMY = 8  # so a patch spans half of it each way
@@ -58,11 +59,13 @@ def volume_view(survey: Survey, cpu_minutes: float) -> VolumeView:
     return VolumeView(scale, tuple(patch.tolist()), aspect, levels, flat)
 
 
-def why_slices(survey: Survey, cpu_minutes: float) -> str | None:
-    """The reason against a volume network, if there is one."""
+def why_slices(survey: Survey, cpu_minutes: float, slice_scale: float) -> str | None:
+    """The reason against a volume network, if any, where slices would get `slice_scale`."""
     if survey.stack_slices < FEWEST_SLICES:
         return f"a scan has only {survey.stack_slices:.0f} slice(s)"
-    aspect = volume_view(survey, cpu_minutes).aspect
-    if aspect > _MOST_ASPECT:
-        return f"the slices are {aspect:.1f} times as far apart as the network's pixels"
+    view = volume_view(survey, cpu_minutes)
+    if view.aspect > _MOST_ASPECT:
+        return f"the slices are {view.aspect:.1f} times as far apart as the network's pixels"
+    if view.scale[1] < _LEAST_DETAIL * slice_scale:
+        return f"in this time, volumes would need pixels {slice_scale / view.scale[1]:.1f} times as wide"
     return None
