@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,16 @@ settings.register_profile("quick", derandomize=True, max_examples=25, deadline=N
 settings.load_profile("quick")
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+LOOPBACK_ONLY = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--no-pings",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-gpu",
+    "--disable-3d-apis",
+]
 
 
 def pytest_runtest_setup(item):
@@ -40,3 +51,18 @@ def trained(phantoms, tmp_path_factory):
     from tests.training.settings import SMALL
 
     return lamina.train(phantoms, tmp_path_factory.mktemp("run"), epochs=20, config=SMALL)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """One for all tests, since a thread can run Playwright only once at a time."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)  # for busy machines
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=LOOPBACK_ONLY)
+        yield browser
+        browser.close()

@@ -1,13 +1,9 @@
-import shutil
 from contextlib import ExitStack
 
 import pytest
 
 from benchmarks.reader import Reader
 from lamina.labelling import label
-from tests.report.conftest import OFFLINE
-
-LOOPBACK_ONLY = [flag.replace("~NOTFOUND", "~NOTFOUND, EXCLUDE 127.0.0.1") for flag in OFFLINE]
 
 
 @pytest.fixture
@@ -23,20 +19,6 @@ def serve():
             return reader
 
         yield serve
-
-
-@pytest.fixture(scope="package")
-def browser():
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)  # for busy machines
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=LOOPBACK_ONLY)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ def test_a_run_learns_and_leaves_its_model_plan_and_curves(trained):
         "model.safetensors",
         "plan.json",
         "summary.json",
+        "methods.md",
         "curves.png",
         "curves.csv",
         "tensorboard",
