@@ -67,5 +67,6 @@ def why_slices(survey: Survey, cpu_minutes: float, slice_scale: float) -> str | 
     if view.aspect > _MOST_ASPECT:
         return f"the slices are {view.aspect:.1f} times as far apart as the network's pixels"
     if view.scale[1] < _LEAST_DETAIL * slice_scale:
-        return f"in this time, volumes would need pixels {slice_scale / view.scale[1]:.1f} times as wide"
+        wider = slice_scale / view.scale[1]
+        return f"in this time, volumes would need pixels {wider:.1f} times as wide"
     return None
