@@ -26,6 +26,7 @@ from lamina.model.predictor import Model, load_model
 from lamina.networks.base import Network
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes
+from lamina.training.averaging import move_mean
 from lamina.training.data.cache import Cache, Volume
 from lamina.training.data.sampling import Sampler
 from lamina.training.learner import Learner
@@ -101,9 +102,7 @@ class Student:
             rate *= min(1, max(self._slices, 10) / _FULL_RATE_SLICES)
         self.learner.step(*batch, self.steps, rate)
         self.steps += 1
-        share = max(1 / _AVERAGED_STEPS, 4 / (self.steps + 3))
-        for mean, now in zip(_floats(self._mean), _floats(self.learner.network), strict=True):
-            mean.lerp_(now, share)
+        move_mean(self._mean, self.learner.network, self.steps, _AVERAGED_STEPS)
 
     def publish(self) -> Model:
         """Write the model as it now stands, and give it ready for prediction."""
@@ -198,7 +197,3 @@ def _learns_alike(a: Plan, b: Plan) -> bool:
 
 def _drawn_slices(volumes: list[Volume]) -> int:
     return sum(volume.slices if volume.drawn is None else len(volume.drawn) for volume in volumes)
-
-
-def _floats(network: Network) -> list[torch.Tensor]:
-    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]

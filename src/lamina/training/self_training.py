@@ -10,8 +10,7 @@ from math import inf, prod
 from time import monotonic
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lamina.datasets import Case, Dataset
 from lamina.errors import LaminaError, warn
@@ -21,6 +20,7 @@ from lamina.model.review.evidence import Profile
 from lamina.model.review.reviewer import Reviewer
 from lamina.settings import Settings
 from lamina.training import pseudo_labels
+from lamina.training.averaging import move_mean
 from lamina.training.data.cache import Cache, Volume
 from lamina.training.data.pasting import PastingSampler
 from lamina.training.data.sampling import Sampler
@@ -94,13 +94,11 @@ class Teacher:
             return PastingSampler(own, other, share)
         return PastingSampler(own, own, 0) if self.taught.completed else own
 
-    @torch.no_grad()
     def follow(self) -> None:
         """Move the mean towards the network, after a step."""
         if self.mean is not None and self.taught.rounds < self.rounds:
             self.steps += 1
-            share = max(1 / _AVERAGED_STEPS, 4 / (self.steps + 3))
-            torch._foreach_lerp_(_floats(self.mean), _floats(self.learner.network), share)
+            move_mean(self.mean, self.learner.network, self.steps, _AVERAGED_STEPS)
 
     def is_due(self, progress: float) -> bool:
         return self.taught.rounds < int(progress * (self.rounds + 1)) and progress < 1
@@ -177,7 +175,3 @@ class Teacher:
             classes = pseudo_labels.guessed(inference, self.cache.stack(volume), reviewer, single)
             if classes is not None:
                 yield self.cache.relabel(volume, classes, number)
-
-
-def _floats(network: nn.Module) -> list[Tensor]:
-    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
