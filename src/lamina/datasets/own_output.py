@@ -31,9 +31,8 @@ def is_own_output(path: Path) -> bool:
 
 
 def is_predictions(path: Path) -> bool:
-    from lamina.datasets.predictions import (
-        reading,
-    )  # which lists files, and so asks this module in turn
+    # That module lists files, and so asks this one in turn.
+    from lamina.datasets.predictions import reading
 
     return reading.is_output(path)
 

@@ -20,9 +20,8 @@ class Findings:
     problems: tuple[Problem, ...]
     description: Description
     summaries: tuple[CaseSummary, ...]
-    leaks: tuple[
-        str, ...
-    ] = ()  # training cases and unlabelled scans that are copies of held-out ones
+    # Training cases and unlabelled scans that are copies of held-out ones.
+    leaks: tuple[str, ...] = ()
     plane: Plane | None = None  # in which the summaries' volumes are cut
 
     def raise_if_fatal(self) -> None:
