@@ -9,7 +9,7 @@ from lamina.training.recipe import PUBLISHED, Recipe
 def test_orthogonal_keeps_the_singular_vectors_and_evens_the_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) + 2 * torch.eye(*shape)
     u, _, vh = torch.linalg.svd(matrix, full_matrices=False)
-    middle = u.T @ orthogonal(matrix) @ vh.T
+    middle = u.T @ orthogonal(torch.stack([1e3 * matrix.flip(0), matrix]))[1] @ vh.T
     torch.testing.assert_close(middle, middle.diag().diag(), atol=1e-3, rtol=0)
     assert middle.diag().min() > 0.6 and middle.diag().max() < 1.25
 

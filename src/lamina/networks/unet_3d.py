@@ -50,7 +50,7 @@ class UNet3d(Network):
         rising = widths[::-1]
         self.narrowing = nn.ModuleList(map(_pointwise, rising, rising[1:]))
         self.decoder = nn.ModuleList(map(_convolution, rising[1:], rising[1:], kernels[-2::-1]))
-        self.head = nn.Conv3d(widths[0], classes, 1)
+        self.head = _Pointwise(widths[0], classes, 1)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         slices, rows, columns = images.shape[2:]
@@ -69,6 +69,14 @@ class UNet3d(Network):
 
     def combine(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         return maps[0]
+
+
+class _Pointwise(nn.Conv3d):
+    """Keeps the channels last, which torch's own does not do on one thread."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        mixed = functional.linear(maps.movedim(1, -1), self.weight.flatten(1), self.bias)
+        return mixed.movedim(-1, 1)
 
 
 class _Residual(nn.Module):
@@ -91,4 +99,4 @@ def _convolution(
 
 
 def _pointwise(channels: int, width: int) -> nn.Sequential:
-    return nn.Sequential(nn.Conv3d(channels, width, 1, bias=False), nn.BatchNorm3d(width))
+    return nn.Sequential(_Pointwise(channels, width, 1, bias=False), nn.BatchNorm3d(width))

@@ -1,7 +1,8 @@
 """Optimisers and learning-rate schedules."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -30,44 +31,56 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            alike = defaultdict(list)
             for weight in group["params"]:
-                state = self.state[weight]
-                if not state:
-                    state["momentum"] = torch.zeros_like(
-                        weight.grad, memory_format=torch.contiguous_format
-                    )
-                momentum = state["momentum"].lerp_(weight.grad, 1 - group["momentum"])
-                update = momentum.lerp(weight.grad, 1 - group["momentum"]).flatten(1)
-                size = 0.2 * math.sqrt(max(update.shape))
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(
-                    orthogonal(update, self.dtype).reshape(weight.shape), alpha=-group["lr"] * size
-                )
+                alike[weight.shape].append(weight)
+            for weights in alike.values():
+                self._step_together(weights, group)
+
+    def _step_together(self, weights: Sequence[Tensor], group: Mapping[str, Any]) -> None:
+        """The order of a matrix's columns is free, so each is read as channels-last stores it."""
+        share, rate = 1 - group["momentum"], group["lr"]
+        updates = weights[0].new_empty(len(weights), *weights[0].movedim(1, -1).shape)
+        for weight, update in zip(weights, updates, strict=True):
+            assert weight.grad is not None
+            state = self.state[weight]
+            if not state:
+                state["momentum"] = torch.zeros_like(weight)
+            momentum = state["momentum"].lerp_(weight.grad, share)
+            torch.lerp(momentum, weight.grad, share, out=update.movedim(-1, 1))
+        steps = orthogonal(updates.flatten(2), self.dtype)
+        size = 0.2 * math.sqrt(max(steps.shape[1:]))
+        for weight, step in zip(weights, steps.reshape(updates.shape), strict=True):
+            weight.mul_(1 - rate * group["weight_decay"])
+            weight.add_(step.movedim(-1, 1), alpha=-rate * size)
 
 
-def orthogonal(matrix: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """`matrix` with its singular values brought near 1, by five Newton–Schulz steps.
+def orthogonal(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """matrices[matrix, row, column] with their singular values near 1, by five Newton–Schulz steps.
 
     Each step multiplies by a polynomial in the small Gram matrix. In float32 the steps of a wide
     matrix are taken on that alone, and the wide matrix is multiplied only once.
     """
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonal(matrix.T, dtype).T
+    _, rows, columns = matrices.shape
+    if rows > columns:
+        return orthogonal(matrices.mT, dtype).mT
     a, b, c = _NEWTON_SCHULZ
-    x = (matrix / (matrix.norm() + 1e-12)).to(dtype)
-    if dtype != torch.float32 or x.shape[1] < 2 * x.shape[0]:
+    if dtype != torch.float32 or columns < 2 * rows:
+        x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
         for _ in range(5):
-            gram = x @ x.T
-            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+            gram = x @ x.mT
+            x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
         return x.float()
-    gram, product = x @ x.T, None
+    gram = matrices @ matrices.mT
+    square_norms = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-24
+    gram, product = gram / square_norms, None
     for step in range(5):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal().add_(a)
-        product = factor if product is None else factor @ product
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        product = factor * square_norms.rsqrt() if product is None else factor @ product
         gram = factor @ gram @ factor if step < 4 else gram
     assert product is not None
-    return product @ x
+    return product @ matrices
 
 
 def build_optimisers(
