@@ -1,7 +1,10 @@
-"""Spending the network only where the anatomy is: a cine's first frame shows where that is."""
+"""Spending the network only where the anatomy is.
+
+A cine's first frame shows where that is, and so do a few slices of a long stack.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor, prod
 from typing import Self
 
@@ -20,27 +23,49 @@ _MOST_SHARE = 0.8  # of the slice; a larger crop is not worth its risk
 _MOST_DOUBT = 0.16  # the share of a slice's foreground that the network expects to be wrong
 _LEAST_SIZE = 400  # sampled pixels; doubt over fewer is of little weight
 _CERTAIN = 20.0  # the background's logit outside the crop
+_SCOUTED = 8  # one slice in so many
+_FEWEST_SLICES = 3 * _SCOUTED
 
 
 @dataclass(frozen=True)
 class Crop:
-    """The `box` of rows and columns, in slices of `size` at the network's resolution."""
+    """The `box` of rows and columns, in slices of `size` at the network's resolution.
+
+    A box that was `scouted` in a few slices need not suit the others, so each is checked alone.
+    """
 
     box: tuple[slice, slice]
     size: tuple[int, int]
+    scouted: bool = False
+
+    @classmethod
+    def scout(cls, inference: Inference, stacks: Sequence[Stack]) -> Self | None:
+        """The crop that a few slices suggest, where no structure could hide in the others.
+
+        That is so for layers, and for structures of one piece that have all been seen.
+        """
+        info = inference.members[0].info
+        single = set(info.classes_of(info.decoding.largest_only)) >= set(info.foreground)
+        worth = len(stacks[0]) >= _FEWEST_SLICES and _can_crop(inference, stacks)
+        if not worth or not (single or info.description.layers):
+            return None
+        parts = [stack.part(slice(_SCOUTED // 2, None, _SCOUTED)) for stack in stacks]
+        every_piece = info.decoded(largest_only=())  # in so few slices, one looks like several
+        found = inference.run(parts, lambda: Segmenter(every_piece, parts[0], review=False))
+        if not info.description.layers and not np.isin(info.foreground, found.classes).all():
+            return None
+        crop = cls.around(found, inference, stacks)
+        return crop and replace(crop, scouted=True)
 
     @classmethod
     def around(cls, found: Segmenter, inference: Inference, stacks: Sequence[Stack]) -> Self | None:
         """The crop that holds all that was `found`, if there is one that saves work."""
         size, reach = found.stack.size, _reach(found)
         infos = [member.info for member in inference.members]
-        # A network that resizes what it is given, or reads whole columns, needs the whole view.
-        # One that takes volumes could not look again at one slice.
-        whole = any(
-            i.preprocessing.size or i.description.layers or i.decoding.slab > 1 for i in infos
-        )
-        if reach is None or whole or any(stack.size != size for stack in stacks):
+        if reach is None or not _can_crop(inference, stacks):
             return None
+        if found.info.description.layers:  # which run from side to side
+            reach[1] = 0, size[1]
         box = []
         for axis, ((low, high), side) in enumerate(zip(reach, size, strict=True)):
             least = max(info.decoding.tile[axis] * info.decoding.exact_tile for info in infos)
@@ -57,6 +82,8 @@ class Crop:
         """Segment within the crop. None if it holds nothing, or may have cut the anatomy."""
         cropped = [_Cropped(stack, self.box) for stack in stacks]
         found = inference.run(cropped, lambda: _Uncropped(new(), self, inference, stacks)).segmenter
+        if self.scouted:
+            return found
         reach = _reach(found)
         inside = reach is not None and all(
             (part.start == 0 or low >= part.start + _EDGE)
@@ -64,6 +91,13 @@ class Crop:
             for (low, high), part, side in zip(reach, self.box, self.size, strict=True)
         )
         return found if inside else None
+
+
+def _can_crop(inference: Inference, stacks: Sequence[Stack]) -> bool:
+    """Not if a network resizes what it is given, or takes volumes and so cannot redo one slice."""
+    infos = [member.info for member in inference.members]
+    whole = any(info.preprocessing.size or info.decoding.slab > 1 for info in infos)
+    return not whole and len({stack.size for stack in stacks}) == 1
 
 
 def _reach(found: Segmenter) -> list[tuple[float, float]] | None:
@@ -109,19 +143,40 @@ class _Uncropped:
     stacks: Sequence[Stack]
 
     def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
-        info, cropped = self.segmenter.info, torch.stack(list(views))
-        whole = cropped.new_zeros(*cropped.shape[:3], *self.crop.size)
-        whole[:, :, info.background[0]] = _CERTAIN
-        whole[..., *self.crop.box] = cropped
-        chances = cropped[..., ::2, ::2].mean(0).softmax(dim=1)
-        doubt = (1 - chances.amax(dim=1)).sum((1, 2))
-        sizes = chances[:, info.foreground].sum((1, 2, 3)).clamp(min=_LEAST_SIZE)
-        for n in (doubt > _MOST_DOUBT * sizes).nonzero()[:, 0].tolist():
+        cropped = torch.stack(list(views))
+        whole = self._padded(cropped)
+        for n in self._in_doubt(cropped).nonzero()[:, 0].tolist():
             parts = [
                 stack.part(slice(chunk.start + n, chunk.start + n + 1)) for stack in self.stacks
             ]
             whole[:, n] = torch.cat(self.inference.run(parts, _Kept).views)
         self.segmenter.add(chunk, whole.unbind())
+
+    def _padded(self, cropped: Tensor) -> Tensor:
+        info, (rows, _) = self.segmenter.info, self.crop.box
+        if info.description.layers:  # above and below them may lie different backgrounds
+            nearest = torch.arange(self.crop.size[0], device=cropped.device) - rows.start
+            return cropped[..., nearest.clamp(0, cropped.shape[-2] - 1), :]
+        whole = cropped.new_zeros(*cropped.shape[:3], *self.crop.size)
+        whole[:, :, info.background[0]] = _CERTAIN
+        whole[..., *self.crop.box] = cropped
+        return whole
+
+    def _in_doubt(self, cropped: Tensor) -> Tensor:
+        """Which slices of logits[view, slice, class, row, column] to segment again, whole."""
+        info = self.segmenter.info
+        chances = cropped[..., ::2, ::2].mean(0).softmax(dim=1)
+        inside, outside = chances[:, info.foreground], chances[:, info.background].sum(dim=1)
+        doubt = (1 - torch.maximum(inside.amax(dim=1), outside)).sum((1, 2))
+        again = doubt > _MOST_DOUBT * inside.sum((1, 2, 3)).clamp(min=_LEAST_SIZE)
+        if not self.crop.scouted:
+            return again
+        found, edge = outside < 0.5, _EDGE // 2
+        for axis, (part, side) in enumerate(zip(self.crop.box, self.crop.size, strict=True)):
+            lines = found.any(dim=2 - axis)
+            again |= lines[:, :edge].any(dim=1) & (part.start > 0)
+            again |= lines[:, -edge:].any(dim=1) & (part.stop < side)
+        return again | ~found.flatten(1).any(dim=1) & bool(info.description.layers)
 
 
 class _Kept:

@@ -186,6 +186,8 @@ class Model:
         prepared = (member.info.preprocessing.prepare(scan) for member in self.members)
         for stacks in zip(*prepared, strict=True):
             new = partial(Segmenter, self.info, stacks[0], review, uncertainty)
+            if not is_cine:
+                crop = Crop.scout(inference, stacks)
             found = crop.segment(inference, stacks, new) if crop else None
             if found is None:
                 found = inference.run(stacks, new)
