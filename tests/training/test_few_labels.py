@@ -64,6 +64,14 @@ def test_background_spreads_beyond_its_strokes_only_where_every_structure_has_on
     assert (classes[1] == u).all() and np.count_nonzero(classes[2] != u) == 3
 
 
+def test_background_does_not_spread_from_a_correction_at_one_side():
+    classes = np.full((1, 40, 40), 255, np.uint8)
+    classes[0, 18:22, 10], classes[0, 18:22, 12], classes[0, 5:9, 25] = 1, 2, 0
+    drawn = classes.copy()
+    spread_background(classes, INFO)
+    assert (classes == drawn).all()
+
+
 @pytest.mark.parametrize(("others", "empty"), [(0, True), (6, False)])
 def test_background_strokes_alone_empty_a_slice_only_in_a_scan_stroked_throughout(others, empty):
     classes = np.full((5 + others, 1, 8), 255, np.uint8)

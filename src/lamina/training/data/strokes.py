@@ -7,6 +7,8 @@ from scipy import ndimage
 
 from lamina.model.info import ModelInfo
 
+_WIDEST_GAP_DEGREES = 200
+
 
 def thorough_slices(classes: np.ndarray, info: ModelInfo) -> dict[int, list[int]]:
     """The partly drawn slices of classes[slice, row, column] that seem to mark all they show.
@@ -42,7 +44,7 @@ def _spread(
     plane: np.ndarray, foreground: Sequence[int], background: Sequence[int], unlabelled: int
 ) -> None:
     inside, outside = np.isin(plane, foreground), np.isin(plane, background)
-    if not outside.any():
+    if not outside.any() or (inside.any() and not _surrounds(outside, inside)):
         return
     to_outside, nearest = ndimage.distance_transform_edt(~outside, return_indices=True)
     beyond = plane == unlabelled
@@ -50,3 +52,9 @@ def _spread(
         to_inside = ndimage.distance_transform_edt(~inside)
         beyond &= (to_outside < to_inside) & (to_inside > to_inside[*nearest])
     plane[beyond] = plane[*nearest][beyond]
+
+
+def _surrounds(outside: np.ndarray, inside: np.ndarray) -> bool:
+    """Strokes on one side only are a correction, and the structure may go on past their ends."""
+    angles = np.sort(np.arctan2(*(np.argwhere(outside) - np.argwhere(inside).mean(axis=0)).T))
+    return np.diff(angles, append=angles[0] + 2 * np.pi).max() < np.radians(_WIDEST_GAP_DEGREES)
