@@ -44,6 +44,8 @@ def test_proposals_follow_the_drawing_which_outlasts_the_trainer(phantoms, tmp_p
     masks = lamina.predict(tmp_path / "model.safetensors", truth.cases[2].file, tmp_path / "masks")
     (case,) = open_dataset(masks.folder).cases
     assert dice(lamina.read_mask(case.label).slices[2] == 1, hearts[2]) > 0.7
+    reader.ask("train")
+    eventually(lambda: reader.ask("status")["training"]["state"] == "learning")
 
 
 @pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")

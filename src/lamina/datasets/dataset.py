@@ -59,9 +59,14 @@ class Dataset:
             object.__setattr__(self, "description", with_ignore(self.description))
 
     @property
+    def held_out_patients(self) -> set[str]:
+        """The patients of the validation and test splits, none of whose scans may train."""
+        return {c.patient for c in self.cases if c.held_out or c.split in ("valid", "test")}
+
+    @property
     def unlabelled(self) -> tuple[Case, ...]:
         """The scans with no mask that may train: none is of a validation or test patient."""
-        barred = {c.patient for c in self.cases if c.held_out or c.split in ("valid", "test")}
+        barred = self.held_out_patients
         return tuple(c for c in self.cases if c.images and not c.label and c.patient not in barred)
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 
 from lamina.axes import Plane
 from lamina.datasets import Case, Dataset
+from lamina.datasets.pairing import Failure
 
 State = Literal["off", "waiting", "starting", "learning", "settled", "failed"]
 
@@ -67,12 +68,6 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Unreadable:
-    case: str
-    message: str
-
-
-@dataclass(frozen=True)
 class Progress:
     """`cpu_seconds` are those of the whole process so far."""
 
@@ -83,4 +78,4 @@ class Progress:
 
 
 Order = Lesson | Focus | Shortlist
-News = Proposal | Unreadable | Progress
+News = Proposal | Failure | Progress

@@ -70,7 +70,7 @@ class Picker:
         finished: Counter[str] = Counter()
         for case in project.cases:
             finished[case.patient] += finished_slices(case)
-        held = {case.patient for case in project.cases if case.split in ("valid", "test")}
+        held = project.dataset.held_out_patients
         open_cases = [
             case
             for case in project.cases

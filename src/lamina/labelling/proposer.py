@@ -10,10 +10,11 @@ from random import Random
 import numpy as np
 
 from lamina.datasets import Case, Dataset
+from lamina.datasets.pairing import Failure
 from lamina.description import Description
 from lamina.errors import LaminaError
 from lamina.formats.values import integer_type
-from lamina.labelling.messages import Focus, News, Proposal, Shortlist, Unreadable
+from lamina.labelling.messages import Focus, News, Proposal, Shortlist
 from lamina.labels import name_key
 from lamina.model.info import ModelInfo
 from lamina.model.predictor import Model
@@ -102,7 +103,7 @@ class Proposer:
 
     def _refuse(self, case: Case, error: LaminaError) -> None:
         self._unreadable.add(case.name)
-        self.send(Unreadable(case.name, str(error)))
+        self.send(Failure(case.name, str(error)))
 
     def _slabs(self, scan: Scan) -> list[Slab]:
         assert self.model is not None

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from lamina.datasets import Author, Case
+from lamina.datasets.pairing import Failure
 from lamina.errors import LaminaError
 from lamina.labelling import requests, stopping, structures
 from lamina.labelling.drawing import Drawing, with_frames
-from lamina.labelling.messages import Focus, Lesson, News, Proposal, Setup, Shortlist, Unreadable
+from lamina.labelling.messages import Focus, Lesson, News, Proposal, Setup, Shortlist
 from lamina.labelling.picker import Picker
 from lamina.labelling.project import finished_slices, with_cells
 from lamina.labelling.proposals import Proposals
@@ -209,8 +210,7 @@ class Session:
         return case.name not in self.project.notes.predicted or bool(self.trainer.setup.init)
 
     def _teach(self) -> None:
-        cases = self.project.cases
-        held = {case.patient for case in cases if case.split in ("valid", "test")}
+        cases, held = self.project.cases, self.project.dataset.held_out_patients
         taught = [c for c in cases if c.label and not c.flagged and c.patient not in held]
         training = tuple(replace(case, split="train") for case in taught)
         dataset = replace(self.project.dataset, cases=training, problems=())
@@ -225,6 +225,6 @@ class Session:
             self.proposals.add(news)
             self.picker.consider(news)
             self._shortlist()
-        elif isinstance(news, Unreadable):
+        elif isinstance(news, Failure):
             self._unproposed[news.case] = news.message
             self.picker.leave_out(news.case)

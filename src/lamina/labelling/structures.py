@@ -16,10 +16,7 @@ def listed(description: Description) -> list[dict[str, Any]]:
     return [
         {
             "value": value,
-            "name": " + ".join(
-                description.labels.get(label, f"label {label}")
-                for label in description.overlaps.get(value, (value,))
-            ),
+            "name": description.name_of(value),
             "named": value in description.labels,
             "colour": label_colour(value),
             "layer": value in description.layers,
