@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from lamina.training.data.contrast_augmentation import augment_contrast
 from lamina.training.data.intensity_augmentation import augment_intensity
 from lamina.training.data.spatial_augmentation import augment_geometry
 from lamina.training.recipe import PUBLISHED, Augmentation
@@ -54,3 +55,31 @@ def test_each_shading_changes_its_share_of_samples_and_keeps_the_picture(effect)
     changed = ((shaded - images).abs().flatten(1).amax(1) > 1e-4).float().mean()
     assert changed == pytest.approx(0.5, abs=0.12)
     assert np.corrcoef(shaded.flatten(), images.flatten())[0, 1] > 0.9
+
+
+def test_stretching_changes_a_square_s_shape_and_keeps_its_area():
+    torch.manual_seed(0)
+    classes = torch.zeros(200, 96, 96, dtype=torch.long)
+    classes[:, 28:68, 28:68] = 1
+    changes = Augmentation(stretch=2)
+    _, labels = augment_geometry(classes[:, None].float(), classes, (96, 96), changes, 0)
+    heights, widths = labels.any(2).sum(1), labels.any(1).sum(1)
+    assert [(heights / widths).min(), (heights / widths).max()] == pytest.approx([0.5, 2], rel=0.1)
+    assert (heights * widths).tolist() == pytest.approx([1600] * 200, rel=0.1)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (3, 32, 32)])
+def test_other_contrasts_part_tissues_that_look_alike_but_never_show_strokes(shape):
+    torch.manual_seed(0)
+    images = torch.linspace(0, 1, 32).expand(200, 1, *shape)
+    classes = torch.ones(200, *shape, dtype=torch.long)
+    classes[..., 16:, :] = 2
+
+    def step_at_the_border(classes):
+        changed = augment_contrast(images, classes, 0.5, 255)
+        chosen = (changed != images).flatten(1).any(1)
+        assert chosen.float().mean() == pytest.approx(0.5, abs=0.12)
+        return (changed[chosen][..., 14, :] - changed[chosen][..., 17, :]).mean(-1).abs().mean()
+
+    strokes = classes.masked_fill((torch.arange(32)[:, None] - 15.5).abs() > 4, 255)
+    assert step_at_the_border(classes) > 4 * step_at_the_border(strokes)

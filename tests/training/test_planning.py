@@ -12,6 +12,7 @@ from lamina.training.plan import Request
 from lamina.training.planning.planner import make_plan
 from tests.datasets.builders import save
 from tests.training.settings import write_layers
+from tests.training.shapes import write_volumes
 
 
 def plan_for(data, **request):
@@ -193,3 +194,9 @@ def test_volumes_are_all_cut_in_the_plane_of_most(tmp_path):
     plan = plan_for(tmp_path)
     assert plan.info.preprocessing.plane == "axial"
     assert plan.slices == 28 * list(plan.cases.values()).count("train")
+
+
+def test_a_label_that_many_patients_lack_is_taken_for_a_lesion(tmp_path):
+    masks = np.zeros((10, 32, 32, 2), int)
+    masks[:, 8:24, 8:24], masks[::2, 12:16, 12:16] = 1, 2
+    assert plan_for(write_volumes(tmp_path, masks, (1, 1, 5))).lesions == (2,)

@@ -6,6 +6,7 @@ import torch
 import lamina
 from lamina.cli.training_view import show_result
 from lamina.model.file import read_weights
+from lamina.model.review.reviewer import Reviewer
 from tests.training.settings import SMALL
 
 
@@ -30,3 +31,23 @@ def test_tuning_that_helps_is_kept_and_new_structures_are_not_compared(phantoms,
     with pytest.warns(lamina.LaminaWarning, match="knows no atrium"):
         other = lamina.train(data, tmp_path / "other", init=raw.model, epochs=1)
     assert other.info.validation.starting is None
+
+
+def test_the_tuned_weights_stay_if_the_recipe_asks_for_no_comparison(phantoms, trained, tmp_path):
+    ruin = {"learning_rate": 3.0, "validations": 0, "keep_better": False}
+    run = lamina.train(phantoms, tmp_path, init=trained.model, epochs=1, config=ruin)
+    assert run.info.validation.kept is None
+    assert run.info.validation.dice < trained.info.validation.dice
+
+
+def test_training_for_other_contrasts_fits_the_review_score_to_them(
+    phantoms, trained, tmp_path, monkeypatch
+):
+    fits, fit = [], Reviewer.calibrated
+    monkeypatch.setattr(Reviewer, "calibrated", lambda *given: fits.append(given) or fit(*given))
+    config = {"augmentation": {"other_contrast": 0.1}, "keep_better": False}
+    run = lamina.train(phantoms, tmp_path, init=trained.model, epochs=1, config=config)
+    plain, made_up = fits
+    assert len(made_up[2]) == 3 * len(plain[2]) and max(made_up[2]) > max(plain[2])
+    assert run.info.reviewer.weights == fit(*made_up).weights
+    assert run.info.reviewer.usual_doubt == fit(*plain).usual_doubt

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from lamina import LaminaWarning
 from lamina.description import Description
@@ -8,8 +9,9 @@ from lamina.model.preprocessing import Preprocessing, Stack
 from lamina.model.review.evidence import Evidence, Profile
 from lamina.model.segmenter import Segmenter
 from lamina.training.data.frames import Frame
+from lamina.training.recipe import PUBLISHED, Recipe
 from lamina.training.trials import _without_specks
-from lamina.training.tuning import choose
+from lamina.training.tuning import candidates, choose
 
 PLAIN = ModelInfo(
     network=Architecture(name="unet"),
@@ -96,3 +98,28 @@ def test_the_scores_without_specks_are_those_of_the_masks_without_them():
     segmenter = Segmenter(PLAIN.decoded(least_piece={4: 20}), stack, review=False)
     segmenter.classes = found
     assert (segmenter.cleaned() == true).all()
+
+
+def test_lesions_are_tried_with_a_favour_that_must_gain_once_specks_are_gone():
+    recipe = Recipe(network="unet", batch=1, optimiser="adam", learning_rate=1, tune=True)
+    options = candidates(PLAIN, recipe, flips=True, lesions=(4,))
+    assert [info.decoding.favour for info in options.values()] == [{}, {4: 0.7}]
+    speck = outcome([0.0, 0.9], specks=[None] * 4)
+    healthy = {"plain": outcome([None, 0.9]), "favoured lesions": speck}
+    for dice, favour in (0.7, {4: 0.7}), (0.6, {}):
+        sick = {"plain": outcome([0.6, 0.9]), "favoured lesions": outcome([dice, 0.9])}
+        assert chosen(options, healthy, sick).decoding.favour == favour
+
+
+def test_a_favoured_label_wins_where_it_is_nearly_the_likeliest():
+    logits = torch.tensor([[0.0, 0, 0], [-0.5, -1, -0.5], [-9, -9, 1]])[None, :, None]
+    stack = Stack(np.zeros((1, 1, 3, 1)), (1, 3), ())
+    segmenter = Segmenter(PLAIN.decoded(favour={4: 0.7}), stack, review=False)
+    segmenter.add(slice(0, 1), [logits])
+    assert segmenter.classes.ravel().tolist() == [1, 0, 2]
+
+
+def test_flips_are_not_tried_if_the_recipe_wants_one_pass():
+    settings = PUBLISHED["lightreseg"] | {"tune": True}
+    assert list(candidates(PLAIN, Recipe(**settings), True)) == ["plain", "flips"]
+    assert list(candidates(PLAIN, Recipe(**settings, try_flips=False), True)) == ["plain"]

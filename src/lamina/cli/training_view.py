@@ -42,8 +42,7 @@ def _remarks(validation: Validation) -> Iterator[str]:
             "Dice over strokes shows that the structures are found, but not whether their borders "
             "are right or what is found elsewhere. Do not report it as the Dice of whole masks."
         )
-    if validation.starting is not None and validation.tuned is not None:
-        kept = "starting" if validation.starting > validation.tuned else "tuned"
+    if kept := validation.kept:
         yield (
             f"On the same {validation.compared} scans, the starting model scores "
             f"{validation.starting:.4f} and the tuned one {validation.tuned:.4f}, so the {kept} "

@@ -30,6 +30,7 @@ class Decoding(Settings):
     Labels in `largest_only` keep only their largest connected piece, and those in `least_piece`
     lose pieces of fewer voxels, counted at the network's resolution. A volume network is given
     up to `slab` slices at once. Slices, rows and columns are padded to a `multiple`.
+    `favour` is added to a label's logits.
     """
 
     tile: tuple[Side, Side] = (1024, 1024)
@@ -40,6 +41,7 @@ class Decoding(Settings):
     layers: Literal["free", "solid", "gaps"] = "free"
     largest_only: tuple[int, ...] = ()
     least_piece: dict[int, Annotated[int, Field(ge=1)]] = {}
+    favour: dict[int, Annotated[float, Field(ge=-10, le=10)]] = {}
 
 
 class Validation(Settings):
@@ -57,6 +59,13 @@ class Validation(Settings):
     starting: float | None = None
     tuned: float | None = None
     compared: int = 0
+
+    @property
+    def kept(self) -> Literal["starting", "tuned"] | None:
+        """Whose weights the model has, if fine-tuning compared the two."""
+        if self.starting is None or self.tuned is None:
+            return None
+        return "starting" if self.starting > self.tuned else "tuned"
 
 
 class ModelInfo(Settings):
@@ -78,7 +87,7 @@ class ModelInfo(Settings):
     def _labels_exist(self) -> Self:
         if len(set(self.values)) < len(self.values) or max(map(abs, self.values)) >= 2**31:
             raise ValueError("values must be distinct 32-bit integers")
-        cleaned = {*self.decoding.largest_only, *self.decoding.least_piece}
+        cleaned = {*self.decoding.largest_only, *self.decoding.least_piece, *self.decoding.favour}
         if not {*self.description.layers, *cleaned} <= set(self.values):
             raise ValueError("a layer or a cleaned label is not among the values")
         if not self.background or not self.foreground:

@@ -33,6 +33,10 @@ class Segmenter:
     def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
         """Take the logits of `chunk` from each flip and ensemble member, all of one size."""
         mean = views[0] if len(views) == 1 else sum(views[1:], views[0]) / len(views)
+        if favour := self.info.decoding.favour:
+            mean = (
+                mean + mean.new_tensor([favour.get(v, 0) for v in self.info.values])[:, None, None]
+            )
         if self.doubt:
             self.doubt.add(mean, views)
         _, rows, columns = self.classes.shape

@@ -74,7 +74,7 @@ class Budget:
     def candidates(self) -> Candidates:
         """The decodings that there is time to try."""
         plan = self.learner.plan
-        return tuning.candidates(plan.info, plan.recipe, self.flips)
+        return tuning.candidates(plan.info, plan.recipe, self.flips, plan.lesions)
 
     def revise(self, step_seconds: float, saving_seconds: float) -> None:
         """Move `stop`, by timing the final validation on a sample of it.

@@ -17,6 +17,7 @@ from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes
 from lamina.training.acceleration import accelerated
 from lamina.training.batch_parts import count_parts
+from lamina.training.data.contrast_augmentation import augment_contrast
 from lamina.training.data.intensity_augmentation import augment_intensity
 from lamina.training.data.spatial_augmentation import augment_geometry
 from lamina.training.optimisers import build_optimisers
@@ -98,11 +99,10 @@ class Learner:
         # The papers fill with background what a rotation brings into a whole slice.
         outside = plan.info.unlabelled if plan.recipe.patch else 0
         images, classes = self.hardware.upload(images), self.hardware.upload(classes)
-        images, classes = augment_geometry(
-            images, classes, plan.patch_shape, plan.recipe.augmentation, outside
-        )
-        images = augment_intensity(images, plan.recipe.augmentation)
-        images = self.hardware.arrange(images)
+        changes = plan.recipe.augmentation
+        images, classes = augment_geometry(images, classes, plan.patch_shape, changes, outside)
+        images = augment_contrast(images, classes, changes.other_contrast, plan.info.unlabelled)
+        images = self.hardware.arrange(augment_intensity(images, changes))
         before = [buffer.clone() for buffer in self.statistics]
         loss = self._backward(images, classes)
         for optimiser in self.optimisers:
@@ -165,8 +165,8 @@ class Learner:
             saved = optimiser.state_dict()
             for index, weight in enumerate(optimiser.param_groups[0]["params"]):
                 values = under(f"optimiser{n}/{index}/")
-                for key in {"exp_avg", "exp_avg_sq"} & set(values):
-                    # The fused kernel walks a weight and its moments in the weight's memory order.
+                for key in {"exp_avg", "exp_avg_sq", "momentum"} & set(values):
+                    # A step walks a weight and its moments in the weight's memory order.
                     values[key] = torch.empty_like(weight).copy_(values[key])
                 if values:
                     saved["state"][index] = values

@@ -34,9 +34,11 @@ _AUGMENTATIONS = {
     **dict.fromkeys(("flip_across", "flip_down", "flip_between"), "mirroring"),
     "turn_and_flip": "quarter turns with mirroring",
     "zoom": "scaling",
+    "stretch": "stretching",
     "elastic_px": "elastic deformation",
     "resolution": "lowered resolution",
     "shadows": "vessel shadows",
+    "other_contrast": "changes of each tissue's brightness",
 }
 _REMINDER = (
     "Lamina wrote this from the run's plan; plan.json has every setting. Add where the scans came "
@@ -171,6 +173,8 @@ def _result(
     decoding = info.decoding
     steps = ["averaged over mirrored views"] * bool(decoding.flips)
     steps += ["constrained to keep the layers in order"] * (decoding.layers != "free")
+    if favoured := [info.description.name_of(label) for label in decoding.favour]:
+        steps.append(f"thresholded in favour of {_listed(favoured)}")
     if cleaned := [info.description.name_of(label) for label in decoding.largest_only]:
         steps.append(f"reduced to the largest connected component of {_listed(cleaned)}")
     if specked := [info.description.name_of(label) for label in decoding.least_piece]:
@@ -188,8 +192,8 @@ def _result(
         yield f"Mean Dice over {_count(validation.cases, 'validation scan')} was {dice}."
     if validation.partial:
         yield f"As {validation.partial} masks were mostly undrawn, it is not Dice of whole masks."
-    if validation.starting is not None and validation.tuned is not None:
-        kept = "starting" if validation.starting > validation.tuned else "fine-tuned"
+    if validation.kept:
+        kept = "starting" if validation.kept == "starting" else "fine-tuned"
         yield (
             f"On the same {_count(validation.compared, 'scan')}, the starting model scored "
             f"{validation.starting:.3f} and the fine-tuned one {validation.tuned:.3f}; the {kept} "

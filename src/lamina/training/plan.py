@@ -47,7 +47,7 @@ class Plan(Settings):
     """`cases` holds each case's split, and `slices` counts those that train.
 
     `unlabelled` names the scans with no mask that may train. `undrawn` has each set of structures
-    that some training mask leaves out.
+    that some training mask leaves out, and `lesions` those that patients may truly lack.
     """
 
     format_version: Literal[1] = 1
@@ -62,6 +62,7 @@ class Plan(Settings):
     cases: dict[str, Literal["train", "valid"]]
     unlabelled: tuple[str, ...] = ()
     undrawn: tuple[tuple[int, ...], ...] = ()
+    lesions: tuple[int, ...] = ()
     reasons: tuple[str, ...] = ()
 
     @property

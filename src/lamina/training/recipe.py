@@ -24,6 +24,7 @@ class Augmentation(Settings):
     tilt_degrees: float = Field(default=0, ge=0, le=30)
     flip_between: Chance = 0
     zoom: float = Field(default=1, ge=1, le=3)
+    stretch: float = Field(default=1, ge=1, le=3)
     elastic_px: float = Field(default=0, ge=0, le=32)
     gamma: Chance = 0
     contrast: Chance = 0
@@ -33,6 +34,7 @@ class Augmentation(Settings):
     bias_field: Chance = 0
     speckle: Chance = 0
     shadows: Chance = 0
+    other_contrast: Chance = 0
 
 
 class Recipe(Settings):
@@ -73,6 +75,8 @@ class Recipe(Settings):
 
     validations: int | None = Field(default=None, ge=0)
     tune: bool = False
+    try_flips: bool = True
+    keep_better: bool = True
     precision: Precision = "auto"
     compile: bool | None = None
 

@@ -16,6 +16,7 @@ from lamina.runtime.processes import Processes
 from lamina.training import tuning
 from lamina.training.acceleration import should_compile
 from lamina.training.budget import Budget
+from lamina.training.calibration import calibrated_on_other_contrasts
 from lamina.training.data.cache import Cache
 from lamina.training.folder import Position, RunFolder
 from lamina.training.learner import Learner
@@ -58,7 +59,7 @@ def carry_out(
     if state:
         learner.restore(state)
         del state
-    elif plan.request.init:
+    elif plan.request.init and plan.recipe.keep_better:
         watcher.advance("Scoring the starting model", 0)
         start.score(learner, dataset, valid)
     teacher = Teacher(learner, cache, dataset, volumes, held_out)
@@ -70,10 +71,12 @@ def carry_out(
 
     weights = read_weights(folder.model)
     network.load_state_dict(weights)
-    options = tuning.candidates(read_info(folder.model), plan.recipe, budget.flips)
+    options = tuning.candidates(read_info(folder.model), plan.recipe, budget.flips, plan.lesions)
     trials = Trials(learner.engine(), options, hardware, budget.deadline)
     records = _validate(trials, budget, len(held_out), processes, watcher)
     info = tuning.choose(options, records, teacher.profiles, plan.recipe.tune)
+    if plan.recipe.augmentation.other_contrast:
+        info = calibrated_on_other_contrasts(info, learner, cache, held_out, budget.deadline)
     if plan.request.init:
         best, _ = tuning.compare(options, records)
         outcomes = [record[best] for record in records]

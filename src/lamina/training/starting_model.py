@@ -1,6 +1,6 @@
 """The model that a run starts from, scored on the run's own cases, and kept if it stays better."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -79,7 +79,7 @@ class StartingModel:
             warn("No validation scan was scored by both models, so fine-tuning may have done harm.")
             return info, weights
         both = {"starting": start.validation.dice, "tuned": tuned, "compared": len(records)}
-        if start.validation.dice > tuned:
+        if info.validation.model_copy(update=both).kept == "starting":
             info, weights = start, read_weights(self._model)
         assert info.validation is not None
         validation = info.validation.model_copy(update=both)
@@ -99,12 +99,17 @@ def _as_it_was(plan: Plan) -> ModelInfo | None:
         )
         return None
     values = {name_key(plan.info.description.name_of(v)): v for v in plan.info.structures}
-    least = {name_key(old.description.name_of(v)): n for v, n in old.decoding.least_piece.items()}
+    new_value = {v: values.get(name_key(old.description.name_of(v))) for v in old.values}
     changes = {
         "largest_only": plan.info.decoding.largest_only,
-        "least_piece": {values[name]: size for name, size in least.items() if name in values},
+        "least_piece": _renumbered(old.decoding.least_piece, new_value),
+        "favour": _renumbered(old.decoding.favour, new_value),
     }
     decoding = old.decoding.model_copy(update=changes)
     if not plan.info.description.layers:
         decoding = decoding.model_copy(update={"layers": "free"})
     return plan.info.model_copy(update={"preprocessing": old.preprocessing, "decoding": decoding})
+
+
+def _renumbered(by_label: Mapping[int, float], new: Mapping[int, int | None]) -> dict[int, float]:
+    return {label: each for old, each in by_label.items() if (label := new[old]) is not None}

@@ -1,6 +1,7 @@
 """After training: choose the decoding and fit the review score, on validation cases only."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -12,24 +13,31 @@ from lamina.training.recipe import Recipe
 from lamina.training.trials import SPECK_SIZES, Candidates, Outcome, Record
 from lamina.training.validation import Scores, mean_dice
 
-LEAST_GAIN = 0.001  # of Dice, for flips to be worth their time
+LEAST_GAIN = 0.001  # of Dice, for flips or a favour to be kept
+_FAVOUR = 0.7  # a voxel is then a lesion if that is half as likely as the likeliest class
 _SPECK_GAIN = 0.005
 _NOISE = 1e-4  # a change of mean Dice that is no change
 _MOST_LOSS = 0.02  # of one case's Dice, from clean-up: a true second piece must stay
 
 
-def candidates(info: ModelInfo, recipe: Recipe, flips: bool) -> dict[str, ModelInfo]:
-    """The decodings worth a trial. Only flips that training also made are tried."""
+def candidates(
+    info: ModelInfo, recipe: Recipe, flips: bool, lesions: Sequence[int] = ()
+) -> dict[str, ModelInfo]:
+    """The decodings worth a trial. Only flips that training also made are tried.
+
+    A network draws small `lesions` too small, since it is never sure of them.
+    """
     if not recipe.tune:
         return {"plain": info}
     chances = {"across": recipe.augmentation.flip_across, "down": recipe.augmentation.flip_down}
-    trained = tuple(flip for flip, chance in chances.items() if chance and flips)
+    trained = tuple(f for f, chance in chances.items() if chance and flips and recipe.try_flips)
     orders = ("solid", "gaps") if info.description.layers else ("free",)
     found = {"plain": info.decoded(flips=(), layers="free")}
-    for mirrored in dict.fromkeys(((), trained)):
-        for order in orders:
-            words = ["flips"] * bool(mirrored) + [f"{order} layers"] * (order != "free")
-            found[", ".join(words) or "plain"] = info.decoded(flips=mirrored, layers=order)
+    faint = {info.values[n]: _FAVOUR for n in info.cleanable if info.values[n] in lesions}
+    for mirrored, order, favour in product(((), trained), orders, ({}, faint)):
+        words = ["flips"] * bool(mirrored) + [f"{order} layers"] * (order != "free")
+        name = ", ".join(words + ["favoured lesions"] * bool(favour)) or "plain"
+        found[name] = info.decoded(flips=mirrored, layers=order, favour=favour)
     return found
 
 
@@ -42,10 +50,15 @@ def compare(options: Candidates, records: Sequence[Record]) -> tuple[str, dict[s
     }
     # Where the data set lists layers, their order is a promise and not a matter of Dice.
     allowed = [name for name in trials if options[name].decoding.layers != "free"] or list(trials)
-    best = max(
-        allowed, key=lambda n: (trials[n] or 0) - LEAST_GAIN * bool(options[n].decoding.flips)
-    )
-    return best, trials
+
+    def worth(name: str) -> float:
+        """Its Dice without specks, which a favoured lesion has more of."""
+        info, outcomes = options[name], [record[name] for record in records]
+        info = _despeckled(info.decoded(largest_only=()), outcomes)
+        dice = mean_dice(final_scores(info, outcome) for outcome in outcomes) or 0
+        return dice - LEAST_GAIN * (bool(info.decoding.flips) + bool(info.decoding.favour))
+
+    return max(allowed, key=worth), trials
 
 
 def choose(
@@ -58,8 +71,7 @@ def choose(
     values = list(info.structures)
     info = info.decoded(largest_only=tuple(v for v, c in zip(values, cleaned, strict=True) if c))
     if tune:
-        least = {v: _least_piece(n, outcomes) for n, v in enumerate(values) if not cleaned[n]}
-        info = info.decoded(least_piece={label: size for label, size in least.items() if size})
+        info = _despeckled(info, outcomes)
     scores = [final_scores(info, outcome) for outcome in outcomes]
     # Strokes keep away from borders, where most errors are, so they cannot calibrate the score.
     scored = [
@@ -90,6 +102,15 @@ def final_scores(info: ModelInfo, outcome: Outcome) -> Scores:
         else outcome["cleaned" if label in info.decoding.largest_only else "whole"][n]
         for n, label in enumerate(info.structures)
     ]
+
+
+def _despeckled(info: ModelInfo, outcomes: Sequence[Outcome]) -> ModelInfo:
+    least = {
+        label: size
+        for n, label in enumerate(info.structures)
+        if label not in info.decoding.largest_only and (size := _least_piece(n, outcomes))
+    }
+    return info.decoded(least_piece=least)
 
 
 def _least_piece(n: int, outcomes: Sequence[Outcome]) -> int | None:

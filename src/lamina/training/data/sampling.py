@@ -161,7 +161,8 @@ def _crop_size(plan: Plan) -> tuple[int, int]:
         rows = columns = max(rows, columns)
 
     def margin(side: int, along: int, other: int) -> int:
-        reach = changes.zoom * (along * cos(angle) + other * sin(angle)) + 4 * changes.elastic_px
+        zoom = changes.zoom * changes.stretch**0.5
+        reach = zoom * (along * cos(angle) + other * sin(angle)) + 4 * changes.elastic_px
         return 2 * ceil(max(0, reach - side) / 2)
 
     height, width = plan.patch

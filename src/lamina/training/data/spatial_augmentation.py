@@ -9,6 +9,7 @@ from torch.nn import functional
 from lamina.training.recipe import Augmentation
 
 _ELASTIC_CELL_PX = 32
+_OPPOSED = torch.tensor([0.5, -0.5])
 
 
 def augment_geometry(
@@ -81,5 +82,7 @@ def _matrices(batch: int, changes: Augmentation) -> Tensor:
         dim=1,
     )
     zoom = changes.zoom ** torch.empty(batch, 1).uniform_(-1, 1)
+    if changes.stretch > 1:  # one axis grows as the other shrinks
+        zoom = zoom * changes.stretch ** (torch.empty(batch, 1).uniform_(-1, 1) * _OPPOSED)
     rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], dim=1)
     return rotation.view(batch, 2, 2) * (zoom * (1 - 2 * flips))[:, None]

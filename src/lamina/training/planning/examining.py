@@ -1,11 +1,12 @@
 """Reading what a plan needs from the training masks, beyond what `check` has seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
 import numpy as np
 
-from lamina.datasets import Case, Dataset, Findings
+from lamina.datasets import Case, CaseSummary, Dataset, Findings
 from lamina.errors import LaminaError
 from lamina.model.flattening import Band
 from lamina.model.preprocessing import Preprocessing
@@ -13,6 +14,7 @@ from lamina.training.planning.survey import Survey, depth_of
 
 _VOTING_MASKS = 5
 _FLATTENED_CASES = 16
+_OFTEN = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Examined:
     values: tuple[int, ...]
     colours: dict[int, tuple[int, int, int]]
     largest: tuple[float, float]
+    lesions: tuple[int, ...]
 
 
 def examine(dataset: Dataset, findings: Findings) -> Examined:
@@ -46,6 +49,18 @@ def examine(dataset: Dataset, findings: Findings) -> Examined:
         values=(*dict.fromkeys(description.background), *description.foreground),
         colours=dict(dataset.read_mask(cases[fullest[0].name]).colours),
         largest=(columns, rows) if depth in ("right", "left") else (rows, columns),
+        lesions=_often_absent(dataset, summaries),
+    )
+
+
+def _often_absent(dataset: Dataset, summaries: Sequence[CaseSummary]) -> tuple[int, ...]:
+    """The labels that many masks lack, though they were looked for."""
+    undrawn = {label for labels in undrawn_sets(dataset) for label in labels}
+    return tuple(
+        label
+        for label in dataset.description.foreground
+        if label not in undrawn
+        and np.mean([label not in summary.label_voxels for summary in summaries]) > _OFTEN
     )
 
 

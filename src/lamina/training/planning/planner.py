@@ -92,6 +92,7 @@ def make_plan(
         hardware=str(hardware),
         unlabelled=tuple(case.name for case in dataset.unlabelled if recipe.rounds),
         undrawn=undrawn_sets(dataset),
+        lesions=data.lesions,
         reasons=(*reasons, *_resolution_reason(recipe, survey)),
         cases={c.name: c.split for c in dataset.cases if c.split == "train" or c.split == "valid"},
     )
