@@ -196,6 +196,22 @@ def test_volumes_are_all_cut_in_the_plane_of_most(tmp_path):
     assert plan.slices == 28 * list(plan.cases.values()).count("train")
 
 
+@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+@pytest.mark.parametrize(("every", "minutes", "rounds"), [(1, 10, 0), (1, 60, 4), (10, 10, 4)])
+def test_guesses_are_made_only_if_the_drawn_slices_would_be_worn_out(
+    tmp_path, every, minutes, rounds
+):
+    masks = np.zeros((4, 16, 16, 160), int)
+    masks[:, 4:12, 4:12, ::every] = 1
+    data = write_volumes(tmp_path, masks, (1, 1, 5))
+    (data / "labels/case3.nii").unlink()
+    (data / "dataset.toml").write_text('drawn = "slices"')
+    plan = plan_for(data, minutes=minutes)
+    assert (plan.recipe.rounds, len(plan.unlabelled)) == (rounds, rounds // 4)
+    assert any("320 drawn slices" in reason for reason in plan.reasons) == (not rounds)
+
+
+@pytest.mark.filterwarnings("ignore:Many of the 10 masks lack")
 def test_a_label_that_many_patients_lack_is_taken_for_a_lesion(tmp_path):
     masks = np.zeros((10, 32, 32, 2), int)
     masks[:, 8:24, 8:24], masks[::2, 12:16, 12:16] = 1, 2

@@ -48,7 +48,7 @@ def test_the_network_and_its_kernels_follow_the_spacing(tmp_path, between_mm, ne
 @pytest.mark.parametrize("between", [1, 3])
 def test_the_slice_distance_shows_in_the_masks(between):
     labels = ball((60 // between, 60, 60), (between, 1, 1), (30, 30, 30), 24).astype(np.uint8)
-    assert apparent_thickness(labels, None) == pytest.approx(between, rel=0.1)
+    assert apparent_thickness(labels, np.ones_like(labels, bool)) == pytest.approx(between, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ class CaseSummary:
     thick_sliced: bool = True  # whether it can be cut in that plane only
     labelled_slices: int = 0  # those that hold foreground, counted in every frame
     thickness: tuple[float, float] = (0.0, 0.0)  # of the foreground in those: down and across
+    drawn_slices: float = 0.0  # the labelled slices, each counted by the share that is drawn
 
     def in_colour(self) -> "CaseSummary":
         """A grey picture as a model of colour pictures sees it: with three equal channels."""
@@ -70,7 +71,7 @@ def summarise(
     digest = hashlib.sha256(repr(images.shape).encode())
     sums = np.zeros((2, channels))
     rows, columns = np.zeros(shape[1], bool), np.zeros(shape[2], bool)
-    samples, labelled = [], 0
+    samples, labelled, drawn = [], 0, 0.0
     for index, frame in np.ndindex(shape[0], frames):
         image = np.ascontiguousarray(images[index, :, :, frame].transpose(2, 0, 1), np.float32)
         digest.update(image.data)
@@ -82,7 +83,12 @@ def summarise(
             for value in outside:
                 foreground &= labels[index, :, :, frame] != value
             occupied = foreground.any(axis=1)
-            labelled += bool(occupied.any())
+            if occupied.any():
+                labelled += 1
+                is_partial = description.ignore in counts
+                drawn += (
+                    np.mean(labels[index, ..., frame] != description.ignore) if is_partial else 1
+                )
             rows |= occupied
             columns |= foreground.any(axis=0)
             pixels = pixels.compress(foreground.ravel(), axis=1)
@@ -114,6 +120,7 @@ def summarise(
         plane=scan.geometry.plane,
         thick_sliced=scan.geometry.thick_sliced,
         labelled_slices=labelled,
+        drawn_slices=float(drawn),
         thickness=(area / max(width, 1), area / max(height, 1)),
     )
 

@@ -22,6 +22,7 @@ _GPU_OVER_CPU = 100  # roughly, for choosing a size only
 _CPU_PATCHES_A_MINUTE = 600  # likewise
 _LONG_EPOCHS = 2000
 _MANY_PASSES = 50  # over the labelled slices, after which a network has them by heart
+_MANY_SLICES = 200
 _WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as in the MERIT paper
 
 # The columns of a flattened retina are far apart, so a small turn is already a steep slope. Where
@@ -60,6 +61,11 @@ def pretrained_encoder() -> dict[str, Any]:
 
 def is_layered(survey: Survey) -> bool:
     return bool(survey.description.layers) or survey.description.modality == "oct"
+
+
+def has_labels_to_spare(survey: Survey, minutes: float) -> bool:
+    """Whether the run ends before it has worn out what was drawn, which guesses would dilute."""
+    return survey.drawn_slices > max(_MANY_SLICES, minutes * _CPU_PATCHES_A_MINUTE / _MANY_PASSES)
 
 
 def cpu_minutes(request: Request, slices: int, hardware: Hardware) -> float:
@@ -106,7 +112,7 @@ def default_recipe(
         "margin_slices": 1,
         "batch": 2 if flattened else 4 if layered else 6,
         "augmentation": _augmentation(survey, layered, long_run),
-        "rounds": 4,
+        "rounds": 0 if has_labels_to_spare(survey, minutes) else 4,
         "paste": 0.5,
         "optimiser": "muon",
         "learning_rate": 4e-3,

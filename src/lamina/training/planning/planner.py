@@ -93,7 +93,11 @@ def make_plan(
         unlabelled=tuple(case.name for case in dataset.unlabelled if recipe.rounds),
         undrawn=undrawn_sets(dataset),
         lesions=data.lesions,
-        reasons=(*reasons, *_resolution_reason(recipe, survey)),
+        reasons=(
+            *reasons,
+            *_resolution_reason(recipe, survey),
+            *_guessing_reason(recipe, request, dataset, survey),
+        ),
         cases={c.name: c.split for c in dataset.cases if c.split == "train" or c.split == "valid"},
     )
 
@@ -148,6 +152,19 @@ def _resolution_reason(recipe: Recipe, survey: Survey) -> list[str]:
         f"a coarser resolution shows more in a patch; the true masks keep Dice "
         f"{np.mean([*scores.values()]):.3f} through it "
         f"({survey.description.labels.get(worst, worst)}: {scores[worst]:.3f})"
+    ]
+
+
+def _guessing_reason(
+    recipe: Recipe, request: Request, dataset: Dataset, survey: Survey
+) -> list[str]:
+    chosen = request.recipe == "default" and "rounds" not in request.config
+    is_partial = dataset.unlabelled or survey.description.ignore is not None
+    if recipe.rounds or not (chosen and is_partial):
+        return []
+    return [
+        f"{survey.drawn_slices:.0f} drawn slices are more than this run can use up, so it learns "
+        "from them alone; `rounds = 4` in --config also guesses what is undrawn"
     ]
 
 

@@ -64,15 +64,16 @@ def fine_enough(outlines: Sequence[Outline], scale: Scale) -> Scale:
     return scale
 
 
-def apparent_thickness(labels: np.ndarray, ignore: int | None) -> float | None:
-    """The distance between slices in pixels, judged from labels[slice, row, column] alone.
+def apparent_thickness(labels: np.ndarray, drawn: np.ndarray) -> float | None:
+    """The distance between slices in pixels, judged from labels[slice, row, column] where `drawn`.
 
     Anatomy is about as often crossed in one direction as in another, so a label changes from one
     slice to the next as many times more often as the slices are further apart than the pixels.
     """
     rates = []
     for axis in range(3):
-        lined = np.moveaxis(labels, axis, 0)
-        drawn = (lined[1:] != ignore) & (lined[:-1] != ignore)
-        rates.append(np.count_nonzero((lined[1:] != lined[:-1]) & drawn) / max(1, drawn.sum()))
+        lined, known = np.moveaxis(labels, axis, 0), np.moveaxis(drawn, axis, 0)
+        both = known[1:] & known[:-1]
+        changes = np.count_nonzero((lined[1:] != lined[:-1]) & both)
+        rates.append(changes / max(1, np.count_nonzero(both)))
     return float(2 * rates[0] / (rates[1] + rates[2])) if all(rates) else None

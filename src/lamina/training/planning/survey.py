@@ -47,6 +47,7 @@ class Survey:
     windows: tuple[Window, ...]
     band: float | None = None  # the rows that hold the foreground once flattened, if that works
     labelled_slices: int = 1  # those with any foreground
+    drawn_slices: float = 1  # the same, each counted by the share of it that is drawn
     stack_slices: float = 1  # in a usual scan
     extent_slices: float = 1  # of its foreground
     between_mm: float | None = None
@@ -68,13 +69,16 @@ class Survey:
             held = np.flatnonzero(np.isin(labels, description.foreground).any(axis=(1, 2)))
             if len(held):
                 spans.append((np.ptp(held) + 1) / len(labels))
-                if np.mean(labels[held] == description.ignore) < 0.5:
-                    whole = labels[(labels != description.ignore).any(axis=(1, 2))]
+                # NumPy would compare each voxel with None as a Python object.
+                complete = description.ignore is None
+                drawn = np.ones_like(labels, bool) if complete else labels != description.ignore
+                if drawn[held].mean() > 0.5:
+                    whole = labels[drawn.any(axis=(1, 2))]
                     outlines += outlines_of(
                         whole, [*description.structures], description.memberships
                     )
                 if not self.between_mm and len(labels) > 1:
-                    aspects.append(apparent_thickness(labels, description.ignore))
+                    aspects.append(apparent_thickness(labels, drawn))
         if self.between_mm and self.spacing_mm:
             aspect = self.between_mm / float(np.mean(self.spacing_mm))
         else:
@@ -127,6 +131,7 @@ class Survey:
             stack_slices=float(np.median(depths)),
             between_mm=between,
             labelled_slices=sum(case.labelled_slices for case in cases),
+            drawn_slices=sum(case.drawn_slices for case in cases),
             description=description,
             plane=plane,
             depth=depth,
