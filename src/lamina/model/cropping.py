@@ -145,12 +145,15 @@ class _Uncropped:
     def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
         cropped = torch.stack(list(views))
         whole = self._padded(cropped)
-        for n in self._in_doubt(cropped).nonzero()[:, 0].tolist():
+        again = self._in_doubt(cropped).nonzero()[:, 0].tolist()
+        for n in again:
             parts = [
                 stack.part(slice(chunk.start + n, chunk.start + n + 1)) for stack in self.stacks
             ]
             whole[:, n] = torch.cat(self.inference.run(parts, _Kept).views)
-        self.segmenter.add(chunk, whole.unbind())
+        # Putting layers in order takes longer than the network does.
+        is_banded = self.segmenter.info.description.layers and not again
+        self.segmenter.add(chunk, whole.unbind(), self.crop.box[0] if is_banded else None)
 
     def _padded(self, cropped: Tensor) -> Tensor:
         info, (rows, _) = self.segmenter.info, self.crop.box

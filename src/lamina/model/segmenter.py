@@ -1,6 +1,7 @@
 """Building one volume's classes on its own grid, from logits that arrive a chunk at a time."""
 
 from collections.abc import Sequence
+from math import ceil, floor
 
 import numpy as np
 import torch
@@ -30,8 +31,11 @@ class Segmenter:
         self._is_clean = False
         self._evidence: Evidence | None = None
 
-    def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
-        """Take the logits of `chunk` from each flip and ensemble member, all of one size."""
+    def add(self, chunk: slice, views: Sequence[Tensor], band: slice | None = None) -> None:
+        """Take the logits of `chunk` from each flip and ensemble member, all of one size.
+
+        Given a `band` of their rows, only that is decoded, and its first and last row run on.
+        """
         mean = views[0] if len(views) == 1 else sum(views[1:], views[0]) / len(views)
         if favour := self.info.decoding.favour:
             mean = (
@@ -41,10 +45,15 @@ class Segmenter:
             self.doubt.add(mean, views)
         _, rows, columns = self.classes.shape
         step = max(1, _NATIVE_LOGITS[mean.device.type] // (rows * columns * mean.shape[1]))
+        top, bottom = 0, rows
+        if band:
+            zoom = rows / mean.shape[2]
+            top, bottom = floor(band.start * zoom), min(rows, ceil(band.stop * zoom))
         for first in range(0, len(mean), step):
             logits = resize(mean[first : first + step], (rows, columns))
             place = slice(chunk.start + first, chunk.start + first + len(logits))
-            self.classes[place] = self._decode(logits).to(torch.uint8).cpu().numpy()
+            classes = self._decode(logits[:, :, top:bottom]).to(torch.uint8).cpu().numpy()
+            self.classes[place] = np.pad(classes, ((0, 0), (top, rows - bottom), (0, 0)), "edge")
             if self.uncertainty is not None:
                 percent = 100 * (1 - logits.softmax(dim=1).amax(dim=1))
                 self.uncertainty[place] = percent.round().to(torch.uint8).cpu().numpy()
