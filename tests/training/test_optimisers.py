@@ -5,7 +5,7 @@ from lamina.training.optimisers import Muon, learning_rate, orthogonal
 from lamina.training.recipe import PUBLISHED, Recipe
 
 
-@pytest.mark.parametrize("shape", [(16, 144), (24, 24), (90, 20)])
+@pytest.mark.parametrize("shape", [(16, 144), (24, 24), (90, 20), (170, 700)])
 def test_orthogonal_keeps_the_singular_vectors_and_evens_the_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) + 2 * torch.eye(*shape)
     u, _, vh = torch.linalg.svd(matrix, full_matrices=False)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lamina.runtime.products import times_transposed
 from lamina.training.recipe import Recipe
 
 WARM_UP = 0.04  # of the run
@@ -71,16 +72,16 @@ def orthogonal(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
             gram = x @ x.mT
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
         return x.float()
-    gram = matrices @ matrices.mT
+    gram = times_transposed(matrices, matrices)
     square_norms = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-24
     gram, product = gram / square_norms, None
-    for step in range(5):
-        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    for step in range(5):  # all of these are polynomials in `gram`, and so symmetric
+        factor = times_transposed(gram, gram).mul_(c).add_(gram, alpha=b)
         factor.diagonal(dim1=1, dim2=2).add_(a)
-        product = factor * square_norms.rsqrt() if product is None else factor @ product
-        gram = factor @ gram @ factor if step < 4 else gram
+        product = factor if product is None else times_transposed(product, factor)
+        gram = times_transposed(times_transposed(factor, gram), factor) if step < 4 else gram
     assert product is not None
-    return product @ matrices
+    return times_transposed(product * square_norms.rsqrt(), matrices.mT)
 
 
 def build_optimisers(

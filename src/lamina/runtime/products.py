@@ -1,0 +1,29 @@
+"""Large float32 matrix products on a CPU.
+
+torch gives them to MKL, which runs at under half of oneDNN's rate on AMD's processors.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_LEAST_MULTIPLICATIONS = 2**22  # in fewer, the call costs more than it saves
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear`, for tensors that need no gradient."""
+    if (
+        rows.is_cpu
+        and rows.dtype == weight.dtype == torch.float32
+        and rows.numel() * len(weight) >= _LEAST_MULTIPLICATIONS
+        and torch.backends.mkldnn.is_available()
+    ):
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return functional.linear(rows, weight, bias)
+
+
+def times_transposed(first: Tensor, second: Tensor) -> Tensor:
+    """first @ second.mT, of two batches of matrices."""
+    if first.is_cpu and first[0].numel() * second.shape[1] >= _LEAST_MULTIPLICATIONS:
+        return torch.stack(list(map(linear, first, second)))
+    return first @ second.mT
