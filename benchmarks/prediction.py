@@ -61,6 +61,7 @@ def main() -> None:
     parser = Bench.parser(__doc__)
     parser.add_argument("network", choices=WORK)
     parser.add_argument("--slices", type=int)
+    parser.add_argument("--precision", default="auto", help="Lamina's; the baseline's is float32")
     parser.add_argument("--onnx", action="store_true", help="also time an ONNX export")
     parser.add_argument("--openvino", action="store_true", help="also run that export in OpenVINO")
     arguments = parser.parse_args()
@@ -72,7 +73,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         file = write_untrained(Path(scratch, "model"), arguments.network, 9, size, **options)
         plain = published_network(read_model(file)[1]).to(bench.device)
-        models = {"lamina": load_model(file, arguments.device)}
+        models = {"lamina": load_model(file, arguments.device, arguments.precision)}
         if arguments.onnx or arguments.openvino:
             graph = Path(scratch, "model.onnx")
             export(file, graph)

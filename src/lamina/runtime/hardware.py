@@ -9,6 +9,7 @@ from typing import Literal, Self, TypeVar
 import torch
 
 from lamina.errors import LaminaError, warn
+from lamina.runtime.products import FrozenLinear
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Module = TypeVar("Module", bound=torch.nn.Module)
@@ -56,6 +57,10 @@ class Hardware:
         for layer in self.place(module).modules():
             if isinstance(layer, (*_CONVOLUTIONS, torch.nn.Linear)):
                 layer.to(self.dtype)
+        for parent in list(module.modules()) if self.device.type == "cpu" else ():
+            for name, layer in list(parent.named_children()):
+                if type(layer) is torch.nn.Linear:
+                    setattr(parent, name, FrozenLinear(layer))
         return module
 
     def autocast(self) -> AbstractContextManager[object]:

@@ -4,7 +4,7 @@ torch gives them to MKL, which runs at under half of oneDNN's rate on AMD's proc
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 _LEAST_MULTIPLICATIONS = 2**22  # in fewer, the call costs more than it saves
@@ -20,6 +20,17 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     ):
         return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
     return functional.linear(rows, weight, bias)
+
+
+class FrozenLinear(nn.Module):
+    """A linear layer that can no longer be trained."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
 
 
 def times_transposed(first: Tensor, second: Tensor) -> Tensor:
