@@ -33,6 +33,8 @@ def watched_prepared(dataset, case, info):
 loop.Loop.run, trials.prepared = watched_run, watched_prepared
 distributed.init_process_group("gloo")
 lamina.train(data, folder / "timed", minutes=0.2, config=SMALL | {"batch": 1}, device="cpu")
+volumes = {"network_options": {"widths": [16, 16]}, "patch": [32, 32], "validations": 0}
+lamina.train(data, folder / "volumes", network="unet-3d", epochs=2, config=volumes, device="cpu")
 facts["validated"].clear()
 trained = lamina.train(data, folder / "counted", epochs=8, config=SMALL, device="cpu")
 lamina.predict(trained.model, data, folder / "masks", device="cpu")

@@ -52,7 +52,7 @@ def test_two_processes_train_and_predict_as_one(phantoms, tmp_path):
             member.kill()
 
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01")
-    assert first["runs"] == second["runs"] and len(first["runs"]) == 2
+    assert first["runs"] == second["runs"] and len(first["runs"]) == 3
     assert first["first_batch"] != second["first_batch"]
     valid = sorted(case.name for case in open_dataset(data).cases if case.split == "valid")
     assert sorted(first["validated"] + second["validated"]) == valid and len(valid) == 3

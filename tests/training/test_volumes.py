@@ -9,9 +9,11 @@ import torch
 from torch import nn
 
 import lamina
+from lamina.model.file import read_weights
 from lamina.model.onnx import export
 from lamina.networks import fold_for_inference
 from lamina.training.data.spatial_augmentation import augment_geometry
+from lamina.training.learner import Learner
 from lamina.training.recipe import Augmentation
 from tests.training.shapes import write_nuclei
 
@@ -37,6 +39,27 @@ def dice(a, b):
 def test_auto_learns_volumes(run):
     assert run.info.network.name == "unet-3d" and run.info.validation.dice > 0.85
     assert run.info.reviewer
+
+
+def test_a_resumed_run_on_thick_slices_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    data, step = write_nuclei(tmp_path / "data", 5, (32, 32, 8), (1, 1, 4)), Learner.step
+    config = SMALL | {"network_options": {"widths": [16, 16, 16]}}
+    options = {"network": "unet-3d", "epochs": 4, "config": config}
+    unbroken = lamina.train(data, tmp_path / "unbroken", **options)
+    assert unbroken.info.network.options["flat_levels"] == 2
+
+    def stopping(self, images, classes, number, *rest):
+        if number == 5 and not self.resumed:
+            raise KeyboardInterrupt
+        return step(self, images, classes, number, *rest)
+
+    monkeypatch.setattr(Learner, "step", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        lamina.train(data, tmp_path / "broken", **options)
+    assert (tmp_path / "broken/checkpoint.safetensors").exists()
+    resumed = lamina.train(data, tmp_path / "broken", resume=True)
+    weights = read_weights(resumed.model), read_weights(unbroken.model)
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("between_mm", [0.5, 1.25])
