@@ -1,4 +1,4 @@
-"""The models in `models/`, which are also this format version's stored files."""
+"""The models in `models/`."""
 
 import shutil
 import subprocess
