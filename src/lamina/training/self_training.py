@@ -167,11 +167,12 @@ class Teacher:
     ) -> Iterator[Volume]:
         whole = [volume for volume in self.volumes if not volume.is_partial]
         drawn = [v.profile for v in (*whole, *(self.taught.completed | fresh).values())]
-        for volume in volumes if drawn else ():
-            reviewer = Reviewer.fit(
-                [*drawn, *(v.profile for v in self.taught.guessed.values())], [], []
-            )
-            single = pseudo_labels.single_pieces(self.plan.info, drawn)
+        if not drawn:
+            return
+        earlier = [volume.profile for volume in self.taught.guessed.values()]
+        reviewer = Reviewer.fit([*drawn, *earlier], [], [])
+        single = pseudo_labels.single_pieces(self.plan.info, drawn)
+        for volume in volumes:
             classes = pseudo_labels.guessed(inference, self.cache.stack(volume), reviewer, single)
             if classes is not None:
                 yield self.cache.relabel(volume, classes, number)

@@ -39,7 +39,7 @@ def listing_problems(dataset: Dataset) -> Iterator[Problem]:
     bare = [case.file for case in dataset.unlabelled if dataset.layout != TABLE_FILE]
     for files in [bare] if len(bare) > LISTED_ALONE else [[file] for file in bare]:
         message = (
-            f"{some(files)} {'have' if files[1:] else 'has'} no mask, and will be learned from as "
+            f"{some(files)} {'have' if files[1:] else 'has'} no mask, and will count as "
             "unlabelled. If there are masks, give them the names of their images."
         )
         yield Problem(files[0], message, fatal=False)
