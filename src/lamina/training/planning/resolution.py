@@ -75,5 +75,5 @@ def apparent_thickness(labels: np.ndarray, drawn: np.ndarray) -> float | None:
         lined, known = np.moveaxis(labels, axis, 0), np.moveaxis(drawn, axis, 0)
         both = known[1:] & known[:-1]
         changes = np.count_nonzero((lined[1:] != lined[:-1]) & both)
-        rates.append(changes / max(1, np.count_nonzero(both)))
+        rates.append(changes / max(1, int(np.count_nonzero(both))))
     return float(2 * rates[0] / (rates[1] + rates[2])) if all(rates) else None
