@@ -10,7 +10,7 @@ import numpy as np
 from lamina import load_model
 from lamina.cli.terminal import table
 from lamina.datasets import assign_splits, open_dataset
-from lamina.scoring.overlap import dice
+from lamina.training.validation import dice_scores, mean_dice
 
 
 def main() -> None:
@@ -19,7 +19,6 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="two phases of each patient, such as ACDC")
     arguments = parser.parse_args()
     model = load_model(arguments.model)
-    labels = model.info.description.foreground
     dataset = assign_splits(open_dataset(arguments.data))
     valid = [case for case in dataset.cases if case.split == "valid"]
     rows = []
@@ -28,7 +27,7 @@ def main() -> None:
         frames = np.stack([first.voxels, second.voxels], axis=-1)
         cine = replace(first, voxels=frames, stated_axis="frames")
         whole, cropped = (
-            np.mean([dice(mask == value, truth.voxels == value) for value in labels])
+            mean_dice([dice_scores(*map(model.info.to_classes, (mask, truth.voxels)), model.info)])
             for mask in (model.predict(second).voxels, model.predict(cine).voxels[..., 1])
         )
         rows.append((patient, f"{whole:.4f}", f"{cropped:.4f}", f"{cropped - whole:+.4f}"))
