@@ -7,8 +7,8 @@ import numpy as np
 
 from lamina import load_model, read_scan
 from lamina.cli.terminal import table
+from lamina.core.layers import boundaries
 from lamina.formats.heidelberg import read_device_lines
-from lamina.layers import boundaries
 
 
 def main() -> None:

@@ -18,8 +18,8 @@ import numpy as np
 
 import lamina
 from benchmarks.reader import Reader
+from lamina.core.files import write_csv
 from lamina.datasets import assign_splits, open_dataset, write_description
-from lamina.files import write_csv
 from lamina.labelling import label
 
 DRAWING_SHARE = 0.75

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from lamina import Geometry, Scan
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.model.file import build_network, write_model
 from lamina.model.info import Architecture, ModelInfo
 from lamina.model.preprocessing import Preprocessing

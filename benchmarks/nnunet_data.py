@@ -10,8 +10,8 @@ import SimpleITK as sitk
 
 from benchmarks.nnunet_worker import DATASET
 from lamina import LabelMap, LaminaError, Scan
+from lamina.core.description import Description
 from lamina.datasets import Case, Dataset, assign_splits, check, open_dataset
-from lamina.description import Description
 
 PICTURE_SPACING = 999.0  # between slices: how nnU-Net marks a lone picture
 

@@ -60,7 +60,7 @@ def lamina_scorer() -> Scorer:
     import scipy.spatial  # noqa: F401  (imports are not timed)
 
     from lamina import Geometry, LabelMap
-    from lamina.description import Description
+    from lamina.core.description import Description
     from lamina.scoring.mask_scores import score_case
 
     def score(prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:

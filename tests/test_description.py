@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lamina import LaminaError
+from lamina.core.description import Description
 from lamina.datasets import read_description, write_description
-from lamina.description import Description
 
 RED = 2**24 + 0xFF0000
 

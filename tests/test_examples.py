@@ -18,7 +18,6 @@ from pathlib import Path
 import pytest
 
 import lamina
-from tests.promises.interface import public_names
 
 SOURCE = Path(lamina.__file__).parent
 
@@ -63,7 +62,8 @@ def test_the_example_runs(name, text, files, tmp_path, monkeypatch):
 
 
 def test_every_public_function_explains_its_arguments_and_has_an_example():
-    functions = {thing for thing in public_names().values() if inspect.isfunction(thing)}
+    public = (getattr(lamina, name) for name in lamina.__all__)
+    functions = set(filter(inspect.isfunction, public))
     functions |= {lamina.model.Model.predict, lamina.model.Model.segment, lamina.LabelMap.save}
     lacks = []
     for function in functions:

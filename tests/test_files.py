@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lamina import LaminaError, files
+from lamina import LaminaError
+from lamina.core import files
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.phantoms import write_phantoms
 
 

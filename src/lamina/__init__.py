@@ -5,19 +5,19 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lamina.errors import LaminaError, LaminaWarning
+    from lamina.core.errors import LaminaError, LaminaWarning
+    from lamina.core.geometry import Geometry
+    from lamina.core.scan import LabelMap, Scan
     from lamina.formats import read_mask, read_scan
-    from lamina.geometry import Geometry
     from lamina.losses import MutationLoss
     from lamina.measures import measure
     from lamina.model import load_model
     from lamina.networks import create_network
     from lamina.prediction import predict
-    from lamina.scan import LabelMap, Scan
     from lamina.scoring import compare, evaluate
     from lamina.training import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Geometry",
     "LabelMap",
@@ -37,9 +37,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "errors": ("LaminaError", "LaminaWarning"),
-    "geometry": ("Geometry",),
-    "scan": ("LabelMap", "Scan"),
+    "core.errors": ("LaminaError", "LaminaWarning"),
+    "core.geometry": ("Geometry",),
+    "core.scan": ("LabelMap", "Scan"),
     "formats": ("read_mask", "read_scan"),
     "scoring": ("compare", "evaluate"),
     "measures": ("measure",),

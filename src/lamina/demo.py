@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from lamina.core.files import atomic
+from lamina.core.palette import label_colours
 from lamina.datasets import open_dataset
-from lamina.files import atomic
-from lamina.palette import label_colours
 from lamina.phantoms import write_phantoms
 from lamina.phantoms.practice import require_empty
 from lamina.prediction import predict

@@ -5,8 +5,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 from lamina import LabelMap, LaminaError, read_scan
+from lamina.core.labels import count_labels, mirror_pairs
 from lamina.datasets import check, open_dataset, open_masks
-from lamina.labels import count_labels, mirror_pairs
 from tests.datasets.builders import (
     AFFINE,
     blocks,

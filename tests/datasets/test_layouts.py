@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from lamina import LaminaError, read_scan
+from lamina.core.scan import LabelMap
 from lamina.datasets import assign_splits, check, open_dataset, open_masks
-from lamina.scan import LabelMap
 from tests.datasets.builders import (
     blocks,
     dicom_series,

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from lamina import LaminaError, LaminaWarning
+from lamina.core.description import Description
 from lamina.datasets import Case, Dataset, assign_splits
-from lamina.description import Description
 
 
 def dataset(splits, scans=3):

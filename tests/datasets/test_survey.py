@@ -5,8 +5,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from lamina import LaminaError
+from lamina.core.labels import mirror_pairs
 from lamina.datasets import check, open_dataset, open_masks, read_description
-from lamina.labels import mirror_pairs
 from tests.datasets.builders import AFFINE, blocks, messages, noise, save, volumes
 
 

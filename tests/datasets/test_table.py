@@ -1,8 +1,8 @@
 import pytest
 
 from lamina import LaminaError
+from lamina.core.files import write_csv
 from lamina.datasets import check, open_dataset, open_masks
-from lamina.files import write_csv
 from tests.datasets.builders import messages, save, volumes
 
 CLEAN = "image,label,patient,split\ni/a.png,l/a.png,Zoë,train\ni/b c.png,l/b c.png,007,valid\n"

@@ -61,7 +61,7 @@ def full_disk(monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        patch.setattr("lamina.files.os.fsync", fail)
+        patch.setattr("lamina.core.files.os.fsync", fail)
         yield
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from lamina import Geometry, LabelMap, LaminaError, measure
-from lamina.axes import AxisOrder, Raster
 from lamina.cli import run
+from lamina.core.axes import AxisOrder, Raster
+from lamina.core.description import Description
 from lamina.datasets import Dataset
-from lamina.description import Description
 from lamina.measures import retina
 from tests.formats.builders import save_vol
 from tests.scoring.masks import bands, read_csv, save_nifti, save_png

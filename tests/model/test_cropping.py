@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from lamina import Geometry, Scan
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.model.inference import Member
 from lamina.model.info import ModelInfo
 from lamina.model.predictor import Model

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lamina import Geometry, LaminaError, LaminaWarning, Scan
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.model.engine import TorchEngine
 from lamina.model.inference import Member
 from lamina.model.info import Architecture, Decoding, ModelInfo

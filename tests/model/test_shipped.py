@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import lamina
+from lamina.core.layers import boundaries
 from lamina.formats.heidelberg import read_device_lines
-from lamina.layers import boundaries
 from lamina.model.predictor import model_files
 from lamina.scoring.overlap import dice
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.model import slabs
 from lamina.model.info import Decoding, ModelInfo
 from lamina.model.preprocessing import Stack, Window, chunks

@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 
 import lamina
+from lamina.cohort.forms import review_forms
+from lamina.core.description import Description
+from lamina.core.files import digest, write_csv
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets import open_masks
-from lamina.datasets.predictions.forms import review_forms
-from lamina.description import Description
-from lamina.files import digest, write_csv
 from lamina.runtime.hardware import Hardware
-from lamina.scan import LabelMap, Scan
 
 MODELS = {"liver": (30, "liver"), "retrained": (50, "liver"), "spleen": (70, "spleen")}
 

@@ -9,8 +9,8 @@ import SimpleITK as sitk
 
 import lamina
 from lamina import LaminaError, LaminaWarning
+from lamina.core.locking import lock_folder
 from lamina.datasets import open_dataset, open_masks
-from lamina.locking import lock_folder
 from tests.formats.builders import load_itk, oblique, save_itk, save_series
 from tests.prediction.project import Project, noise, save, voxels_of
 

@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from lamina import LaminaError, LaminaWarning
+from lamina.cohort.forms import review_forms
+from lamina.core.files import write_csv
 from lamina.datasets import assign_splits, open_dataset, open_masks
-from lamina.datasets.predictions.forms import review_forms
-from lamina.files import write_csv
 from tests.prediction.project import Project, noise, read_csv, save
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")

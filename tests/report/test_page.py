@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from lamina import LabelMap, read_scan
 from lamina.cli import run
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.report import write_report
 from tests.report.builders import BLUE, add_case, block, middle, pixels, predictions, report, where
 

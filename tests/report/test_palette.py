@@ -8,8 +8,8 @@ from highdicom.color import CIELabColor
 from PIL import Image
 
 from lamina import LabelMap, read_mask, read_scan
+from lamina.core.palette import label_colour, label_colours
 from lamina.datasets import check, open_dataset
-from lamina.palette import label_colour, label_colours
 from lamina.report.contact_sheet import write_contact_sheet
 from tests.report.builders import predictions, report
 

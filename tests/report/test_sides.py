@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from lamina import read_scan
-from lamina.geometry import Geometry
+from lamina.core.geometry import Geometry
 from lamina.report.sides import has_true_orientation, side_markers
 
 

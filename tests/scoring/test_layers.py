@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lamina.layers import boundaries, columns_out_of_order, upright
+from lamina.core.layers import boundaries, columns_out_of_order, upright
 from tests.scoring.masks import bands
 
 LAYERS = (1, 2, 3)

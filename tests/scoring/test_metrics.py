@@ -6,7 +6,7 @@ from scipy import ndimage, stats
 from scipy.spatial.distance import cdist
 
 from lamina import Geometry, LabelMap, LaminaError
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.scoring import overlap, statistics
 from lamina.scoring.mask_scores import score_case
 from tests.scoring.masks import block

@@ -9,7 +9,7 @@ import torch
 
 import lamina
 from lamina.cli.training_view import show_result
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.model.inference import Inference, Member
 from lamina.model.info import ModelInfo
 from lamina.model.preprocessing import Stack, Window

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from lamina import LaminaWarning
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.model.info import Architecture, ModelInfo
 from lamina.model.preprocessing import Preprocessing, Stack
 from lamina.model.review.evidence import Evidence, Profile

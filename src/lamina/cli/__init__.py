@@ -12,7 +12,7 @@ from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from lamina import __version__
 from lamina.cli.terminal import say
-from lamina.errors import LaminaError, LaminaWarning
+from lamina.core.errors import LaminaError, LaminaWarning
 
 COMMANDS = (
     "demo",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lamina.cli.terminal import say, table
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 
 
 def check(data: Path, /, *more: Path, json: Path | None = None, sheet: Path | None = None) -> int:
@@ -21,8 +21,8 @@ def check(data: Path, /, *more: Path, json: Path | None = None, sheet: Path | No
         Where to save the contact sheet, a PNG. By default NAME-check.png in the current folder.
     """
     from lamina import datasets
+    from lamina.core.files import write_json
     from lamina.datasets.checks import overview
-    from lamina.files import write_json
     from lamina.report.contact_sheet import default_sheet_path, write_contact_sheet
 
     dataset = datasets.open_together([data, *more], strict=False)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from lamina.cli.terminal import say, table
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 
 if TYPE_CHECKING:
     from lamina.scoring import MethodComparison
@@ -52,7 +52,8 @@ def compare(
     benchmark
         Score only the organs that the MERIT paper scores on this public data set.
     """
-    from lamina import datasets, files, scoring
+    from lamina import datasets, scoring
+    from lamina.core import files
     from lamina.datasets.overwriting import check_outputs
     from lamina.scoring.comparison.comparing import method_names
     from lamina.scoring.comparison.figure import check_ending

@@ -40,7 +40,8 @@ def evaluate(
     benchmark
         Score only the organs that the MERIT paper scores on this public data set.
     """
-    from lamina import datasets, files, scoring
+    from lamina import datasets, scoring
+    from lamina.core import files
     from lamina.datasets.overwriting import check_outputs
 
     masks = datasets.open_masks(predictions)

@@ -1,7 +1,8 @@
 """Data sets as users have them: their layouts, their splits, and the checks before training."""
 
 from lamina.datasets.case import Author, Case, PredictionRecord, Split
-from lamina.datasets.checks.findings import Findings, check
+from lamina.datasets.checks.case_summary import CaseSummary, Intensity
+from lamina.datasets.checks.survey import CheckResult, check
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.description_file import read_description, write_description
 from lamina.datasets.inputs import open_inputs
@@ -9,14 +10,13 @@ from lamina.datasets.joining import open_together
 from lamina.datasets.names import pairing_key
 from lamina.datasets.opening import open_dataset, open_masks
 from lamina.datasets.splits import assign_splits, parse_split
-from lamina.datasets.summary import CaseSummary, Intensity
 
 __all__ = [
     "Author",
     "Case",
     "CaseSummary",
+    "CheckResult",
     "Dataset",
-    "Findings",
     "Intensity",
     "PredictionRecord",
     "Problem",

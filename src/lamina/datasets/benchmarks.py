@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from typing import Literal
 
+from lamina.core.errors import LaminaError
 from lamina.datasets.case import Case, Split
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.acdc import ACDC
 from lamina.datasets.text import some
-from lamina.errors import LaminaError
 
 Benchmark = Literal["synapse", "acdc"]
 

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from lamina.description import Drawn
-from lamina.errors import LaminaError
+from lamina.core.description import Drawn
+from lamina.core.errors import LaminaError
 
 Split = Literal["train", "valid", "test"]
 Phase = Literal["ed", "es"]

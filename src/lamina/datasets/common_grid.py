@@ -7,14 +7,14 @@ from itertools import product
 import numpy as np
 
 from lamina import formats
+from lamina.core.errors import LaminaError
+from lamina.core.geometry import SAME_POSITION_VOXELS, Geometry
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset, has_scan
-from lamina.errors import LaminaError
 from lamina.formats.limits import check_shape
 from lamina.formats.placing import place
 from lamina.formats.table import DICOM
-from lamina.geometry import SAME_POSITION_VOXELS, Geometry
-from lamina.scan import LabelMap, Scan
 
 
 def read_pair(

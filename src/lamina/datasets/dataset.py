@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from lamina import formats
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError, warn
+from lamina.core.labels import count_labels
+from lamina.core.scan import LabelMap, Scan
+from lamina.core.structures import as_described, names_labels
 from lamina.datasets.case import Case, Split
 from lamina.datasets.checks.mask_values import refuse_scan
 from lamina.datasets.numbering import Numbering
 from lamina.datasets.partial_labels import with_ignore, with_undrawn_slices
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError, warn
 from lamina.formats.finding import container_of
 from lamina.formats.reading import read_listed
 from lamina.formats.table import DICOM
-from lamina.labels import count_labels
-from lamina.scan import LabelMap, Scan
-from lamina.structures import as_described, names_labels
 
 BARE_MASKS = "masks"  # the layout of masks that come with no scans
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.files import write_text
+from lamina.core.labels import name_key
 from lamina.datasets.text import read_text
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.files import write_text
 from lamina.formats.colours import label_text, to_labels
-from lamina.labels import name_key
 
 DESCRIPTION_FILE = "dataset.toml"
 
@@ -82,7 +82,7 @@ def write_description(description: Description, path: str | Path) -> None:
         path: The file.
 
     Example:
-        >>> from lamina.description import Description
+        >>> from lamina.core.description import Description
         >>> lamina.datasets.write_description(Description(labels={1: "liver"}), "liver.toml")
         >>> lamina.datasets.read_description("liver.toml").labels
         {1: 'liver'}

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.errors import LaminaError
 from lamina.datasets.case import Case, parse_eye
-from lamina.errors import LaminaError
 from lamina.formats import picture_stack
 
 _PARTS = {

@@ -6,6 +6,9 @@ from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
+from lamina.cohort.reading import unread_corrections
+from lamina.core.errors import LaminaError
+from lamina.core.labels import meaningful
 from lamina.datasets.case import SCAN_COLUMNS, Case
 from lamina.datasets.dataset import Dataset, is_present
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
@@ -15,9 +18,6 @@ from lamina.datasets.names import named
 from lamina.datasets.numbering import LabelTable, Numbering, combined, renumbered
 from lamina.datasets.opening import open_masks
 from lamina.datasets.pairing import CaseIndex, Masks, patient_of
-from lamina.datasets.predictions.reading import unread_corrections
-from lamina.errors import LaminaError
-from lamina.labels import meaningful
 
 _ACDC_NAME = re.compile(r"patient\d{3}_(frame\d\d|4d)(_gt)?")
 

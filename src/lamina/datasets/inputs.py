@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError, warn
 from lamina.datasets.dataset import Dataset, is_present, refuse
 from lamina.datasets.layouts import acdc
 from lamina.datasets.layouts.folders import FOLDERS_LAYOUT, is_mask_folder
@@ -17,8 +19,6 @@ from lamina.datasets.own_output import is_own_output, is_run
 from lamina.datasets.patients import from_headers, with_identifiers
 from lamina.datasets.recognition import passed_over, recognise
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError, warn
 
 _SCANS = "scans"  # the layout of scans that belong to no data set
 

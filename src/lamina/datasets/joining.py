@@ -7,6 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError, LaminaWarning, warn
+from lamina.core.labels import meaningful, moved, name_key
+from lamina.core.scan import LabelMap, Scan
+from lamina.core.structures import as_described, names_labels, with_structures
 from lamina.datasets.benchmarks import Benchmark
 from lamina.datasets.case import Case, Split
 from lamina.datasets.dataset import Dataset
@@ -17,11 +22,6 @@ from lamina.datasets.opening import open_dataset
 from lamina.datasets.partial_labels import with_ignore
 from lamina.datasets.splits import assign_splits
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError, LaminaWarning, warn
-from lamina.labels import meaningful, moved, name_key
-from lamina.scan import LabelMap, Scan
-from lamina.structures import as_described, names_labels, with_structures
 
 Data = str | Path | Sequence[str | Path]
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.errors import LaminaError
 from lamina.datasets.names import composed, folded, natural
 from lamina.datasets.own_output import is_own_output
-from lamina.errors import LaminaError
 from lamina.formats import Found
 from lamina.formats.links import is_dangling
 from lamina.formats.table import DICOM

@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lamina.core.errors import warn
 from lamina.datasets import folder_names
 from lamina.datasets.case import Case
 from lamina.datasets.patients import is_named_in
 from lamina.datasets.short_axis import Choice, short_axis_cines
 from lamina.datasets.text import some
-from lamina.errors import warn
 from lamina.formats import Found
 from lamina.formats.endings import safe_name
 from lamina.formats.finding import container_of

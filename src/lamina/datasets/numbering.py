@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lamina.core.description import Description
+from lamina.core.labels import check_moves, is_numbered_as_drawn, meaningful, moved, name_key
+from lamina.core.scan import LabelMap
+from lamina.core.structures import as_described, label_named, regions_among, with_structures
 from lamina.datasets.text import some
-from lamina.description import Description
 from lamina.formats.colours import label_text
-from lamina.labels import check_moves, is_numbered_as_drawn, meaningful, moved, name_key
-from lamina.scan import LabelMap
-from lamina.structures import as_described, label_named, regions_among, with_structures
 
 
 @dataclass(eq=False)

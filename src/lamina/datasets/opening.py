@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError, warn
 from lamina.datasets.benchmarks import Benchmark, apply_benchmark
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import BARE_MASKS, Dataset, Problem, refuse
@@ -20,8 +22,6 @@ from lamina.datasets.partial_labels import as_stated
 from lamina.datasets.patients import with_patients
 from lamina.datasets.recognition import passed_over, recognise
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError, warn
 from lamina.formats import Found
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from lamina.core.errors import LaminaError
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.pairing import Masks
-from lamina.errors import LaminaError
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Masks | None]) -> None:

@@ -32,13 +32,13 @@ def is_own_output(path: Path) -> bool:
 
 def is_predictions(path: Path) -> bool:
     # That module lists files, and so asks this one in turn.
-    from lamina.datasets.predictions import reading
+    from lamina.cohort import reading
 
     return reading.is_output(path)
 
 
 def open_predictions(path: Path) -> Dataset:
-    from lamina.datasets.predictions import reading
+    from lamina.cohort import reading
 
     return reading.open_output(path)
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lamina.core.description import Description, Drawn
+from lamina.core.errors import LaminaError
+from lamina.core.labels import name_key
+from lamina.core.scan import LabelMap
 from lamina.datasets.case import Case
 from lamina.datasets.text import some
-from lamina.description import Description, Drawn
-from lamina.errors import LaminaError
 from lamina.formats.colours import label_text
-from lamina.labels import name_key
-from lamina.scan import LabelMap
 
 LABEL_SEPARATOR = "|"
 LONE_SLICES = 0.5  # the `abruptness` of slices that were drawn in pairs

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from lamina.core.errors import LaminaError
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.description_file import DESCRIPTION_FILE
 from lamina.datasets.layouts.acdc import open_acdc
@@ -16,7 +17,6 @@ from lamina.datasets.layouts.structure_folders import open_subjects
 from lamina.datasets.layouts.synapse import open_prepared, open_raw_synapse
 from lamina.datasets.listing import entries, file_named
 from lamina.datasets.own_output import is_predictions, open_predictions
-from lamina.errors import LaminaError
 from lamina.formats.links import dangling_message, is_dangling
 
 _LAYOUTS = (open_nnunet, open_acdc, open_raw_synapse, open_folders, open_prepared, open_subjects)

@@ -7,9 +7,9 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from lamina.core.errors import LaminaError
+from lamina.core.files import from_cell
 from lamina.datasets.text import read_text
-from lamina.errors import LaminaError
-from lamina.files import from_cell
 
 CASE_COLUMNS = ("case", "image", "label", "patient", "split")
 

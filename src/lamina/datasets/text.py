@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 
 MAX_TEXT_BYTES = 64 * 2**20  # a table of some 400,000 cases
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from lamina.labels import is_code, words_of
-from lamina.scan import Code
+from lamina.core.labels import is_code, words_of
+from lamina.core.scan import Code
 
 TISSUE = ("SCT", "85756007", "Tissue")
 ANATOMY = ("SCT", "91723000", "Anatomical Structure")

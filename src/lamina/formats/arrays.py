@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.limits import check_shape
 from lamina.formats.stored import PLANE_KEY, Stored, as_volume
 from lamina.formats.streams import open_zip, read_voxels

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.scan import LabelMap
-from lamina.structures import as_described, label_named, names_labels
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap
+from lamina.core.structures import as_described, label_named, names_labels
 
 
 def description_of(structures: Sequence[str | Sequence[str]]) -> Description:

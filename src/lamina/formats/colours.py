@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lamina.palette import label_colour
+from lamina.core.palette import label_colour
 
 FIRST_COLOUR = 2**24
 Colour = tuple[int, int, int]

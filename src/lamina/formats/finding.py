@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.formats.endings import case_name
 from lamina.formats.exam import Outline
 from lamina.formats.links import dangling_message, is_dangling

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.geometry import Geometry
 from lamina.formats.itk import reader_of
 from lamina.formats.stored import Stored, as_volume
-from lamina.geometry import Geometry
 
 _HEADER_BYTES = 256
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lamina.axes import UNCHANGED
-from lamina.geometry import SAME_POSITION_VOXELS, Geometry
+from lamina.core.axes import UNCHANGED
+from lamina.core.geometry import SAME_POSITION_VOXELS, Geometry
 
 _MOST_SLICES_PER_SLICE = 16
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 
 MAX_VOXELS = 2_000_000_000  # ten whole-body CTs of 512 × 512 × 735
 MAX_LABELS = 255  # values other than 0 in one mask

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from pathlib import Path
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 
 
 def is_dangling(path: Path) -> bool:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.geometry import Geometry
 from lamina.formats import notes
 from lamina.formats.links import beside
 from lamina.formats.stored import LPS, Stored, as_volume
 from lamina.formats.streams import Inflating, header_lines, read_voxels, skip_to_voxels
-from lamina.geometry import Geometry
 
 _TYPES = {
     "MET_CHAR": "i1",

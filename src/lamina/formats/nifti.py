@@ -9,13 +9,13 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
+from lamina.core.geometry import SAME_SPACING, Geometry
 from lamina.formats import notes
 from lamina.formats.limits import check_header
 from lamina.formats.stored import Stored, as_volume
 from lamina.formats.streams import read_voxels, write_voxels
 from lamina.formats.values import rescale
-from lamina.geometry import SAME_SPACING, Geometry
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; files that name no unit mean mm
 _COMMENT = 6  # the extension code for plain text

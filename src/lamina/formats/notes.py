@@ -12,13 +12,13 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, FiniteFloat
 
-from lamina.axes import Plane, Raster, StatedAxis
-from lamina.errors import warn
+from lamina.core.axes import Plane, Raster, StatedAxis
+from lamina.core.errors import warn
+from lamina.core.geometry import Geometry
+from lamina.core.overlaps import Overlaps
+from lamina.core.scan import Modality
 from lamina.formats.grids import even_grid, from_even_grid
 from lamina.formats.stored import Stored
-from lamina.geometry import Geometry
-from lamina.overlaps import Overlaps
-from lamina.scan import Modality
 
 KEY = "lamina"
 

@@ -15,14 +15,14 @@ from typing import Any
 import nrrd as pynrrd
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.geometry import Geometry
 from lamina.formats import notes
 from lamina.formats.limits import check_shape
 from lamina.formats.links import beside
 from lamina.formats.nrrd_header import Header, escape, read_header
 from lamina.formats.stored import LPS, Stored, as_volume
 from lamina.formats.streams import header_lines, read_voxels, skip_to_voxels, write_voxels
-from lamina.geometry import Geometry
 
 _FLOATS = {"float32": "float", "float64": "double"}
 _UNPACKERS = {"gz": gzip, "gzip": gzip, "bz2": bz2, "bzip2": bz2}

@@ -7,7 +7,7 @@ from typing import Any
 
 import nrrd as pynrrd
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.streams import header_lines
 
 Header = dict[str, Any]

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lamina.description import Description
-from lamina.errors import LaminaError, warn
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError, warn
+from lamina.core.geometry import Geometry
+from lamina.core.scan import LabelMap, Scan
 from lamina.formats.reading import read_scan
 from lamina.formats.stored import LPS, Stored, as_volume
 from lamina.formats.values import as_intensities
-from lamina.geometry import Geometry
-from lamina.scan import LabelMap, Scan
 
 Answer = Callable[[LabelMap], Any]  # gives a mask the kind of object that its scan came as
 

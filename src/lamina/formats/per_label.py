@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.labels import meaningful, name_key
+from lamina.core.overlaps import has_label
+from lamina.core.scan import LabelMap, Source
 from lamina.formats import nifti
 from lamina.formats.colours import Colour, label_text
 from lamina.formats.endings import case_name
@@ -18,9 +21,6 @@ from lamina.formats.sniffing import is_hidden
 from lamina.formats.stored import Stored
 from lamina.formats.table import PER_LABEL, format_of
 from lamina.formats.values import label_values
-from lamina.labels import meaningful, name_key
-from lamina.overlaps import has_label
-from lamina.scan import LabelMap, Source
 
 _NUMBERED = re.compile(r"(?:(?:.*\.)?label[ _-]?)?(-?[1-9]\d{0,8})", re.IGNORECASE)
 _WHOLE_MASK = r"(?<![a-z])(gt|masks?|seg|segmentations?|labels?)(?![a-z])|\d{3}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.formats.limits import check_shape
 from lamina.formats.sniffing import is_hidden
 from lamina.formats.stored import Stored

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFile, ImageSequence, PngImagePlugin
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.formats import colours
 from lamina.formats.limits import check_shape
 from lamina.formats.stored import PLANE_KEY, Stored

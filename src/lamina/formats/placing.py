@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from lamina.axes import AS_PAGES
-from lamina.errors import LaminaError, warn
+from lamina.core.axes import AS_PAGES
+from lamina.core.errors import LaminaError, warn
+from lamina.core.geometry import Geometry
+from lamina.core.scan import LabelMap, Scan
 from lamina.formats import grids
 from lamina.formats.table import format_behind
-from lamina.geometry import Geometry
-from lamina.scan import LabelMap, Scan
 
 MaskHeader = Literal["own", "scan"]
 

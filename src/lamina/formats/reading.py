@@ -6,8 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from lamina.description import Description
-from lamina.errors import LaminaError
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap, Scan, Source
 from lamina.formats import choosing, colours, picture_stack, values
 from lamina.formats.finding import container_of, dicom_series, find_scans, note_broken_links
 from lamina.formats.links import dangling_message, is_dangling
@@ -25,7 +26,6 @@ from lamina.formats.table import (
     format_behind,
     format_of,
 )
-from lamina.scan import LabelMap, Scan, Source
 
 
 def read_scan(path: str | Path) -> Scan:

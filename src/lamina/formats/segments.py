@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.labels import count_labels
+from lamina.core.overlaps import Combinations, Overlaps, labels_in, recombined
 from lamina.formats.limits import MAX_LABELS, check_shape
 from lamina.formats.stored import Stored
 from lamina.formats.values import integer_type, label_values
-from lamina.labels import count_labels
-from lamina.overlaps import Combinations, Overlaps, labels_in, recombined
 
 _MOST_COMBINATIONS = 16 * MAX_LABELS  # while painting, when later segments may still cover some
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.overlaps import has_label, values_of
+from lamina.core.palette import label_colour
 from lamina.formats import anatomy, notes, nrrd
 from lamina.formats.colours import label_text
 from lamina.formats.segments import Canvas, check_count, segments_of
 from lamina.formats.stored import Stored
 from lamina.formats.values import integer_type, label_values
-from lamina.overlaps import has_label, values_of
-from lamina.palette import label_colour
 
 # A list's name, a category, a type and its modifier; then the same for where in the body it lies.
 _TERM = re.compile(r"TerminologyEntry:[^~|]*~[^~|]*~([^~|^]*)\^([^~|^]*)\^([^~|^]*)~")

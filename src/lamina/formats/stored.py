@@ -7,12 +7,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from lamina.axes import AS_PAGES, PLANES, Plane, StatedAxis
-from lamina.errors import LaminaError, warn
+from lamina.core.axes import AS_PAGES, PLANES, Plane, StatedAxis
+from lamina.core.errors import LaminaError, warn
+from lamina.core.geometry import Geometry
+from lamina.core.overlaps import Overlaps
+from lamina.core.scan import Code, Modality
 from lamina.formats.colours import Colour
-from lamina.geometry import Geometry
-from lamina.overlaps import Overlaps
-from lamina.scan import Code, Modality
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and the world of DICOM and ITK, either way
 PLANE_KEY = "lamina_plane"  # of the note in a picture or array that was cut from an oriented grid

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.limits import (
     MAX_ARCHIVE_BYTES,
     MAX_ARCHIVE_FILES,

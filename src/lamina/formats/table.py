@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from lamina.scan import Scan, Source
+from lamina.core.scan import Scan, Source
 
 RTSTRUCT = ".rtstruct.dcm"  # the ending under which a mask is written as one; any is read
 

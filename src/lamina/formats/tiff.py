@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from lamina.axes import PictureSpacing, StatedAxis
-from lamina.errors import LaminaError, warn
+from lamina.core.axes import PictureSpacing, StatedAxis
+from lamina.core.errors import LaminaError, warn
+from lamina.core.geometry import Geometry
 from lamina.formats import pictures
 from lamina.formats.limits import check_header, check_shape
 from lamina.formats.stored import PLANE_KEY, Stored
-from lamina.geometry import Geometry
 
 # Microscopes' dialects make tifffile open other files, or walk the pages before they are checked.
 _PLAIN_TIFF: dict[str, Any] = dict.fromkeys(

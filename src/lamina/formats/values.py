@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.formats.limits import MAX_LABELS
 
 _FEW_LABELS = 32

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from lamina.errors import LaminaError
-from lamina.files import atomic, atomic_folder
+from lamina.core.errors import LaminaError
+from lamina.core.files import atomic, atomic_folder
+from lamina.core.scan import LabelMap, Scan
 from lamina.formats.placing import place
 from lamina.formats.stored import Stored
 from lamina.formats.table import ENDINGS, MASK_ENDINGS, PER_LABEL, SCAN_ENDINGS, ending
 from lamina.formats.values import integer_type
-from lamina.scan import LabelMap, Scan
 
 
 def write_mask(mask: LabelMap, path: str | Path, like: Scan | None = None) -> None:

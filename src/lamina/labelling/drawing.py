@@ -9,16 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from lamina.axes import PLANES, Plane
+from lamina.core.axes import PLANES, Plane
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.overlaps import Overlaps
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets import Case, Dataset
-from lamina.description import Description
-from lamina.errors import LaminaError
 from lamina.formats.values import integer_type
 from lamina.labelling.requests import Edit, Place
-from lamina.overlaps import Overlaps
 from lamina.report.encoding import Encoded, encode, encode_labels
 from lamina.report.stack import Stack
-from lamina.scan import LabelMap, Scan
 
 
 class ConflictError(LaminaError):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lamina.axes import Plane
+from lamina.core.axes import Plane
 from lamina.datasets import Case, Dataset
 from lamina.datasets.pairing import Failure
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from lamina.cohort.cases_table import OWNED
+from lamina.cohort.reviews import CORRECTED, REVIEW_FILE
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.files import path_as_cell, path_from_cell
 from lamina.datasets import Case, Dataset, check, open_dataset, open_inputs
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.layouts.dicom_export import open_export
 from lamina.datasets.names import folded, named
 from lamina.datasets.own_output import is_predictions
-from lamina.datasets.predictions.cases_table import OWNED
-from lamina.datasets.predictions.reviews import CORRECTED, REVIEW_FILE
 from lamina.datasets.recognition import recognise
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.files import path_as_cell, path_from_cell
 from lamina.labelling.project import Notes, Predicted, Project, read_notes, with_cells
 
 _SURVEYED_MASKS = 16

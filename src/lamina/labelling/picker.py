@@ -8,8 +8,8 @@ from threading import Lock
 
 import numpy as np
 
+from lamina.core.errors import LaminaError
 from lamina.datasets import Case
-from lamina.errors import LaminaError
 from lamina.labelling.messages import Proposal
 from lamina.labelling.project import finished_slices
 from lamina.labelling.requests import Place

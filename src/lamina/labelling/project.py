@@ -8,16 +8,16 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
+from lamina.cohort.cases_table import image_cell
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.files import path_as_cell, path_from_cell, write_csv, write_json
+from lamina.core.settings import Settings
 from lamina.datasets import Case, Dataset, write_description
 from lamina.datasets.description_file import DESCRIPTION_FILE
 from lamina.datasets.layouts.cases_csv import AUTHOR_COLUMN, TABLE_FILE
 from lamina.datasets.own_output import LABELLING_NOTES
-from lamina.datasets.predictions.cases_table import image_cell
 from lamina.datasets.tables import CASE_COLUMNS
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.files import path_as_cell, path_from_cell, write_csv, write_json
-from lamina.settings import Settings
 
 MASKS, VERSIONS, CACHE = "labels", "versions", ".cache"
 OWN_COLUMNS = (AUTHOR_COLUMN, "decision", "note", "finished_slices")

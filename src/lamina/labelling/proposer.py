@@ -9,16 +9,16 @@ from random import Random
 
 import numpy as np
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.labels import name_key
+from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset
 from lamina.datasets.pairing import Failure
-from lamina.description import Description
-from lamina.errors import LaminaError
 from lamina.formats.values import integer_type
 from lamina.labelling.messages import Focus, News, Proposal, Shortlist
-from lamina.labels import name_key
 from lamina.model.info import ModelInfo
 from lamina.model.predictor import Model
-from lamina.scan import Scan
 
 SLAB_VOXELS = 2**22
 _LEAST_SLICES = 4

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from lamina.axes import Plane
-from lamina.description import Label
+from lamina.core.axes import Plane
+from lamina.core.description import Label
+from lamina.core.scan import Modality
+from lamina.core.settings import Settings
 from lamina.formats.limits import MAX_LABELS, MAX_VOXELS
-from lamina.scan import Modality
-from lamina.settings import Settings
 
 Index = Annotated[int, Field(ge=0, lt=MAX_VOXELS)]
 Name = Annotated[

@@ -15,13 +15,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from lamina import __version__
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.settings import Settings
 from lamina.labelling import requests
 from lamina.labelling.drawing import ConflictError
 from lamina.labelling.guards import MAX_REQUEST_BYTES, Guards
 from lamina.labelling.session import Session
 from lamina.report.rendering import ASSETS, templates
-from lamina.settings import Settings
 
 _OWN_ASSETS = Path(__file__).with_name("assets")
 _POLICY = (

@@ -10,14 +10,14 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
-from lamina.errors import LaminaError
-from lamina.files import PARTIAL_PREFIX, path_from_cell
+from lamina.core.errors import LaminaError
+from lamina.core.files import PARTIAL_PREFIX, path_from_cell
+from lamina.core.locking import lock_folder
 from lamina.labelling.messages import Setup
 from lamina.labelling.opening import folder_for, open_project
 from lamina.labelling.project import CACHE, MASKS, VERSIONS, Project, read_notes
 from lamina.labelling.session import Session
 from lamina.labelling.store import Store
-from lamina.locking import lock_folder
 
 LOOPBACK = "127.0.0.1"
 

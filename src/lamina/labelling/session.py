@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from lamina.core.errors import LaminaError
 from lamina.datasets import Author, Case
 from lamina.datasets.pairing import Failure
-from lamina.errors import LaminaError
 from lamina.labelling import requests, stopping, structures
 from lamina.labelling.drawing import Drawing, with_frames
 from lamina.labelling.messages import Focus, Lesson, News, Proposal, Setup, Shortlist

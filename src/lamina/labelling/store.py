@@ -9,13 +9,13 @@ from threading import RLock
 import numpy as np
 
 from lamina import formats
+from lamina.core.errors import LaminaError
+from lamina.core.labels import count_labels
+from lamina.core.overlaps import labels_in
 from lamina.datasets import Author, Case
-from lamina.errors import LaminaError
 from lamina.labelling.drawing import Drawing, with_frames
 from lamina.labelling.project import MASKS, VERSIONS, Project, with_cells
 from lamina.labelling.versions import Versions
-from lamina.labels import count_labels
-from lamina.overlaps import labels_in
 
 _OPEN_CASES = 3
 

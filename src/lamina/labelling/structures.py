@@ -3,11 +3,11 @@
 from itertools import count
 from typing import Any
 
-from lamina.description import Description
-from lamina.errors import LaminaError
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.labels import name_key
+from lamina.core.palette import label_colour
 from lamina.labelling.requests import Structures
-from lamina.labels import name_key
-from lamina.palette import label_colour
 
 
 def listed(description: Description) -> list[dict[str, Any]]:

@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.labels import count_labels
 from lamina.datasets import Dataset
-from lamina.description import Description
-from lamina.errors import LaminaError
 from lamina.labelling.cleanup import single_pieces
 from lamina.labelling.messages import Lesson, Setup
-from lamina.labels import count_labels
 from lamina.model.file import MODEL_NAME, build_network, read_info, write_model
 from lamina.model.inference import Member
 from lamina.model.info import ModelInfo

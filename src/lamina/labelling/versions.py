@@ -6,8 +6,8 @@ from pathlib import Path
 from time import time
 
 from lamina import formats
-from lamina.errors import LaminaError
-from lamina.scan import LabelMap
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap
 
 INTERVAL_SECONDS = 60  # between versions, while a person only draws
 

@@ -10,7 +10,7 @@ from threading import Event, Thread
 from time import monotonic, process_time
 from typing import TYPE_CHECKING, Any
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.labelling.messages import Focus, Lesson, News, Progress, Setup, Shortlist, State
 
 if TYPE_CHECKING:

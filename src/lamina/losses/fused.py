@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lamina.errors import warn
+from lamina.core.errors import warn
 from lamina.losses import chunked
 from lamina.losses.sums import Subsets, Sums
 from lamina.networks.base import Interpolation

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.losses.fused import fused_sums
 from lamina.losses.sums import Subsets
 from lamina.networks.base import Interpolation

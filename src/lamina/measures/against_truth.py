@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from lamina.axes import Raster
+from lamina.core.axes import Raster
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap
 from lamina.datasets import Case, Dataset
 from lamina.datasets.common_grid import read_pair
 from lamina.datasets.gathering import under_one_numbering
 from lamina.datasets.pairing import Failure, Pairing, pair
 from lamina.datasets.text import some
-from lamina.errors import LaminaError
 from lamina.measures.agreement import compare
 from lamina.measures.mask_measures import CaseMeasures, joined, measure_case, read_case
 from lamina.measures.results import Measurements
 from lamina.measures.retina.tables import RetinaOptions
 from lamina.measures.retina.thickness import thickness_maps
-from lamina.scan import LabelMap
 from lamina.scoring.undrawn import has_undrawn, undrawn_frames, where_drawn
 
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from lamina.axes import Raster
+from lamina.core.axes import Raster
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets import Case, Dataset
 from lamina.datasets.case import Eye
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError
 from lamina.measures.heart.function import heart_function
 from lamina.measures.heart.moments import Moment, heart_moments, with_walls
 from lamina.measures.regions import regions
@@ -18,7 +19,6 @@ from lamina.measures.results import TABLES, Measurements
 from lamina.measures.retina.rows import fluid_rows
 from lamina.measures.retina.tables import RetinaOptions, layer_tables, measured_eye
 from lamina.measures.retina.thickness import ThicknessMaps, thickness_maps
-from lamina.scan import LabelMap, Scan
 
 
 @dataclass(frozen=True)

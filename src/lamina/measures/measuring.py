@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap
+from lamina.core.structures import as_described
 from lamina.datasets import Case, Dataset
 from lamina.datasets.case import parse_eye
 from lamina.datasets.gathering import as_dataset, as_reference, gather
 from lamina.datasets.pairing import Failure, Masks, no_mask
-from lamina.description import Description
-from lamina.errors import LaminaError
 from lamina.formats.table import DICOM, format_behind
 from lamina.measures.against_truth import with_agreement
 from lamina.measures.mask_measures import CaseMeasures, joined, measure_case, read_case
@@ -17,8 +19,6 @@ from lamina.measures.results import Measurements
 from lamina.measures.retina.tables import RetinaOptions
 from lamina.measures.structured_report import write_structured_report
 from lamina.measures.visits import visit_rows
-from lamina.scan import LabelMap
-from lamina.structures import as_described
 
 
 def measure(

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from lamina.description import Description
-from lamina.geometry import Geometry
+from lamina.core.description import Description
+from lamina.core.geometry import Geometry
+from lamina.core.overlaps import has_label, values_of
+from lamina.core.scan import LabelMap, Scan
 from lamina.measures.results import ChannelIntensity, Region
-from lamina.overlaps import has_label, values_of
-from lamina.scan import LabelMap, Scan
 from lamina.scoring.naming import label_name, numbered_frames
 from lamina.scoring.overlap import Box, count_overlap, label_boxes
 from lamina.scoring.undrawn import borders_on, widened

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
 
+from lamina.core.files import write_csv
 from lamina.datasets.pairing import Failure
-from lamina.files import write_csv
 
 
 @dataclass(frozen=True)

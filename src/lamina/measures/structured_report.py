@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lamina import __version__, formats
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.files import atomic
+from lamina.core.scan import LabelMap
 from lamina.datasets import Case
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.files import atomic
 from lamina.measures.heart.function import heart_function
 from lamina.measures.heart.moments import Part, heart_moments
 from lamina.measures.regions import regions
 from lamina.measures.results import Region
-from lamina.scan import LabelMap
 
 if TYPE_CHECKING:
     from pydicom import Dataset

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from lamina.errors import LaminaError
-from lamina.files import write_bytes
+from lamina.core.errors import LaminaError
+from lamina.core.files import write_bytes
 from lamina.formats.limits import MAX_MODEL_METADATA_BYTES
 from lamina.model.info import FORMAT_VERSION, ModelInfo
 from lamina.model.locating import MODEL_NAME as MODEL_NAME

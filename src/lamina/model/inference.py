@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.model.engine import Engine, TorchEngine
 from lamina.model.info import ModelInfo
 from lamina.model.preprocessing import chunks

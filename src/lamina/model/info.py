@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from lamina.description import Description
+from lamina.core.description import Description
+from lamina.core.overlaps import labels_in, values_of
+from lamina.core.settings import Settings
 from lamina.formats.limits import MAX_LABELS
 from lamina.model.preprocessing import Preprocessing, Side
 from lamina.model.review.reviewer import Reviewer
-from lamina.overlaps import labels_in, values_of
-from lamina.settings import Settings
 
 FORMAT_VERSION = 1
 Multiple = Annotated[int, Field(ge=1, le=32)]

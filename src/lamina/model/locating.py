@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from lamina.core.errors import LaminaError
 from lamina.datasets.own_output import FOLDS_FILE, is_run
-from lamina.errors import LaminaError
 
 MODEL_NAME = "model.safetensors"
 # The models that come with Lamina, and their terms in brief. TERMS.md beside them has the rest.

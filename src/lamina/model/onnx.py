@@ -10,8 +10,8 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from lamina.errors import LaminaError, warn
-from lamina.files import write_bytes
+from lamina.core.errors import LaminaError, warn
+from lamina.core.files import write_bytes
 from lamina.formats.limits import MAX_MODEL_METADATA_BYTES
 from lamina.model.engine import Combined
 from lamina.model.file import KEY, locate, parse_versioned, read_model

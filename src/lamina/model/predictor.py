@@ -9,7 +9,9 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
+from lamina.core.scan import LabelMap, Scan
+from lamina.core.structures import codes_of
 from lamina.formats.objects import as_scan
 from lamina.model.cropping import Crop
 from lamina.model.engine import Engine, TorchEngine
@@ -22,8 +24,6 @@ from lamina.model.segmenter import Segmenter
 from lamina.networks import fold_for_inference
 from lamina.runtime.graphs import Graphs
 from lamina.runtime.hardware import Hardware, Precision
-from lamina.scan import LabelMap, Scan
-from lamina.structures import codes_of
 
 Image = TypeVar("Image")
 

@@ -10,13 +10,13 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from lamina.axes import PLANES, Plane
-from lamina.errors import LaminaError
-from lamina.geometry import Geometry
+from lamina.core.axes import PLANES, Plane
+from lamina.core.errors import LaminaError
+from lamina.core.geometry import Geometry
+from lamina.core.scan import LabelMap, Scan
+from lamina.core.settings import Settings
 from lamina.model.flattening import Band
 from lamina.model.resampling import mix_slices, resize, slice_weights
-from lamina.scan import LabelMap, Scan
-from lamina.settings import Settings
 
 MAX_SIDE = 8192  # of a slice after resampling
 LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)

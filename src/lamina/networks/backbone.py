@@ -11,7 +11,7 @@ from timm.layers import SEModule
 from timm.models.maxxvit import ConvNeXtBlock, MaxxVit
 from torch import Tensor, nn
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.networks.depthwise import Depthwise
 from lamina.networks.mini_maxvit import MINI, mini_maxvit
 

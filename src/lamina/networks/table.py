@@ -7,7 +7,7 @@ from importlib import import_module
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.networks import accounts, defaults
 
 if TYPE_CHECKING:

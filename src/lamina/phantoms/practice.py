@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.phantoms.writing import write_patient, write_phantoms
 
 LABELLED_PATIENTS, NEW_PATIENTS = 24, 6

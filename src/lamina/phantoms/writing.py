@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina import files
-from lamina.errors import LaminaError
+from lamina.core import files
+from lamina.core.errors import LaminaError
 from lamina.phantoms.chest import Heart, acquire, anatomy
 
 FIELD_MM = (216.0, 168.0, 72.0)  # across, down, apex to base

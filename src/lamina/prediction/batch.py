@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
+from lamina.cohort.folder import OutputFolder
+from lamina.cohort.guards import check_place
+from lamina.cohort.records import Row
+from lamina.cohort.triage import Format, Job
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.files import digest
+from lamina.core.locking import lock_folder
 from lamina.datasets import Dataset, open_inputs, parse_split
 from lamina.datasets.patients import with_identifiers
-from lamina.datasets.predictions.folder import OutputFolder
-from lamina.datasets.predictions.guards import check_place
-from lamina.datasets.predictions.records import Row
-from lamina.datasets.predictions.triage import Format, Job
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.files import digest
-from lamina.locking import lock_folder
 from lamina.measures.heart.moments import names_a_ventricle
 from lamina.model.predictor import Model, load_model, model_files
 from lamina.prediction.pipeline import Pipeline

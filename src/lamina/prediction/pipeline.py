@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import torch
 
+from lamina.cohort.drafts import Draft
+from lamina.cohort.folder import OutputFolder
+from lamina.cohort.records import Row
+from lamina.core.errors import LaminaError, collect_warnings
 from lamina.datasets import Case, Dataset
-from lamina.datasets.predictions.drafts import Draft
-from lamina.datasets.predictions.folder import OutputFolder
-from lamina.datasets.predictions.records import Row
-from lamina.errors import LaminaError, collect_warnings
 from lamina.formats import write_scan
 from lamina.model.predictor import Model, Prediction
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from lamina.core.errors import LaminaError, warn
 from lamina.datasets import Dataset, Split, assign_splits, open_dataset, parse_split
-from lamina.errors import LaminaError, warn
 from lamina.model.info import ModelInfo
 
 PLAN_FILE = "plan.json"

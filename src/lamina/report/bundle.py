@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from lamina import files
+from lamina.core import files
 
 _CALL = ("laminaBlock(", ");\n")
 _BUILD = re.compile(r"scans-[0-9a-f]{12}")

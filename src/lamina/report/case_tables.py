@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.measures.results import Fluid, HeartFunction, Measurements, Region, Thickness
 from lamina.report.text_tables import UNKNOWN, TextRow, TextTable, distance_unit, number, table
 from lamina.report.wall_tables import wall_table

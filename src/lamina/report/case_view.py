@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from lamina.cohort.forms import ReviewForm
 from lamina.datasets import Case
 from lamina.datasets.case import Author, PredictionRecord
-from lamina.datasets.predictions.forms import ReviewForm
 from lamina.report.text_tables import TextTable
 
 MASK_TITLES: Mapping[Author, str] = {

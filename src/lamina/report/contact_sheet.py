@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from lamina.datasets import Case, Dataset, Findings
-from lamina.errors import LaminaWarning
-from lamina.files import atomic
-from lamina.palette import RGB, label_colours
+from lamina.core.errors import LaminaWarning
+from lamina.core.files import atomic
+from lamina.core.palette import RGB, label_colours
+from lamina.datasets import Case, CheckResult, Dataset
 from lamina.report.overlay import overlay
 
 MAX_TILES = 24
@@ -32,7 +32,7 @@ def default_sheet_path(dataset: Dataset) -> Path:
     return folder / f"{root.name}-check.png"
 
 
-def write_contact_sheet(dataset: Dataset, findings: Findings, path: Path) -> int:
+def write_contact_sheet(dataset: Dataset, findings: CheckResult, path: Path) -> int:
     """Draw cases from all over the data set, and return how many. With none, write nothing."""
     readable = {summary.name for summary in findings.summaries}
     cases = [case for case in dataset.cases if case.label and case.name in readable]
@@ -54,7 +54,7 @@ def write_contact_sheet(dataset: Dataset, findings: Findings, path: Path) -> int
 
 
 def _tile(
-    dataset: Dataset, case: Case, findings: Findings, colours: Mapping[int, RGB]
+    dataset: Dataset, case: Case, findings: CheckResult, colours: Mapping[int, RGB]
 ) -> tuple[Image.Image, str]:
     """The slice with the most labels, and of those the most foreground, with its caption."""
     scan, mask = dataset.read(case)

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from lamina.overlaps import Overlaps, has_label, labels_in
-from lamina.palette import RGB
+from lamina.core.overlaps import Overlaps, has_label, labels_in
+from lamina.core.palette import RGB
 
 FILL_OPACITY = 0.22
 

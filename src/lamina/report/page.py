@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lamina import files
+from lamina.cohort.forms import review_forms
+from lamina.core import files
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError, collect_warnings
+from lamina.core.palette import label_colours
 from lamina.datasets import Dataset
 from lamina.datasets.gathering import as_dataset, gather, under_one_numbering
 from lamina.datasets.pairing import Failure, Masks, pair
-from lamina.datasets.predictions.forms import review_forms
-from lamina.description import Description
-from lamina.errors import LaminaError, collect_warnings
 from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
-from lamina.palette import label_colours
 from lamina.report.bundle import Bundle
 from lamina.report.case_tables import case_curves, case_tables
 from lamina.report.case_view import CaseView

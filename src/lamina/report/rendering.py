@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lamina import __version__, files
+from lamina import __version__
+from lamina.core import files
 
 if TYPE_CHECKING:
     import jinja2

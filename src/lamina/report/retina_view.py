@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.core.scan import LabelMap
 from lamina.datasets import Case
 from lamina.measures.results import Sector
 from lamina.measures.retina.rows import WHOLE_COVERAGE, sector_rows
@@ -13,7 +14,6 @@ from lamina.measures.retina.thickness import ThicknessMaps, thickness_maps
 from lamina.report.encoding import encode
 from lamina.report.stack import Stack
 from lamina.report.text_tables import number
-from lamina.scan import LabelMap
 
 # The ring of each sector of `sector_names`, and its direction on the screen as (right, down).
 _CLOCKWISE = ((0, -1), (1, 0), (0, 1), (-1, 0))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from statistics import fmean
 
-from lamina.description import Description
+from lamina.core.description import Description
 from lamina.report.text_tables import TextRow, TextTable, distance_unit, number, table
 from lamina.scoring import Evaluation
 from lamina.scoring.grouping import grouped

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lamina.geometry import Geometry
-from lamina.scan import Scan
+from lamina.core.geometry import Geometry
+from lamina.core.scan import Scan
 
 _OBLIQUE = 0.35  # the sine of about 20°: a direction that leans further gets a second letter
 

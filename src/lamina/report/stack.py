@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import maximum_filter
 
-from lamina import layers
+from lamina.core import layers
+from lamina.core.description import Description
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Eye
 from lamina.datasets.checks.case_reader import guess_modality
-from lamina.description import Description
 from lamina.report.encoding import Encoded, encode, encode_labels
 from lamina.report.sides import has_true_orientation, side_markers
-from lamina.scan import LabelMap, Scan
 
 BLOCK_PIXELS = 2**21  # about 2 MB: a long scan loads a few slices at a time
 _SOFT_TISSUE_HU = (-160.0, 240.0)

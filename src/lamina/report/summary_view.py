@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lamina.core.description import Description
 from lamina.datasets.text import some
-from lamina.description import Description
 from lamina.measures.results import Measurements, Visit
 from lamina.report.agreement_plots import agreement_plots
 from lamina.report.case_view import CaseView

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from lamina.description import Description
+from lamina.core.description import Description
 
 UNKNOWN = "–"
 

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from lamina import formats
+from lamina.core.errors import LaminaError, collect_warnings
+from lamina.core.overlaps import labels_in
+from lamina.core.palette import RGB
+from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset
 from lamina.datasets.common_grid import read_pair
 from lamina.datasets.pairing import no_mask
-from lamina.errors import LaminaError, collect_warnings
 from lamina.measures.retina.tables import measured_eye
-from lamina.overlaps import labels_in
-from lamina.palette import RGB
 from lamina.report.bundle import Bundle
 from lamina.report.case_view import CaseView
 from lamina.report.retina_view import retina_block
 from lamina.report.stack import Stack
-from lamina.scan import Scan
 
 
 @dataclass

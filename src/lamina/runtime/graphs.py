@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 import torch
 from torch import Tensor
 
-from lamina.errors import warn
+from lamina.core.errors import warn
 from lamina.runtime.memory import is_out_of_memory
 
 Pass = Callable[[Tensor], Tensor]

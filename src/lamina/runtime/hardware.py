@@ -8,7 +8,7 @@ from typing import Literal, Self, TypeVar
 
 import torch
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.runtime.products import FrozenLinear
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]

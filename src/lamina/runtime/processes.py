@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.runtime.hardware import Hardware
 
 T = TypeVar("T")

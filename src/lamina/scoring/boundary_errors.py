@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lamina import layers
-from lamina.description import Description
-from lamina.geometry import Geometry
+from lamina.core import layers
+from lamina.core.description import Description
+from lamina.core.geometry import Geometry
 from lamina.scoring.naming import label_name
 from lamina.scoring.results import BoundaryError, Score
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
 from lamina.datasets import Dataset
 from lamina.datasets.common_grid import read_pair
 from lamina.datasets.gathering import as_dataset, under_one_numbering
 from lamina.datasets.pairing import Masks, Pairing, is_predicted, pair, patient_of
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError
 from lamina.scoring import means
 from lamina.scoring.grouping import grouped
 from lamina.scoring.mask_scores import CaseScores, score_case

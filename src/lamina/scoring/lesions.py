@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lamina.description import Description
-from lamina.overlaps import has_label
-from lamina.scan import LabelMap
+from lamina.core.description import Description
+from lamina.core.overlaps import has_label
+from lamina.core.scan import LabelMap
 from lamina.scoring.naming import numbered_frames
 from lamina.scoring.overlap import count_overlap, label_boxes
 from lamina.scoring.undrawn import where_drawn

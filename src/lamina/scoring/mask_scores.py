@@ -7,10 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from lamina.description import Description
-from lamina.geometry import Geometry
-from lamina.overlaps import has_label, values_of
-from lamina.scan import LabelMap
+from lamina.core.description import Description
+from lamina.core.geometry import Geometry
+from lamina.core.overlaps import has_label, values_of
+from lamina.core.scan import LabelMap
 from lamina.scoring.boundary_errors import score_layers
 from lamina.scoring.naming import label_name, numbered_frames
 from lamina.scoring.overlap import Box, count_overlap, label_boxes

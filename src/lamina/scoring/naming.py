@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lamina.description import Description
+from lamina.core.description import Description
+from lamina.core.scan import LabelMap
 from lamina.formats.colours import label_text
-from lamina.scan import LabelMap
 
 
 def label_name(value: int, description: Description, mask: LabelMap | None = None) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lamina.overlaps import Overlaps, labels_in, values_of
+from lamina.core.overlaps import Overlaps, labels_in, values_of
 
 _CHUNK_VOXELS = 2**21
 

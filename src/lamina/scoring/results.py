@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from lamina.core.files import write_csv
 from lamina.datasets.pairing import Failure
-from lamina.files import write_csv
 from lamina.scoring.protocols import DEFINITIONS, Protocol, Unit
 
 Interval = tuple[float, float]

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.labels import count_labels
-from lamina.scan import LabelMap
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.labels import count_labels
+from lamina.core.scan import LabelMap
 from lamina.scoring.naming import numbered_frames
 from lamina.scoring.overlap import Box
 

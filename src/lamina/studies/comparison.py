@@ -7,8 +7,8 @@ from statistics import fmean, stdev, variance
 
 from scipy import stats
 
+from lamina.core.settings import Settings
 from lamina.scoring.statistics import paired_test
-from lamina.settings import Settings
 
 
 class Outcome(Settings):

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from lamina.core.errors import LaminaError
+from lamina.core.files import write_csv, write_json, write_text
+from lamina.core.locking import lock_folder
 from lamina.datasets import open_dataset
-from lamina.errors import LaminaError
-from lamina.files import write_csv, write_json, write_text
-from lamina.locking import lock_folder
 from lamina.model.file import build_network
 from lamina.prediction import predict
 from lamina.scoring import evaluate

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from lamina.settings import Settings
+from lamina.core.settings import Settings
 from lamina.training.recipe import merged
 from lamina.training.run import read_config
 

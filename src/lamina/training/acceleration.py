@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor, nn
 
-from lamina.errors import warn
+from lamina.core.errors import warn
 from lamina.runtime.graphs import own_stream
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Plan

@@ -5,8 +5,8 @@ from contextlib import suppress
 from math import inf
 from time import monotonic
 
+from lamina.core.errors import warn
 from lamina.datasets import Case, Dataset
-from lamina.errors import warn
 from lamina.model.inference import OutOfMemoryError
 from lamina.training import tuning
 from lamina.training.data.cache import Cache

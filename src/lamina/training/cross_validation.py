@@ -7,18 +7,18 @@ from pathlib import Path
 from time import monotonic
 from typing import Literal
 
+from lamina.core.errors import LaminaError
+from lamina.core.files import write_json, write_text
+from lamina.core.locking import lock_folder
+from lamina.core.settings import Settings
 from lamina.datasets import Dataset, assign_splits
 from lamina.datasets.own_output import FOLDS_FILE
-from lamina.errors import LaminaError
-from lamina.files import write_json, write_text
-from lamina.locking import lock_folder
 from lamina.model.file import parse_versioned, read_info
 from lamina.model.info import Validation
 from lamina.model.locating import fold_folder
 from lamina.prediction import predict
 from lamina.runtime.processes import Processes
 from lamina.scoring import Evaluation, evaluate
-from lamina.settings import Settings
 from lamina.training.folder import RunFolder
 from lamina.training.methods import METHODS_FILE, methods
 from lamina.training.plan import Plan, Request

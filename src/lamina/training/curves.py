@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from time import time
 
-from lamina.files import write_bytes, write_csv
+from lamina.core.files import write_bytes, write_csv
 from lamina.training.folder import Point
 
 _SCALARS = ("loss", "learning_rate", "dice")

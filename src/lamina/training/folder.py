@@ -10,9 +10,10 @@ from typing import Literal
 
 from torch import Tensor
 
-from lamina.errors import LaminaError
-from lamina.files import PARTIAL_PREFIX, write_json
-from lamina.locking import lock_folder
+from lamina.core.errors import LaminaError
+from lamina.core.files import PARTIAL_PREFIX, write_json
+from lamina.core.locking import lock_folder
+from lamina.core.settings import Settings
 from lamina.model.file import (
     MODEL_NAME,
     parse_versioned,
@@ -20,7 +21,6 @@ from lamina.model.file import (
     read_weights,
     write_tensors,
 )
-from lamina.settings import Settings
 from lamina.training.plan import Plan
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.losses import MutationLoss
 from lamina.model.engine import Engine, TorchEngine
 from lamina.model.inference import Inference, Member

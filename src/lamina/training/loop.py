@@ -8,7 +8,7 @@ from time import monotonic
 
 from torch import Tensor
 
-from lamina.errors import warn
+from lamina.core.errors import warn
 from lamina.model.file import write_model
 from lamina.model.inference import OutOfMemoryError
 from lamina.model.info import Validation

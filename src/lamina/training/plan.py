@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.settings import Settings
 from lamina.model.info import ModelInfo
-from lamina.settings import Settings
 from lamina.training.recipe import Recipe
 
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from lamina.core.settings import Settings
 from lamina.losses.mutation import SubsetRule
 from lamina.model.preprocessing import Positive, Side
 from lamina.runtime.hardware import Precision
-from lamina.settings import Settings
 
 Chance = Annotated[float, Field(ge=0, le=1)]
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from lamina.core.errors import LaminaError
+from lamina.core.files import write_text
 from lamina.datasets import Dataset, assign_splits
 from lamina.datasets.joining import Data, open_together
 from lamina.datasets.own_output import FOLDS_FILE
-from lamina.errors import LaminaError
-from lamina.files import write_text
 from lamina.model.file import locate, read_info
 from lamina.model.info import ModelInfo
 from lamina.runtime.hardware import Hardware

@@ -12,13 +12,13 @@ from time import monotonic
 import numpy as np
 from torch import Tensor
 
+from lamina.core.errors import LaminaError, warn
+from lamina.core.files import write_text
+from lamina.core.settings import Settings
 from lamina.datasets import Case, Dataset
-from lamina.errors import LaminaError, warn
-from lamina.files import write_text
 from lamina.model.inference import Inference
 from lamina.model.review.evidence import Profile
 from lamina.model.review.reviewer import Reviewer
-from lamina.settings import Settings
 from lamina.training import pseudo_labels
 from lamina.training.averaging import move_mean
 from lamina.training.data.cache import Cache, Volume

@@ -7,8 +7,8 @@ from time import monotonic
 
 import torch
 
+from lamina.core.errors import LaminaError, warn
 from lamina.datasets import Case, Dataset
-from lamina.errors import LaminaError, warn
 from lamina.model.file import build_network, read_info, read_weights, write_model
 from lamina.networks.base import Network
 from lamina.runtime.hardware import Hardware

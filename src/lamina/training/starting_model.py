@@ -8,14 +8,14 @@ from time import monotonic
 
 from torch import Tensor
 
+from lamina.core.errors import warn
+from lamina.core.files import write_text
+from lamina.core.labels import name_key
+from lamina.core.settings import Settings
 from lamina.datasets import Case, Dataset
-from lamina.errors import warn
-from lamina.files import write_text
-from lamina.labels import name_key
 from lamina.model.file import read_info, read_weights, write_model
 from lamina.model.info import ModelInfo
 from lamina.model.review.evidence import Profile
-from lamina.settings import Settings
 from lamina.training import tuning
 from lamina.training.learner import Learner
 from lamina.training.plan import Plan

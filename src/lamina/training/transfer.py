@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.model.file import build_network, read_model
 from lamina.model.info import ModelInfo
 from lamina.networks.base import Network

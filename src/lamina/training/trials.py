@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from lamina.core.errors import warn
 from lamina.datasets import Case, Dataset
-from lamina.errors import warn
 from lamina.model.engine import Engine
 from lamina.model.inference import Inference, Member, OutOfMemoryError
 from lamina.model.info import ModelInfo

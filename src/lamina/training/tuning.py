@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from lamina.errors import warn
+from lamina.core.errors import warn
 from lamina.model.info import ModelInfo, Validation
 from lamina.model.review.evidence import Evidence, Profile
 from lamina.model.review.reviewer import Reviewer

@@ -1,5 +1,5 @@
 """What can be wrong with a data set."""
 
-from lamina.datasets.checks.findings import Findings, check
+from lamina.datasets.checks.survey import CheckResult, check
 
-__all__ = ["Findings", "check"]
+__all__ = ["CheckResult", "check"]

@@ -8,7 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.axes import Plane
+from lamina.core.axes import Plane
+from lamina.core.errors import LaminaError, LaminaWarning
+from lamina.core.labels import meaningful
+from lamina.core.overlaps import Overlaps, labels_in
+from lamina.core.scan import LabelMap, Modality, Scan
 from lamina.datasets.case import Case
 from lamina.datasets.checks import label_names, planes
 from lamina.datasets.checks.case_summary import CaseSummary, summarise
@@ -17,11 +21,7 @@ from lamina.datasets.checks.partial_masks import PartialSigns
 from lamina.datasets.checks.structure_names import StructureNames
 from lamina.datasets.dataset import Dataset, Problem, is_present
 from lamina.datasets.text import some
-from lamina.errors import LaminaError, LaminaWarning
 from lamina.formats.links import dangling_message, is_dangling
-from lamina.labels import meaningful
-from lamina.overlaps import Overlaps, labels_in
-from lamina.scan import LabelMap, Modality, Scan
 
 AIR_HU = -900
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lamina.axes import Plane
-from lamina.description import Description
-from lamina.labels import count_labels
-from lamina.scan import LabelMap, Scan
+from lamina.core.axes import Plane
+from lamina.core.description import Description
+from lamina.core.labels import count_labels
+from lamina.core.scan import LabelMap, Scan
 
 FOREGROUND_SAMPLES = 50_000
 

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from lamina.core.description import Description
+from lamina.core.labels import mirror_pairs, name_key
+from lamina.core.overlaps import labels_in
+from lamina.core.scan import Modality
 from lamina.datasets.checks.between_cases import Surveyed
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.description_file import as_toml
 from lamina.datasets.text import some
-from lamina.description import Description
 from lamina.formats.colours import label_text
 from lamina.formats.limits import MAX_LABELS
-from lamina.labels import mirror_pairs, name_key
-from lamina.overlaps import labels_in
-from lamina.scan import Modality
 
 # Each (value, name) that some mask gives a segment, with the first file that does.
 SegmentNames = dict[tuple[int, str], Path]

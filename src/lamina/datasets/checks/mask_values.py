@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.labels import count_labels
+from lamina.core.overlaps import labels_in
+from lamina.core.scan import LabelMap
 from lamina.datasets.description_file import as_toml
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.labels import count_labels
-from lamina.overlaps import labels_in
-from lamina.scan import LabelMap
 
 BLURRED_VALUES = 4  # fewer thin labels than this may well be vessels or membranes
 SCAN_VALUES = 64

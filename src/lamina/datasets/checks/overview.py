@@ -7,7 +7,7 @@ from dataclasses import asdict
 from statistics import fmean, median
 from typing import Any
 
-from lamina.datasets.checks.findings import Findings
+from lamina.datasets.checks.survey import CheckResult
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.splits import FOLDS, always_training
 from lamina.formats.colours import label_text
@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 LABEL_COLUMNS = ("Label", "Name", "Cases", "Share of voxels", "Role")
 
 
-def as_json(dataset: Dataset, findings: Findings) -> dict[str, Any]:
+def as_json(dataset: Dataset, findings: CheckResult) -> dict[str, Any]:
     cases = {case.name: case for case in dataset.cases}
     return {
         "version": FORMAT_VERSION,
@@ -39,7 +39,7 @@ def as_json(dataset: Dataset, findings: Findings) -> dict[str, Any]:
     }
 
 
-def in_words(dataset: Dataset, findings: Findings) -> Iterator[str]:
+def in_words(dataset: Dataset, findings: CheckResult) -> Iterator[str]:
     patients = {case.patient for case in dataset.cases}
     cases = _count(len(dataset.cases), "case")
     yield f"{dataset.root}: {cases} of {_count(len(patients), 'patient')}"
@@ -75,7 +75,7 @@ def in_words(dataset: Dataset, findings: Findings) -> Iterator[str]:
         )
 
 
-def label_rows(findings: Findings) -> list[tuple[object, ...]]:
+def label_rows(findings: CheckResult) -> list[tuple[object, ...]]:
     """A row of `LABEL_COLUMNS` for each label."""
     labels = _labels(findings)
     total = sum(sum(summary.label_voxels.values()) for summary in findings.summaries) or 1
@@ -85,7 +85,7 @@ def label_rows(findings: Findings) -> list[tuple[object, ...]]:
     ]
 
 
-def _labels(findings: Findings) -> list[dict[str, Any]]:
+def _labels(findings: CheckResult) -> list[dict[str, Any]]:
     description = findings.description
     voxels: Counter[int] = Counter()
     cases: Counter[int] = Counter()
@@ -117,7 +117,7 @@ def _labels(findings: Findings) -> list[dict[str, Any]]:
     ]
 
 
-def _partly_drawn(dataset: Dataset, findings: Findings) -> Iterator[str]:
+def _partly_drawn(dataset: Dataset, findings: CheckResult) -> Iterator[str]:
     """Nothing, if every scan has a complete mask."""
     ignoring = {s.name for s in findings.summaries if dataset.description.ignore in s.label_voxels}
     kinds = Counter(

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from lamina.core.description import Description
+from lamina.core.overlaps import labels_in
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets import partial_labels
 from lamina.datasets.case import Case
 from lamina.datasets.checks.between_cases import Surveyed
@@ -15,10 +18,7 @@ from lamina.datasets.checks.strokes import are_strokes
 from lamina.datasets.dataset import Problem
 from lamina.datasets.description_file import as_toml
 from lamina.datasets.text import some
-from lamina.description import Description
 from lamina.formats.colours import label_text
-from lamina.overlaps import labels_in
-from lamina.scan import LabelMap, Scan
 
 SAME_STRUCTURE = 0.3  # of the smaller of two slices, that lies over the other
 CUT_OFF = 0.5  # of the largest slice: a structure that ends by itself has tapered more

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from lamina.axes import Plane
+from lamina.core.axes import Plane
+from lamina.core.geometry import Geometry
 from lamina.datasets.checks.between_cases import Surveyed
 from lamina.datasets.dataset import Problem
 from lamina.datasets.text import some
-from lamina.geometry import Geometry
 
 # Oblique stacks, such as the heart's short axis, lie nearest to different planes yet run alike.
 ANOTHER_PLANE_DEGREES = 45

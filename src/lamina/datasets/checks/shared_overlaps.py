@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from lamina.core.description import Description
+from lamina.core.overlaps import Combinations, Overlaps
 from lamina.datasets.case import Case
 from lamina.datasets.checks.between_cases import Surveyed
 from lamina.datasets.checks.case_summary import CaseSummary
-from lamina.description import Description
-from lamina.overlaps import Combinations, Overlaps
 
 
 def under_one_table(

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from lamina.scan import LabelMap, Scan
+from lamina.core.scan import LabelMap, Scan
 
 STROKE_WIDTH_PX = 6  # or a fiftieth of the picture, if that is more
 STROKE_LENGTH = 12  # times its width; a hippocampus reaches 8, and ACDC's scribbles start at 40

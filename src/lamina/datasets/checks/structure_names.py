@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lamina.core.description import Description
+from lamina.core.labels import meaningful, name_key
+from lamina.core.scan import Code, LabelMap
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Problem
 from lamina.datasets.text import some
-from lamina.description import Description
 from lamina.formats.table import NAMED_LISTS
-from lamina.labels import meaningful, name_key
-from lamina.scan import Code, LabelMap
 
 
 @dataclass

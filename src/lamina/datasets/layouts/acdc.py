@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.description import Description
 from lamina.datasets.case import SPLIT_NAMES, Case, Split
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.listing import entries, subfolders
 from lamina.datasets.text import read_text
-from lamina.description import Description
 
 ACDC = Description(
     modality="mr", labels={1: "right ventricle", 2: "myocardium", 3: "left ventricle"}

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import get_args
 
 from lamina import formats
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.files import path_from_cell
 from lamina.datasets.case import Author, Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.dicom_slices import with_slices_alone
@@ -15,9 +18,6 @@ from lamina.datasets.names import folded
 from lamina.datasets.splits import parse_split
 from lamina.datasets.tables import CASE_COLUMNS, read_rows
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.files import path_from_cell
 
 TABLE_FILE = "cases.csv"
 CHANNEL_SEPARATOR = "|"

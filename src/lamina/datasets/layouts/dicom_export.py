@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
 from lamina.datasets.case import SPLIT_NAMES, Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.listing import find_masks, find_scans, may_be_slice
 from lamina.datasets.names import folded
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError
 
 
 def open_export(root: Path) -> Dataset | None:

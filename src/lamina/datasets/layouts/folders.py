@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.description import Description
 from lamina.datasets.case import SPLIT_NAMES, Case, Split
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts import dicom_slices, structure_folders
@@ -14,7 +15,6 @@ from lamina.datasets.layouts.tree_pairing import TreeFile, pair_trees
 from lamina.datasets.listing import find_masks, find_scans, subfolders
 from lamina.datasets.names import folded
 from lamina.datasets.own_output import is_predictions, open_predictions
-from lamina.description import Description
 
 FOLDERS_LAYOUT = "two folders"
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "scans")

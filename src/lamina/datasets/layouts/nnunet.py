@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
 from lamina.datasets.case import Case, Split
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.nnunet_json import (
@@ -19,8 +21,6 @@ from lamina.datasets.layouts.nnunet_json import (
 from lamina.datasets.listing import as_on_disk, find_masks, subfolders
 from lamina.datasets.names import composed, natural
 from lamina.datasets.text import some
-from lamina.description import Description
-from lamina.errors import LaminaError
 
 MANIFEST_FILE = "dataset.json"
 SPLITS_FILE = "splits_final.json"

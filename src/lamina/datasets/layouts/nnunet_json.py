@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict
 
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.scan import Modality
+from lamina.core.settings import Settings
 from lamina.datasets.names import composed
 from lamina.datasets.text import read_text
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.scan import Modality
-from lamina.settings import Settings
 
 _MODALITIES: dict[Modality, str] = {
     "ct": r"\bcta?\b",

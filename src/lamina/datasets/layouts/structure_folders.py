@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.description import Description
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.layouts.tree_pairing import TreeFile
 from lamina.datasets.listing import subfolders
-from lamina.description import Description
 from lamina.formats import Found
 from lamina.formats.anatomy import term_for
 from lamina.formats.per_label import volumes_in
@@ -49,7 +49,7 @@ def beside_scans(top: Path, labels: list[TreeFile], scans: list[TreeFile]) -> li
 
 def without_scans(masks: list[Found]) -> list[Found]:
     """`masks`, with a folder in place of its files if those are named after structures."""
-    from lamina.datasets.predictions.records import Records  # which builds on the layouts
+    from lamina.cohort.records import Records  # which builds on the layouts
 
     folders = {}
     for folder in {mask.path.parent for mask in masks if mask.path.is_file()}:

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.description import Description
 from lamina.datasets.benchmarks import SYNAPSE_PREPARED_ORGANS, SYNAPSE_RAW_ORGANS
 from lamina.datasets.case import SPLIT_NAMES, Case, Split
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.layouts.acdc import ACDC
 from lamina.datasets.layouts.folders import open_folders
 from lamina.datasets.listing import entries, subfolders
-from lamina.description import Description
 
 _PREPARED_FOLDERS: dict[str, Split] = {"train_npz": "train", "test_vol_h5": "test", **SPLIT_NAMES}
 _PREPARED_PATIENT = re.compile(r"(case|patient)_?[0-9]+(?![^_.])", re.IGNORECASE)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap, Scan
 from lamina.formats.dicom import finding, rt_reader, rt_writer, seg_reader, seg_writer, studies
 from lamina.formats.dicom import matching as matching
 from lamina.formats.dicom.frames import frames_of
@@ -15,7 +16,6 @@ from lamina.formats.finding import Found
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 from lamina.formats.table import RTSTRUCT, ending
-from lamina.scan import LabelMap, Scan
 
 __all__ = ["alone", "files", "find_masks", "find_series", "read", "write"]
 

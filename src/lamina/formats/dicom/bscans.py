@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.axes import Raster
+from lamina.core.axes import Raster
 from lamina.formats.dicom.frames import Frame, grouped
 from lamina.formats.dicom.places import SAME_PLACE_MM, positions_of
 from lamina.formats.rasters import raster_of, raster_step

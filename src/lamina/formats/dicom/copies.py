@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from lamina.errors import warn
+from lamina.core.errors import warn
 from lamina.formats.dicom.frames import Frame, grouped
 from lamina.formats.dicom.pixels import pictures_of
 from lamina.formats.dicom.stacking import Places

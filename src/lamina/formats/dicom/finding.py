@@ -7,7 +7,7 @@ multi-frame file do, it is `file/NUMBER`, counting from 1. `file/alone` is that 
 from collections import Counter
 from pathlib import Path
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.formats.dicom.folders import Listing, listing_around, listing_of
 from lamina.formats.dicom.series import Stack
 from lamina.formats.dicom.store import Store

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.dicom.frames import Frame, frames_of
 from lamina.formats.dicom.headers import Content, SeriesKey, content_of, series_key
 from lamina.formats.dicom.series import Stack, stacks_of

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from pydicom import Dataset
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.dicom.headers import FrameHeader, Instance, instance_of
 from lamina.formats.limits import MAX_FRAMES, check_shape
 

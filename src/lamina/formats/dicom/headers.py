@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydicom import Dataset
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.exam import Exam
 
 Content = Literal["image", "segmentation", "other"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.dicom import finding, rt_reader, studies
 from lamina.formats.dicom.headers import content_of, uid_text
 from lamina.formats.dicom.seg_fitting import Origin, origin_of_seg

@@ -10,7 +10,7 @@ import numpy as np
 from pydicom import Dataset, uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, iter_pixels
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.dicom.frames import Frame
 from lamina.formats.dicom.headers import FrameHeader, has_palette
 from lamina.formats.dicom.store import Store

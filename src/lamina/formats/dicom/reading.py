@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.dicom import stacking
 from lamina.formats.dicom.copies import without_copies
 from lamina.formats.dicom.frames import Frame

@@ -9,7 +9,10 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.dataelem import RawDataElement
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
+from lamina.core.geometry import Geometry
+from lamina.core.labels import meaningful
+from lamina.core.scan import LabelMap, Scan
 from lamina.formats import contours, grids
 from lamina.formats.dicom.headers import text, uid_text
 from lamina.formats.dicom.seg_fitting import Drawn, Origin, check_origin
@@ -17,9 +20,6 @@ from lamina.formats.dicom.seg_items import given_code
 from lamina.formats.dicom.seg_note import SegNote
 from lamina.formats.segments import Canvas, check_count
 from lamina.formats.stored import LPS, Stored
-from lamina.geometry import Geometry
-from lamina.labels import meaningful
-from lamina.scan import LabelMap, Scan
 
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 _OFF_SLICE = 0.25  # of a slice's step: further than rounding moves a contour

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.overlaps import has_label, labels_in
+from lamina.core.palette import label_colour
 from lamina.formats import anatomy, contours
 from lamina.formats.dicom import identity
 from lamina.formats.dicom.frames import Frame, grouped
@@ -16,8 +18,6 @@ from lamina.formats.dicom.stacking import Series
 from lamina.formats.segments import check_count, segments_of
 from lamina.formats.stored import Stored
 from lamina.formats.values import label_values
-from lamina.overlaps import has_label, labels_in
-from lamina.palette import label_colour
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # what planning systems expect a study to be called
 _TARGETS = ("GTV", "CTV", "PTV")

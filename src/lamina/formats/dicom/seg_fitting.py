@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
+from lamina.core.scan import LabelMap, Scan
 from lamina.formats.dicom import identity
 from lamina.formats.dicom.frames import Frame
 from lamina.formats.dicom.headers import text, uid_text
 from lamina.formats.dicom.places import SAME_PLACE_MM, positions_of
 from lamina.formats.dicom.stacking import Series
 from lamina.formats.stored import Stored
-from lamina.scan import LabelMap, Scan
 
 Picture = tuple[str, int]  # an instance's UID, and a frame of it counted from 0
 

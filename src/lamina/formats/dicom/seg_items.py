@@ -8,14 +8,14 @@ import numpy as np
 from pydicom import Dataset, uid
 from pydicom.valuerep import format_number_as_ds
 
+from lamina.core.palette import label_colour
+from lamina.core.scan import Code
 from lamina.formats.anatomy import TISSUE, Term, telling, term_for
 from lamina.formats.colours import label_text
 from lamina.formats.dicom import identity
 from lamina.formats.dicom.frames import Frame
 from lamina.formats.dicom.headers import text
 from lamina.formats.stored import Stored
-from lamina.palette import label_colour
-from lamina.scan import Code
 
 _SOURCE_IMAGE = ("DCM", "121322", "Source image for image processing operation")
 _SEGMENTATION = ("DCM", "113076", "Segmentation")

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 from pydicom import Dataset
 
+from lamina.core.geometry import Geometry
 from lamina.formats.stored import Stored
-from lamina.geometry import Geometry
 
 _GROUP, _CREATOR, _ELEMENT = 0x0063, "LAMINA 1", 0x01
 

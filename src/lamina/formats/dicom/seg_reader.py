@@ -8,7 +8,9 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import iter_pixels
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
+from lamina.core.geometry import Geometry
+from lamina.core.overlaps import Overlaps
 from lamina.formats import grids
 from lamina.formats.colours import Colour
 from lamina.formats.dicom import stacking
@@ -21,8 +23,6 @@ from lamina.formats.dicom.seg_note import SegNote
 from lamina.formats.limits import check_shape
 from lamina.formats.segments import Canvas, check_count
 from lamina.formats.stored import LPS, Stored
-from lamina.geometry import Geometry
-from lamina.overlaps import Overlaps
 
 _ROUNDING_STEPS = 0.35  # the most that `even_line` lets rounding move a slice
 

@@ -11,7 +11,8 @@ import numpy as np
 from pydicom import Dataset, uid
 from pydicom.tag import Tag
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.core.overlaps import has_label, labels_in
 from lamina.formats.dicom import identity
 from lamina.formats.dicom.frames import grouped
 from lamina.formats.dicom.seg_items import (
@@ -26,7 +27,6 @@ from lamina.formats.dicom.stacking import Series
 from lamina.formats.segments import check_count
 from lamina.formats.stored import Stored
 from lamina.formats.values import label_values
-from lamina.overlaps import has_label, labels_in
 
 _DIMENSIONS = (
     ("ReferencedSegmentNumber", "SegmentIdentificationSequence"),

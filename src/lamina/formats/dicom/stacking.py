@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
-from lamina.axes import StatedAxis
-from lamina.errors import LaminaError, warn
+from lamina.core.axes import StatedAxis
+from lamina.core.errors import LaminaError, warn
+from lamina.core.geometry import Geometry
 from lamina.formats.dicom import bscans
 from lamina.formats.dicom.frames import Frame
 from lamina.formats.dicom.places import even_line, positions_of
 from lamina.formats.stored import LPS
-from lamina.geometry import Geometry
 
 Places = list[list[Frame]]  # [slice][frame or channel]
 

@@ -12,7 +12,7 @@ import pydicom
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.endings import ending
 from lamina.formats.limits import MAX_DEFLATED_BYTES
 from lamina.formats.links import is_dangling

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.formats.dicom import finding, joining
 from lamina.formats.dicom.folders import Listing, listing_of
 from lamina.formats.dicom.frames import Frame, frames_of

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.endings import ending
 from lamina.formats.heidelberg import e2e, vol, xml_export
 from lamina.formats.stored import Stored

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from lamina.axes import Raster
+from lamina.core.axes import Raster
 from lamina.formats.stored import Stored
 
 # The device's boundaries, in the order of their numbers.

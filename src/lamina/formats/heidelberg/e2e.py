@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.endings import ending
 from lamina.formats.heidelberg.device import LINE_NAMES, as_stored, displayed
 from lamina.formats.limits import check_shape

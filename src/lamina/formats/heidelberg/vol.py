@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.heidelberg.device import LINE_NAMES, as_stored, displayed
 from lamina.formats.limits import check_header, check_shape
 from lamina.formats.rasters import raster_of, raster_step

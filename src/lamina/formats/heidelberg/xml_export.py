@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.formats.heidelberg.device import as_stored
 from lamina.formats.limits import MAX_LABELS, check_header, check_shape
 from lamina.formats.links import beside

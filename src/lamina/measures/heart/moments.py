@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from lamina.core.geometry import Geometry
+from lamina.core.overlaps import has_label
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets import Case
 from lamina.datasets.case import Phase
 from lamina.datasets.names import visit_in
-from lamina.geometry import Geometry
 from lamina.measures.heart.wall import NoWallError, Wall, measure_wall
 from lamina.measures.results import Region
-from lamina.overlaps import has_label
-from lamina.scan import LabelMap, Scan
 from lamina.scoring.grouping import grouped
 
 Part = Literal["lv", "rv", "myocardium"]

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from lamina.geometry import Geometry
+from lamina.core.geometry import Geometry
 
 SECTION_STEP_MM = 1.5
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lamina.geometry import Geometry
+from lamina.core.geometry import Geometry
 from lamina.measures.heart.rings import Ring, centre_line, rays_in, rings_in
 from lamina.measures.heart.sections import (
     SECTION_STEP_MM,

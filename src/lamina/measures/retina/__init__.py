@@ -1,6 +1,6 @@
 """Retinal layers and fluid: thickness maps, ETDRS sectors, and the tables made from them."""
 
-from lamina.layers import boundaries, boundary_names, upright
+from lamina.core.layers import boundaries, boundary_names, upright
 from lamina.measures.retina.rows import WHOLE_COVERAGE
 from lamina.measures.retina.rows import fluid_rows as fluid_rows
 from lamina.measures.retina.rows import sector_rows as sector_rows

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lamina.core.files import atomic, write_csv
 from lamina.datasets.case import Eye
-from lamina.files import atomic, write_csv
 from lamina.measures.retina.sectors import RADII_MM, edges_mm, sector_names
 from lamina.measures.retina.thickness import ThicknessMaps
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lamina.core.overlaps import has_label
+from lamina.core.scan import LabelMap
 from lamina.datasets.case import Eye
 from lamina.measures.regions import widths_mm
 from lamina.measures.results import Fluid, Region, Sector, Thickness
 from lamina.measures.retina.sectors import etdrs
 from lamina.measures.retina.thickness import ThicknessMaps
-from lamina.overlaps import has_label
-from lamina.scan import LabelMap
 
 WHOLE_COVERAGE = 0.99
 

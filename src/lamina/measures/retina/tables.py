@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lamina.core.scan import LabelMap
 from lamina.datasets import Case
 from lamina.datasets.case import Eye
 from lamina.measures.results import Measurements
 from lamina.measures.retina.map_files import write_maps
 from lamina.measures.retina.rows import sector_rows, thickness_rows
 from lamina.measures.retina.thickness import ThicknessMaps
-from lamina.scan import LabelMap
 
 
 @dataclass(frozen=True)

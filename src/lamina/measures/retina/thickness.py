@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lamina.axes import AxisOrder, Raster
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.layers import boundaries, upright
+from lamina.core.axes import AxisOrder, Raster
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.layers import boundaries, upright
+from lamina.core.scan import LabelMap
 from lamina.measures.regions import widths_mm
-from lamina.scan import LabelMap
 from lamina.scoring.naming import label_name
 
 ALL_LAYERS = "all layers"
@@ -85,7 +85,7 @@ def thickness_maps(mask: LabelMap, description: Description) -> ThicknessMaps:
 
     Example:
         >>> import numpy as np
-        >>> from lamina.description import Description
+        >>> from lamina.core.description import Description
         >>> column = np.array([0, 1, 1, 2, 2, 2, 0])
         >>> voxels = np.tile(column, (4, 1))[..., None]
         >>> mask = lamina.LabelMap(voxels, lamina.Geometry.unoriented((4, 7, 1), (0.01, 0.004)))

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lamina.core.settings import Settings
 from lamina.model.postprocessing import best_class, pieces
 from lamina.model.preprocessing import Stack
-from lamina.settings import Settings
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 TEXTURE_SCALES = (1, 2, 4)

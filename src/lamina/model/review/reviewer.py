@@ -7,8 +7,8 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from lamina.core.settings import Settings
 from lamina.model.review.evidence import QUANTILES, TEXTURE_SCALES, Evidence, Profile
-from lamina.settings import Settings
 
 # For 1, doubt, disagreement, disorder and odd anatomy. A few cases only nudge these weights.
 PRIOR_WEIGHTS = (0.0, 1.0, 0.5, 0.5, 0.005)

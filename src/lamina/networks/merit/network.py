@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, FiniteFloat
 from torch import Tensor, nn
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.networks.backbone import Backbone
 from lamina.networks.base import Interpolation, Network, resize
 from lamina.networks.merit.cascade import Aggregation, Cascade

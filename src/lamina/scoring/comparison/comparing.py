@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lamina.core.errors import LaminaError
+from lamina.core.labels import name_key
 from lamina.datasets import Case, Dataset
 from lamina.datasets.gathering import as_dataset, under_one_numbering
 from lamina.datasets.pairing import Masks, pair
 from lamina.datasets.text import some
-from lamina.errors import LaminaError
-from lamina.labels import name_key
 from lamina.scoring.comparison.caveats import caveats
 from lamina.scoring.comparison.differences import against_first, detection, score_estimates
 from lamina.scoring.comparison.estimates import Method, MethodComparison

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from lamina.files import write_csv
+from lamina.core.files import write_csv
 from lamina.scoring.protocols import DEFINITIONS, Unit
 from lamina.scoring.results import Failure, Interval, listed
 

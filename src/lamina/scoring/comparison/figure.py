@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lamina.errors import LaminaError
-from lamina.files import atomic
+from lamina.core.errors import LaminaError
+from lamina.core.files import atomic
 from lamina.scoring.comparison.estimates import Estimate, MethodComparison, Metric
 
 if TYPE_CHECKING:

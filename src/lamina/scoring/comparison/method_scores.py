@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap
 from lamina.datasets import Case, Dataset
 from lamina.datasets.common_grid import read_pair
 from lamina.datasets.pairing import Failure, Pairing, patient_of
-from lamina.errors import LaminaError
-from lamina.scan import LabelMap
 from lamina.scoring.lesions import LesionCounts, lesions_by_label
 from lamina.scoring.mask_scores import score_case
 from lamina.scoring.results import Score

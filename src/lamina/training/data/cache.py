@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from lamina.core.errors import LaminaError
+from lamina.core.files import atomic, digest, write_text
+from lamina.core.labels import count_labels
+from lamina.core.settings import Settings
 from lamina.datasets import Case, Dataset
-from lamina.errors import LaminaError
-from lamina.files import atomic, digest, write_text
 from lamina.formats import files_of
-from lamina.labels import count_labels
 from lamina.model.info import ModelInfo
 from lamina.model.preprocessing import Stack, Window
 from lamina.model.review.evidence import Profile, profile
-from lamina.settings import Settings
 from lamina.training.data.frames import Frame, is_mostly_undrawn, prepared
 from lamina.training.data.strokes import spread_background
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lamina.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.networks import NETWORKS
 from lamina.networks.unet import RESNET_TAG
 from lamina.runtime.hardware import Hardware

@@ -6,8 +6,8 @@ from math import ceil
 
 import numpy as np
 
-from lamina.datasets import Case, CaseSummary, Dataset, Findings
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
+from lamina.datasets import Case, CaseSummary, CheckResult, Dataset
 from lamina.model.flattening import Band
 from lamina.model.preprocessing import Preprocessing
 from lamina.training.planning.survey import Survey, depth_of
@@ -26,7 +26,7 @@ class Examined:
     lesions: tuple[int, ...]
 
 
-def examine(dataset: Dataset, findings: Findings) -> Examined:
+def examine(dataset: Dataset, findings: CheckResult) -> Examined:
     description = findings.description
     dataset = replace(dataset, description=description)
     cases = {case.name: case for case in dataset.cases if case.split == "train"}

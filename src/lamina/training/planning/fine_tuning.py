@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lamina.description import Description
-from lamina.errors import LaminaError, warn
-from lamina.labels import name_key
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError, warn
+from lamina.core.labels import name_key
 from lamina.model.info import ModelInfo
 from lamina.model.preprocessing import Preprocessing
 from lamina.training.plan import Request

@@ -4,7 +4,7 @@ from math import ceil
 
 import numpy as np
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 from lamina.model.info import Decoding
 from lamina.model.preprocessing import Preprocessing, Window
 from lamina.networks import NETWORKS

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from lamina import __version__
+from lamina.core.errors import LaminaError, warn
 from lamina.datasets import Dataset, check
-from lamina.errors import LaminaError, warn
 from lamina.model.info import Architecture, ModelInfo
 from lamina.networks import create_network
 from lamina.networks.base import Network

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lamina.overlaps import Overlaps, has_label
+from lamina.core.overlaps import Overlaps, has_label
 
 Scale = tuple[float, float, float]  # between slices, down, across
 

@@ -8,14 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from lamina.axes import Plane
+from lamina.core.axes import Plane
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError
+from lamina.core.layers import upright
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets import CaseSummary
-from lamina.description import Description
-from lamina.errors import LaminaError
-from lamina.layers import upright
 from lamina.model.flattening import centre_line
 from lamina.model.preprocessing import Depth, Preprocessing, Window
-from lamina.scan import LabelMap, Scan
 from lamina.training.planning.resolution import (
     Outline,
     apparent_thickness,

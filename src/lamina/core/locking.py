@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 
 LOCK_FILE = ".lamina.lock"
 # Apart from the lock, because Windows lets nobody read a locked file.

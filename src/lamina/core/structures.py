@@ -6,9 +6,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import chain
 
-from lamina.description import FIRST_REGION, Description
-from lamina.errors import LaminaError
-from lamina.labels import (
+from lamina.core.description import FIRST_REGION, Description
+from lamina.core.errors import LaminaError
+from lamina.core.labels import (
     check_moves,
     count_labels,
     is_numbered_as_drawn,
@@ -17,8 +17,8 @@ from lamina.labels import (
     name_key,
     present_labels,
 )
-from lamina.overlaps import labels_in, recombined
-from lamina.scan import Code, LabelMap
+from lamina.core.overlaps import labels_in, recombined
+from lamina.core.scan import Code, LabelMap
 
 
 def as_described(mask: LabelMap, description: Description, dropped: Collection[int]) -> LabelMap:

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
-from lamina.axes import AxisOrder
+from lamina.core.axes import AxisOrder
 
 SAME_SPACING = 0.01  # relative
 THICK_SLICES = 1.51  # the step between them, over the next largest step

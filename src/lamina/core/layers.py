@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lamina.geometry import AxisOrder
+from lamina.core.geometry import AxisOrder
 
 _MORE_LAYERS = 1.5  # times as many as the columns cross, for another axis to count as depth
 _STEEPER = 3  # times as many steps from layer to layer, for the same

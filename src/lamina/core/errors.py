@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from lamina.core.findings import Affects, Finding, Severity, record
+
 # `warnings.catch_warnings` would mix the messages of threads that work on different cases.
 _collected: ContextVar[list[str]] = ContextVar("collected")
 
@@ -17,8 +19,11 @@ class LaminaWarning(UserWarning):
     """Something that Lamina worked around, and that the user should know."""
 
 
-def warn(message: str) -> None:
-    """Raise a `LaminaWarning`. The command prints each distinct message once."""
+def warn(
+    message: str, code: str = "warning", severity: Severity = "warning", affects: Affects = "all"
+) -> None:
+    """Record a finding, and raise it as a `LaminaWarning`, which the command prints once."""
+    record(Finding(code, severity, message, affects))
     _collected.get([]).append(message)
     warnings.warn(message, LaminaWarning, stacklevel=2)
 

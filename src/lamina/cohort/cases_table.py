@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from lamina.cohort.records import RECORDS, Row
+from lamina.core.files import path_as_cell, path_from_cell, write_csv, write_json
 from lamina.datasets.case import SCAN_COLUMNS, Case
 from lamina.datasets.layouts.cases_csv import CHANNEL_SEPARATOR, TABLE_FILE
 from lamina.datasets.listing import as_on_disk
-from lamina.datasets.predictions.records import RECORDS, Row
 from lamina.datasets.tables import read_table
-from lamina.files import path_as_cell, path_from_cell, write_csv, write_json
 
 COLUMNS = (
     "case",

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lamina import formats
+from lamina.cohort.records import RECORDS
+from lamina.core.errors import LaminaError
 from lamina.datasets.case import Case
 from lamina.datasets.description_file import DESCRIPTION_FILE
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
-from lamina.datasets.predictions.records import RECORDS
 from lamina.datasets.recognition import is_dataset
-from lamina.errors import LaminaError
 
 
 def another_folder(conflict: str) -> LaminaError:

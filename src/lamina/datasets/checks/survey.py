@@ -3,18 +3,18 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from lamina.axes import Plane
+from lamina.core.axes import Plane
+from lamina.core.description import Description
 from lamina.datasets.checks import between_cases, label_names, partial_masks, planes
 from lamina.datasets.checks.case_reader import CaseReader
 from lamina.datasets.checks.case_reader import guess_modality as guess_modality
 from lamina.datasets.checks.case_summary import CaseSummary
 from lamina.datasets.checks.shared_overlaps import under_one_table
 from lamina.datasets.dataset import Dataset, Problem, refuse
-from lamina.description import Description
 
 
 @dataclass(frozen=True)
-class Findings:
+class CheckResult:
     """Fatal problems come first. `description` is complete enough to train from."""
 
     problems: tuple[Problem, ...]
@@ -34,7 +34,7 @@ def check(
     plane: Plane | None = None,
     *,
     unlabelled: bool = False,
-) -> Findings:
+) -> CheckResult:
     """Survey each case and list every problem, holding one case in memory at a time.
 
     Args:
@@ -87,7 +87,7 @@ def check(
         *partial_masks.missing_organs(surveyed, description),
         *partial_masks.drawn_after_all(surveyed),
     ]
-    return Findings(
+    return CheckResult(
         problems=tuple(sorted(dict.fromkeys(problems), key=lambda problem: not problem.fatal)),
         description=description,
         summaries=tuple(summary for _, summary in surveyed),

@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lamina.datasets.case import SCAN_COLUMNS, Case
-from lamina.datasets.dataset import Dataset
-from lamina.datasets.layouts.cases_csv import TABLE_FILE
-from lamina.datasets.predictions.cases_table import Rows, image_cell
-from lamina.datasets.predictions.digests import mask_digest
-from lamina.datasets.predictions.reading import Output
-from lamina.datasets.predictions.reviews import (
+from lamina.cohort.cases_table import Rows, image_cell
+from lamina.cohort.digests import mask_digest
+from lamina.cohort.reading import Output
+from lamina.cohort.reviews import (
     CORRECTED,
     REVIEW_FILE,
     Verdict,
     read_verdicts,
     review_digest,
 )
-from lamina.errors import LaminaError, warn
-from lamina.files import path_as_cell, path_from_cell
+from lamina.core.errors import LaminaError, warn
+from lamina.core.files import path_as_cell, path_from_cell
+from lamina.datasets.case import SCAN_COLUMNS, Case
+from lamina.datasets.dataset import Dataset
+from lamina.datasets.layouts.cases_csv import TABLE_FILE
 
 
 @dataclass(frozen=True)

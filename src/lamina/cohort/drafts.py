@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lamina import formats
+from lamina.cohort.cases_table import about
+from lamina.cohort.digests import ScanDigest
+from lamina.cohort.records import Record, Records, Row, kept
+from lamina.cohort.reviews import CORRECTED
+from lamina.cohort.triage import Job, current
+from lamina.cohort.undigested import result_matches
+from lamina.core.errors import LaminaError, collect_warnings
+from lamina.core.files import digest, path_as_cell
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Case
-from lamina.datasets.predictions.cases_table import about
-from lamina.datasets.predictions.digests import ScanDigest
-from lamina.datasets.predictions.records import Record, Records, Row, kept
-from lamina.datasets.predictions.reviews import CORRECTED
-from lamina.datasets.predictions.triage import Job, current
-from lamina.datasets.predictions.undigested import result_matches
-from lamina.errors import LaminaError, collect_warnings
-from lamina.files import digest, path_as_cell
 from lamina.formats.table import RTSTRUCT
-from lamina.scan import LabelMap, Scan
 
 _ENDINGS = {"nifti": ".nii.gz", "nrrd": ".seg.nrrd", "dicom-seg": ".dcm", "rtstruct": RTSTRUCT}
 _NO_CASE = ("uncertainty", CORRECTED)  # the folder's own folders

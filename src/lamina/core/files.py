@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 
 PARTIAL_PREFIX = ".partial-"
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")

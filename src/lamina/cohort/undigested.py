@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from lamina import formats
+from lamina.cohort.records import Record, Records
+from lamina.core.errors import LaminaError
+from lamina.core.scan import LabelMap
 from lamina.datasets.case import Case
-from lamina.datasets.predictions.records import Record, Records
-from lamina.errors import LaminaError
-from lamina.scan import LabelMap
 
 # Another machine's arithmetic moves a few voxels, and the review score's last digits.
 _MOVED_SHARE = 0.01

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from lamina.errors import LaminaError
+from lamina.core.errors import LaminaError
 
 
 class Settings(BaseModel):

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from lamina.cohort.cases_table import OWNED, Rows, images_in
+from lamina.cohort.digests import mask_digest, scan_digest
+from lamina.cohort.records import Record, Records
+from lamina.core.files import path_from_cell
 from lamina.datasets.dataset import is_present
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.listing import as_on_disk
-from lamina.datasets.predictions.cases_table import OWNED, Rows, images_in
-from lamina.datasets.predictions.digests import mask_digest, scan_digest
-from lamina.datasets.predictions.records import Record, Records
 from lamina.datasets.tables import read_rows
-from lamina.files import path_from_cell
 
 REVIEW_FILE = "review.csv"
 CORRECTED = "corrected"

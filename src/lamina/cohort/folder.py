@@ -4,20 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lamina.cohort.cases_table import PENDING, about, write_table
+from lamina.cohort.digests import scan_digest
+from lamina.cohort.drafts import Draft
+from lamina.cohort.guards import another_folder
+from lamina.cohort.records import Record, Records, Row
+from lamina.cohort.reviews import CORRECTED, REVIEW_FILE, correction_of
+from lamina.cohort.triage import Job, Task, triage
+from lamina.core.description import Description
+from lamina.core.errors import collect_warnings
+from lamina.core.files import write_bytes
+from lamina.core.scan import Scan
 from lamina.datasets.case import Case
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description, write_description
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
-from lamina.datasets.predictions.cases_table import PENDING, about, write_table
-from lamina.datasets.predictions.digests import scan_digest
-from lamina.datasets.predictions.drafts import Draft
-from lamina.datasets.predictions.guards import another_folder
-from lamina.datasets.predictions.records import Record, Records, Row
-from lamina.datasets.predictions.reviews import CORRECTED, REVIEW_FILE, correction_of
-from lamina.datasets.predictions.triage import Job, Task, triage
-from lamina.description import Description
-from lamina.errors import collect_warnings
-from lamina.files import write_bytes
-from lamina.scan import Scan
 
 
 @dataclass

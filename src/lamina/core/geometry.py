@@ -8,8 +8,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from lamina import views
-from lamina.axes import (
+from lamina.core import views
+from lamina.core.axes import (
     AS_PAGES,
     PLANES,
     UNCHANGED,
@@ -21,8 +21,8 @@ from lamina.axes import (
     SliceSpacing,
     StoredSpacing,
 )
-from lamina.errors import LaminaError
-from lamina.views import SAME_SPACING, THICK_SLICES
+from lamina.core.errors import LaminaError
+from lamina.core.views import SAME_SPACING, THICK_SLICES
 
 __all__ = [
     "SAME_POSITION_VOXELS",

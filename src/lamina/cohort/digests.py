@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lamina import formats
-from lamina.errors import LaminaError
-from lamina.files import digest, path_as_cell, path_from_cell
+from lamina.core.errors import LaminaError
+from lamina.core.files import digest, path_as_cell, path_from_cell
 from lamina.formats.per_label import volumes_in
 
 

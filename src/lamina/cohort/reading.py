@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
+from lamina.cohort.digests import mask_digest, scan_digest
+from lamina.cohort.records import RECORDS, Record, Records
+from lamina.cohort.reviews import CORRECTED, REVIEW_FILE, read_verdicts
+from lamina.core.errors import LaminaError
+from lamina.core.locking import refuse_if_locked
+from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Author, Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.cases_csv import TABLE_FILE, from_rows
-from lamina.datasets.predictions.digests import mask_digest, scan_digest
-from lamina.datasets.predictions.records import RECORDS, Record, Records
-from lamina.datasets.predictions.reviews import CORRECTED, REVIEW_FILE, read_verdicts
 from lamina.datasets.tables import read_rows, read_table
-from lamina.errors import LaminaError
-from lamina.locking import refuse_if_locked
-from lamina.scan import LabelMap, Scan
 
 Made = Mapping[Path, tuple[str, Record]]  # each mask's case and record
 

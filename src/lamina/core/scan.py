@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from lamina.axes import FourthAxis, Plane, StatedAxis
-from lamina.errors import LaminaError
-from lamina.geometry import Geometry
-from lamina.overlaps import Overlaps, has_label
+from lamina.core.axes import FourthAxis, Plane, StatedAxis
+from lamina.core.errors import LaminaError
+from lamina.core.geometry import Geometry
+from lamina.core.overlaps import Overlaps, has_label
 
 Modality = Literal["ct", "mr", "oct", "other"]
 Code = tuple[str, str, str]  # a scheme, a value and its meaning: ("SCT", "10200004", "Liver")

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from lamina.cohort.cases_table import about, image_cell, images_in
+from lamina.cohort.digests import ScanDigest, scan_digest, summed
+from lamina.cohort.records import Record, Records, kept
+from lamina.cohort.reviews import REVIEW_FILE, correction_of
+from lamina.cohort.undigested import dates_match
 from lamina.datasets.case import Case
-from lamina.datasets.predictions.cases_table import about, image_cell, images_in
-from lamina.datasets.predictions.digests import ScanDigest, scan_digest, summed
-from lamina.datasets.predictions.records import Record, Records, kept
-from lamina.datasets.predictions.reviews import REVIEW_FILE, correction_of
-from lamina.datasets.predictions.undigested import dates_match
 
 Format = Literal["same", "nifti", "nrrd", "dicom-seg", "rtstruct", "per-label"]
 

@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from lamina.labels import is_code
-from lamina.scan import Code, Modality
-from lamina.settings import Settings
+from lamina.core.labels import is_code
+from lamina.core.scan import Code, Modality
+from lamina.core.settings import Settings
 
 FIRST_REGION = 1001  # results number the regions from here, well clear of the usual labels
 

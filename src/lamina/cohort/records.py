@@ -14,9 +14,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from lamina.datasets.predictions.digests import ScanDigest
-from lamina.errors import LaminaError
-from lamina.files import PARTIAL_PREFIX, digest, path_from_cell, write_json
+from lamina.cohort.digests import ScanDigest
+from lamina.core.errors import LaminaError
+from lamina.core.files import PARTIAL_PREFIX, digest, path_from_cell, write_json
 
 Row = dict[str, Any]
 

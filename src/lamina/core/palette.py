@@ -25,7 +25,7 @@ def label_colour(value: int) -> RGB:
         value: A label's value. One that was read from a colour picture keeps that colour.
 
     Example:
-        >>> from lamina.palette import label_colour
+        >>> from lamina.core.palette import label_colour
         >>> label_colour(1)
         (66, 165, 245)
     """

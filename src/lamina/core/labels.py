@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lamina.errors import LaminaError
-from lamina.overlaps import labels_in, recombined, with_values_moved
-from lamina.scan import LabelMap
+from lamina.core.errors import LaminaError
+from lamina.core.overlaps import labels_in, recombined, with_values_moved
+from lamina.core.scan import LabelMap
 
 _PLACEHOLDER = re.compile(r"((segment|label|class)[ _-]?#?[0-9a-f]*\d[0-9a-f]*|#[0-9a-f]{6}|\d*)")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{3})")

@@ -1,0 +1,1 @@
+"""The values that everything shares: geometry, scans, labels, findings, files and locks."""
