@@ -15,7 +15,7 @@ from tests.report.builders import BLUE, add_case, block, middle, pixels, predict
 @pytest.fixture
 def side_files(monkeypatch):
     monkeypatch.setattr("lamina.report.page.ONE_FILE_BYTES", 0)
-    monkeypatch.setattr("lamina.report.stack.BLOCK_PIXELS", 2 * 20 * 20)
+    monkeypatch.setattr("lamina.viewer.stack.BLOCK_PIXELS", 2 * 20 * 20)
 
 
 def test_a_small_report_is_one_file(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from lamina import read_scan
 from lamina.core.geometry import Geometry
-from lamina.report.sides import has_true_orientation, side_markers
+from lamina.viewer.stack import has_true_orientation, side_markers
 
 
 def test_an_oblique_edge_names_both_directions_with_the_stronger_first():

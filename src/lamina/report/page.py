@@ -1,10 +1,12 @@
 """From a folder of predictions to the HTML report."""
 
-from collections.abc import Sequence
+import base64
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lamina import __version__
 from lamina.cohort.forms import review_forms
 from lamina.core import files
 from lamina.core.description import Description
@@ -15,16 +17,14 @@ from lamina.datasets.gathering import as_dataset, gather, under_one_numbering
 from lamina.datasets.pairing import Failure, Masks, pair
 from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
-from lamina.report.bundle import Bundle
-from lamina.report.case_tables import case_curves, case_tables
-from lamina.report.case_view import CaseView
-from lamina.report.rendering import render
-from lamina.report.score_tables import case_dice
-from lamina.report.summary_view import summary_view
-from lamina.report.view_reader import ViewReader
+from lamina.report.cases import Bundle, CaseView, ViewReader
+from lamina.report.summary import case_dice, summary_view
 from lamina.scoring import Evaluation, evaluate
+from lamina.viewer.tables import case_panels
+from lamina.viewer.templates import ASSETS, templates
 
 ONE_FILE_BYTES = 20 * 2**20  # about what mail will carry
+_OWN_ASSETS = Path(__file__).with_name("assets")
 _UNLABELLED = {"name": "unlabelled", "colour": (150, 150, 150)}
 
 
@@ -84,7 +84,7 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
             "cases": views,
             "summary": summary_view(views, measured, evaluation, dataset.description, others),
         }
-        render(out, report, bundle.embed() if one_file else ())
+        _render(out, report, bundle.embed() if one_file else ())
     problems = tuple(problem for view in views for problem in view.problems)
     return Written(out, None if one_file else bundle.folder.parent, problems)
 
@@ -127,14 +127,14 @@ def _add_results(
     description: Description,
 ) -> None:
     titles = {view.name: view.mask_title for view in views}
-    tables, curves = case_tables(measured, evaluation, description, titles), case_curves(measured)
+    panels = case_panels(measured, description, titles, evaluation)
     dice = case_dice(evaluation) if evaluation else {}
     shown = {view.name: view for view in views if not view.failure}
     for failure in (*measured.failed, *(evaluation.failed if evaluation else ())):
         if failure.case in shown:
             shown[failure.case].add_problem(failure.message)
     for name, view in shown.items():
-        view.tables, view.curves = tables.get(name, []), curves.get(name, [])
+        view.panels = panels.get(name, view.panels)
         view.dice = dice.get(name)
         for note in measured.case_notes.get(name, ()):
             view.add_warning(note)
@@ -158,3 +158,36 @@ def _labels(reader: ViewReader) -> list[dict[str, Any]]:
     if description.ignore in values:
         labels.append({"value": description.ignore, **_UNLABELLED})
     return labels
+
+
+def _render(out: Path, report: Mapping[str, object], blocks: Iterable[tuple[str, object]]) -> None:
+    environment = templates(_OWN_ASSETS)
+    environment.policies["json.dumps_kwargs"] = {
+        "default": vars,
+        "allow_nan": False,
+        "separators": (",", ":"),
+    }
+    stream = environment.get_template("page.html").stream(
+        report=report,
+        blocks=blocks,
+        modules=dict(
+            (
+                *_modules(ASSETS / "scripts", "lamina"),
+                *_modules(_OWN_ASSETS / "scripts", "lamina/report"),
+            )
+        ),
+        version=__version__,
+    )
+    with files.atomic(out) as scratch:
+        stream.dump(str(scratch), encoding="utf-8", errors="replace")
+
+
+def _modules(folder: Path, name: str) -> Iterator[tuple[str, str]]:
+    """The import map. A page opened from disk may import no file, so each module is a data URL."""
+    for child in sorted(folder.iterdir(), key=lambda child: child.name):
+        own = f"{name}/{child.name}"
+        if child.is_dir():
+            yield from _modules(child, own)
+        elif own.endswith(".js"):
+            source = child.read_bytes() + f"//# sourceURL={own}".encode()
+            yield own, f"data:text/javascript;base64,{base64.b64encode(source).decode()}"

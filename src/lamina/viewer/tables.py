@@ -1,16 +1,79 @@
-"""The measurements and scores that stand beside each case."""
+"""Measurements and scores as the tables and curves that stand beside a case.
+
+Cells are finished text, so that the scripts hold no units or rounding.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
 from lamina.core.description import Description
-from lamina.measures.results import Fluid, HeartFunction, Measurements, Region, Thickness
-from lamina.report.text_tables import UNKNOWN, TextRow, TextTable, distance_unit, number, table
-from lamina.report.wall_tables import wall_table
+from lamina.measures.heart.segments import SEGMENTS
+from lamina.measures.results import (
+    Fluid,
+    HeartFunction,
+    Measurements,
+    Region,
+    Thickness,
+    WallSegment,
+)
 from lamina.scoring import Evaluation, Score
 from lamina.scoring.grouping import grouped
+
+UNKNOWN = "–"
+
+
+@dataclass(frozen=True)
+class TextRow:
+    """`label` puts that label's colour before the row, and `case` makes it a link."""
+
+    cells: Sequence[str]
+    label: int | None = None
+    case: str | None = None
+
+
+@dataclass(frozen=True)
+class TextTable:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[TextRow]
+    note: str = ""
+    bulls_eye: Mapping[str, object] | None = None
+
+
+def table(
+    title: str, columns: Sequence[str], rows: Iterable[TextRow], *notes: str
+) -> list[TextTable]:
+    """The table without the columns in which nothing is known; no table if that is all of them."""
+    rows = list(rows)
+    kept = [n for n in range(len(columns)) if any(row.cells[n] != UNKNOWN for row in rows)]
+    if len(kept) < 2:
+        return []
+    rows = [TextRow([row.cells[n] for n in kept], row.label, row.case) for row in rows]
+    note = " ".join(dict.fromkeys(filter(None, map(sentence, notes))))
+    return [TextTable(title, [columns[n] for n in kept], rows, note)]
+
+
+def number(value: float | None, decimals: int | None = None) -> str:
+    """Without `decimals`, one for everyday sizes and more for small ones."""
+    if value is None:
+        return UNKNOWN
+    if decimals is None:
+        size = abs(value)
+        decimals = 0 if size >= 1000 or size == 0 else 1 if size >= 1 else 2 if size >= 0.1 else 4
+    return f"{value:z,.{decimals}f}".replace("-", "−")
+
+
+def distance_unit(unit: str, description: Description) -> tuple[float, str]:
+    """The factor for distances in `unit`, and their name after it: a retina is told in microns."""
+    return (1000, "µm") if unit == "mm" and description.modality == "oct" else (1, unit)
+
+
+def sentence(text: str) -> str:
+    return text if not text or text.endswith(".") else f"{text[0].upper()}{text[1:]}."
+
 
 Truths = dict[tuple[str, int | None, str], float]  # by quantity, label and case or study
 
@@ -22,7 +85,25 @@ _VENTRICLE = (
 )
 
 
-def case_tables(
+def case_panels(
+    measured: Measurements,
+    description: Description,
+    mask_titles: Mapping[str, str] | None = None,
+    evaluation: Evaluation | None = None,
+) -> dict[str, dict[str, list[dict[str, Any]]]]:
+    """The `tables` and `curves` of each case, by its name and ready for JSON.
+
+    `mask_titles` head each case's own numbers, where a truth stands beside them.
+    """
+    titles = defaultdict(str, mask_titles or {})
+    tables, curves = _case_tables(measured, evaluation, description, titles), _case_curves(measured)
+    return {
+        case: {"tables": [asdict(own) for own in tables[case]], "curves": curves.get(case, [])}
+        for case in (*tables, *curves)
+    }
+
+
+def _case_tables(
     measured: Measurements,
     evaluation: Evaluation | None,
     description: Description,
@@ -54,7 +135,7 @@ def case_tables(
     return tables
 
 
-def case_curves(measured: Measurements) -> dict[str, list[dict[str, Any]]]:
+def _case_curves(measured: Measurements) -> dict[str, list[dict[str, Any]]]:
     """The size of each label through the frames of each 4D case."""
     curves = {}
     for case, regions in grouped(measured.curves, lambda row: row.case).items():
@@ -161,3 +242,31 @@ def _scores(scores: Sequence[Score], description: Description) -> list[TextTable
         rows.append(TextRow([frames[0].name, dice, distance], label))
     note = "Means over the frames." if scores[0].frame else ""
     return table("Against the truth", ("", "Dice", f"HD95, {unit}"), rows, note)
+
+
+# Each scale is fixed, so that a colour means the same in every heart.
+_VIEWS = (
+    ("ed_thickness_mm", "End-diastolic thickness", "mm", 20, 1),
+    ("es_thickness_mm", "End-systolic thickness", "mm", 20, 1),
+    ("thickening_percent", "Thickening", "%", 120, 0),
+)
+
+
+def wall_table(title: str, segments: Sequence[WallSegment], note: str = "") -> list[TextTable]:
+    """The mean of each segment over its rows. With no rows there is only the `note`, if any."""
+    views = []
+    for quantity, name, unit, most, decimals in _VIEWS:
+        known: list[list[float]] = [[] for _ in SEGMENTS]
+        for row in segments:
+            if (value := getattr(row, quantity)) is not None:
+                known[row.segment - 1].append(value)
+        values = [fmean(own) if own else None for own in known]
+        texts = [number(value, decimals) for value in values]
+        if any(known):
+            views.append(
+                {"title": name, "unit": unit, "most": most, "values": values, "texts": texts}
+            )
+    if not views:
+        return [TextTable(title, (), (), f"Not measured. {note}")] if note else []
+    notes = dict.fromkeys(filter(None, (note, *(row.note for row in segments))))
+    return [TextTable(title, (), (), " ".join(notes), {"places": SEGMENTS, "views": views})]

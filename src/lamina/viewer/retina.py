@@ -11,9 +11,9 @@ from lamina.measures.results import Sector
 from lamina.measures.retina.rows import WHOLE_COVERAGE, sector_rows
 from lamina.measures.retina.sectors import edges_mm
 from lamina.measures.retina.thickness import ThicknessMaps, thickness_maps
-from lamina.report.encoding import encode
-from lamina.report.stack import Stack
-from lamina.report.text_tables import number
+from lamina.viewer.encoding import encode
+from lamina.viewer.stack import Stack
+from lamina.viewer.tables import number
 
 # The ring of each sector of `sector_names`, and its direction on the screen as (right, down).
 _CLOCKWISE = ((0, -1), (1, 0), (0, 1), (-1, 0))

@@ -14,8 +14,8 @@ export function showDetails(item, labels, viewer) {
   $("score").replaceChildren(...badges(item));
   showMessages($("warnings"), item.warnings);
   $("reasons").replaceChildren(...item.reasons.map((reason) => html("li", {}, reason)));
-  $("tables").replaceChildren(...item.tables.map((table) => tableSection(table, labels)));
-  $("curves").replaceChildren(...item.curves.map((curve) => curveSection(curve, labels, viewer)));
+  $("tables").replaceChildren(...item.panels.tables.map((table) => tableSection(table, labels)));
+  $("curves").replaceChildren(...item.panels.curves.map((curve) => curveSection(curve, labels, viewer)));
 }
 
 /** Sizes through a cine. A line marks the frame in the viewer, and a click opens another. */

@@ -1,0 +1,1 @@
+"""The slice viewer that the report and the pages for drawing and review share."""
