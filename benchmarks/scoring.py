@@ -61,7 +61,7 @@ def lamina_scorer() -> Scorer:
 
     from lamina import Geometry, LabelMap
     from lamina.core.description import Description
-    from lamina.scoring.mask_scores import score_case
+    from lamina.scoring.case_scores import score_case
 
     def score(prediction: np.ndarray, truth: np.ndarray) -> np.ndarray:
         grid = Geometry(SHAPE, np.diag([*SPACING_MM, 1]))

@@ -7,7 +7,7 @@ from PIL import Image
 import lamina
 from lamina import LaminaError
 from lamina.cli import run
-from lamina.scoring.lesions import LesionCounts, count_lesions
+from lamina.scoring.case_scores import LesionCounts, count_lesions
 from tests.scoring.masks import block, read_csv, save_nifti
 
 

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from lamina import Geometry, LabelMap, LaminaError
 from lamina.core.description import Description
 from lamina.scoring import overlap, statistics
-from lamina.scoring.mask_scores import score_case
+from lamina.scoring.case_scores import score_case
 from tests.scoring.masks import block
 
 

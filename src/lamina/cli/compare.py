@@ -55,14 +55,14 @@ def compare(
     from lamina import datasets, scoring
     from lamina.core import files
     from lamina.datasets.overwriting import check_outputs
-    from lamina.scoring.comparison.comparing import method_names
-    from lamina.scoring.comparison.figure import check_ending
+    from lamina.scoring.comparison import method_names
+    from lamina.scoring.display import check_figure_ending
 
     names = name or list(method_names(predictions))
     if not len(names) == len(set(names)) == len(predictions):
         raise LaminaError(f"Give each of the {len(predictions)} folders a --name of its own.")
     if figure:
-        check_ending(figure)
+        check_figure_ending(figure)
     masks = [datasets.open_masks(path) for path in predictions]
     true = datasets.open_dataset(truth, benchmark) if benchmark else datasets.open_masks(truth)
     check_outputs([json, csv, figure], [*predictions, truth, *masks, true])
@@ -86,7 +86,8 @@ def compare(
 
 def show(result: "MethodComparison") -> None:
     """Print a table for each metric, the lesion counts, and what was left out."""
-    from lamina.scoring.comparison.figure import p_text
+    from lamina.scoring.comparison_results import p_text
+    from lamina.scoring.display import with_interval
 
     first = result.methods[0].name
     say(f"Cases: {len(result.cases)}; patients: {len(result.patients)}.")
@@ -100,8 +101,8 @@ def show(result: "MethodComparison") -> None:
             [
                 own.name if method.name == first else "",
                 method.name,
-                _cell(own.mean, own.mean_interval, f".{digits}f"),
-                _cell(own.difference, own.interval, f"+.{digits}f"),
+                with_interval(own.mean, own.mean_interval, f".{digits}f"),
+                with_interval(own.difference, own.interval, f"+.{digits}f"),
                 p_text(own.p),
             ]
             for estimates in result.by_label(metric)
@@ -111,9 +112,9 @@ def show(result: "MethodComparison") -> None:
     if rows := [
         [
             own.name, method.name, f"{own.found} of {own.true}", str(own.false),
-            _cell(own.sensitivity, own.sensitivity_interval, ".3f"),
-            _cell(own.precision, own.precision_interval, ".3f"),
-            _cell(own.false_per_case, None, ".2f"),
+            with_interval(own.sensitivity, own.sensitivity_interval, ".3f"),
+            with_interval(own.precision, own.precision_interval, ".3f"),
+            with_interval(own.false_per_case, None, ".2f"),
         ]
         for method in result.methods
         for own in method.lesions
@@ -129,9 +130,3 @@ def show(result: "MethodComparison") -> None:
     ):
         for failure in failures:
             say(f"Failed: {owner}: {failure.case}: {failure.message}", error=True)
-
-
-def _cell(value: float | None, span: tuple[float, float] | None, form: str) -> str:
-    if value is None:
-        return "–"
-    return f"{value:{form}}" + (f" [{span[0]:{form}}, {span[1]:{form}}]" if span else "")

@@ -18,7 +18,7 @@ from lamina.measures.mask_measures import CaseMeasures, joined, measure_case, re
 from lamina.measures.results import Measurements
 from lamina.measures.retina.tables import RetinaOptions
 from lamina.measures.retina.thickness import thickness_maps
-from lamina.scoring.undrawn import has_undrawn, undrawn_frames, where_drawn
+from lamina.scoring.masks import has_undrawn, undrawn_frames, where_drawn
 
 
 def with_agreement(

@@ -9,9 +9,8 @@ from lamina.core.geometry import Geometry
 from lamina.core.overlaps import has_label, values_of
 from lamina.core.scan import LabelMap, Scan
 from lamina.measures.results import ChannelIntensity, Region
-from lamina.scoring.naming import label_name, numbered_frames
+from lamina.scoring.masks import borders_on, label_name, numbered_frames, widened
 from lamina.scoring.overlap import Box, count_overlap, label_boxes
-from lamina.scoring.undrawn import borders_on, widened
 
 _PARTLY_DRAWN = "Part of the mask is unlabelled, so labels that may go on there have no volume."
 

@@ -10,7 +10,7 @@ from lamina.datasets.names import natural, visit_in
 from lamina.datasets.text import some
 from lamina.measures.results import HeartFunction, Measurements, Visit
 from lamina.measures.visit_order import in_order
-from lamina.scoring.grouping import grouped
+from lamina.scoring.statistics import grouped
 
 Values = dict[str, float | None]
 

@@ -1,7 +1,7 @@
 """Scores of predicted masks against true ones: overlap, surfaces, layers and comparisons."""
 
-from lamina.scoring.comparison.comparing import compare
-from lamina.scoring.comparison.estimates import Detection, Estimate, Method, MethodComparison
+from lamina.scoring.comparison import compare
+from lamina.scoring.comparison_results import Detection, Estimate, Method, MethodComparison
 from lamina.scoring.evaluation import evaluate
 from lamina.scoring.results import BoundaryError, Evaluation, Failure, Score
 

@@ -1,15 +1,75 @@
-"""What scoring returns, and its JSON and CSV forms."""
+"""What `evaluate` returns, with the definitions of its metrics under each protocol."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from textwrap import fill
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from lamina.core.files import write_csv
 from lamina.datasets.pairing import Failure
-from lamina.scoring.protocols import DEFINITIONS, Protocol, Unit
+from lamina.scoring.display import (
+    COLOURS,
+    TWO_COLUMNS_INCHES,
+    Cells,
+    chosen_table,
+    counted,
+    html_table,
+    journal_figure,
+    to_frame,
+    with_interval,
+)
+from lamina.scoring.statistics import Interval, grouped
 
-Interval = tuple[float, float]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+Protocol = Literal["standard", "paper"]
+Unit = Literal["mm", "px"]
+
+TOLERANCE = 2.0  # of surface Dice, in millimetres or pixels
+OCT_TOLERANCE_MM = 0.01  # a whole retina is thinner than the usual tolerance
+
+_COMMON = {
+    "dice": "2|P∩T| / (|P| + |T|), over a whole picture, volume or frame",
+    "dice_pooled": "Dice of the voxel counts summed over a patient's cases; the mean over labels, "
+    "then over patients",
+    "iou": "|P∩T| / (|P| + |T| − |P∩T|)",
+    "recall": "|P∩T| / |T|, the pixel accuracy of one label",
+    "pixel_accuracy": "the share of a case's labelled voxels that are right, with all background "
+    "values as one class",
+    "mean_pixel_accuracy": "the mean recall of the scored labels in a case's truth",
+    "mean_surface_distance": "the mean distance from each voxel of either border to the other",
+    "surface_dice": "the share of both borders' voxels within the tolerance of the other border",
+    "boundary_error": "the mean absolute distance along columns between the predicted and the "
+    "true boundary",
+    "columns_out_of_order": "predicted columns in which a layer lies below a later layer",
+    "mean": "each label's mean over cases, then the mean over labels",
+    "interval": "95% percentile bootstrap that resamples patients",
+}
+
+DEFINITIONS: dict[str, dict[str, str]] = {
+    "standard": {
+        "hd95": "the larger of the two directed 95th percentiles between border voxels",
+        "empty": "a missed label has Dice 0 and the scan's diagonal as its distances; a label "
+        "that is absent but predicted has Dice 0 and no distances; one in neither mask is left out",
+        **_COMMON,
+    },
+    "paper": {
+        "hd95": "the 95th percentile of both directions pooled, between border voxels, in voxels",
+        "empty": "a label that is absent but predicted has Dice 1; a label that is not predicted "
+        "has Dice 0; both have HD95 0",
+        **_COMMON,
+    },
+}
+
+PAPER_NOTE = (
+    "The paper protocol exists only to compare with the tables of MERIT and TransUNet. It rewards "
+    "false and missed organs, and ignores spacing. Report the standard protocol."
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +128,7 @@ class Summary:
     intervals: Mapping[str, Interval | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
     """The scores of a set of cases. Mean distances are in `unit`, from the rows in that unit."""
 
@@ -98,7 +158,7 @@ class Evaluation:
         content["labels"] = [{"label": key, **entry} for key, entry in content["labels"].items()]
         return listed({"definitions": dict(self.definitions), **content})
 
-    def write_csv(self, path: Path) -> None:
+    def write_csv(self, path: str | Path) -> None:
         """Write the rows, with one more for each case that was not scored."""
         columns = [field.name for field in fields(Score)]
         named = {"protocol": self.protocol, "hd95_definition": self.definitions["hd95"]}
@@ -106,7 +166,66 @@ class Evaluation:
         rows += [asdict(failure) | {"outcome": "failed"} for failure in self.failed]
         rows += [{"case": case, "outcome": "no prediction"} for case in self.missing]
         rows += [{"case": case, "outcome": "no truth"} for case in self.unpaired]
-        write_csv(path, [*columns, *named, "message"], rows)
+        write_csv(Path(path), [*columns, *named, "message"], rows)
+
+    def to_frame(self, table: str = "rows") -> "DataFrame":
+        """A flat table, as a pandas data frame.
+
+        Args:
+            table: `rows` (each case and label), `labels` (means and intervals), `patients`,
+                `boundaries` (each case and layer boundary) or `failed`.
+        """
+        tables: dict[str, list[Cells]] = {
+            "rows": [vars(row) for row in self.rows],
+            "labels": [{"label": label} | _flat(own) for label, own in self.labels.items()],
+            "patients": [{"patient": name, **own} for name, own in self.patients.items()],
+            "boundaries": [vars(row) for row in self.boundary_rows],
+            "failed": [vars(row) for row in self.failed],
+        }
+        return to_frame(chosen_table(table, tables))
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure of the Dice and HD95 of each case, by label, with their medians."""
+        labels = grouped(self.rows, lambda row: row.label)
+        places = range(len(labels))
+        with journal_figure(TWO_COLUMNS_INCHES, 0.7 + 0.3 * len(labels)) as figure:
+            left, right = figure.subplots(1, 2, sharey=True)
+            for place, rows in zip(places, labels.values(), strict=True):
+                distances = [r.hd95 for r in rows if r.hd95 is not None and r.unit == self.unit]
+                for axes, values in ((left, [row.dice for row in rows]), (right, distances)):
+                    if values:
+                        heights = place + np.random.default_rng(0).uniform(-0.2, 0.2, len(values))
+                        axes.scatter(values, heights, 7, COLOURS[1], alpha=0.6, linewidths=0)
+                        axes.vlines(np.median(values), place - 0.35, place + 0.35, "black")
+            left.set_yticks(places, [fill(rows[0].name, 22) for rows in labels.values()])
+            left.set(xlabel="Dice", ylim=(len(labels) - 0.5, -0.5))
+            right.set_xlabel(f"HD95 ({self.unit})")
+        return figure
+
+    def __repr__(self) -> str:
+        dice = with_interval(self.mean["dice"], self.intervals["dice"])
+        distance = with_interval(self.mean["hd95"], None, ".3g")
+        failed = f"; {len(self.failed)} failed" if self.failed else ""
+        cases = counted(len(self.cases), "case")
+        return f"<Evaluation of {cases}: Dice {dice}, HD95 {distance} {self.unit}{failed}>"
+
+    def _repr_html_(self) -> str:
+        whole = Summary("mean", len(self.cases), self.mean, self.intervals)
+        titles = {"dice": "Dice", "hd95": f"HD95 ({self.unit})", "surface_dice": "surface Dice"}
+        rows = [
+            {"label": own.name}
+            | {title: with_interval(own.mean[k], own.intervals[k]) for k, title in titles.items()}
+            for own in (whole, *self.labels.values())
+        ]
+        return html_table(rows, f"{counted(len(self.cases), 'case')}, with 95% intervals")
+
+
+def _flat(summary: Summary) -> dict[str, object]:
+    cells: dict[str, object] = {"name": summary.name, "cases": summary.cases}
+    for metric, mean in summary.mean.items():
+        low, high = summary.intervals[metric] or (None, None)
+        cells |= {metric: mean, f"{metric}_low": low, f"{metric}_high": high}
+    return cells
 
 
 def listed(value: Any) -> Any:

@@ -1,15 +1,24 @@
 """Intervals and tests in which the patient, not the slice or the scan, is the sample."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from statistics import fmean, variance
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+
+Row = TypeVar("Row")
+Key = TypeVar("Key", bound=Hashable)
+Interval = tuple[float, float]
+Run = Mapping[str, float]  # one run of a method: a score for each patient
 
 RESAMPLES = 2000
 _EXACT_UP_TO = 14  # patients, for whom all 2ⁿ sign patterns are tried
 
 
 class PairedTest(NamedTuple):
+    """A test of the mean of a − b over the patients that have both scores."""
+
     p_value: float
     mean_difference: float
     patients: int
@@ -19,9 +28,108 @@ class PairedDifference(NamedTuple):
     """The mean of a − b over patients, its 95% interval if there are two or more, and its test."""
 
     mean: float
-    interval: tuple[float, float] | None
+    interval: Interval | None
     p_value: float
     patients: int
+
+
+class Difference(NamedTuple):
+    """A method's score less the first method's: the mean over patients, and its 95% interval.
+
+    `p` has Holm's correction for the methods that were compared together.
+    """
+
+    mean: float
+    interval: Interval | None
+    p: float
+    p_uncorrected: float
+    patients: int
+
+
+def against_first(methods: Sequence[Sequence[Run]]) -> list[Difference | None]:
+    """Compare each method after the first with the first, over the patients that both have.
+
+    A patient's score is the mean over the method's runs. The test is `paired_test`. The interval
+    is a bootstrap over patients; where runs were repeated with other seeds, it is instead a t
+    interval that allows for chance in both patients and seeds.
+
+    Args:
+        methods: For each method its runs, each of which has a score for each patient.
+
+    Returns:
+        One entry for each method after the first; None if it shares no patient with the first.
+
+    Example:
+        >>> from lamina.scoring.statistics import against_first
+        >>> (gain,) = against_first([[{"p": 0.5, "q": 0.5}], [{"p": 0.75, "q": 1.0}]])
+        >>> gain.mean, gain.patients
+        (0.375, 2)
+    """
+    first, *others = (_mean_by_patient(runs) for runs in methods)
+    seed_variance, freedom = _seed_variance(methods)
+    found: dict[int, PairedDifference] = {}
+    for place, (scores, runs) in enumerate(zip(others, methods[1:], strict=True)):
+        if scores.keys() & first.keys():
+            found[place] = paired_difference(scores, first)
+            if freedom:
+                of_seeds = seed_variance * (1 / len(runs) + 1 / len(methods[0]))
+                ends = _t_interval(_differences(scores, first), of_seeds, freedom)
+                found[place] = found[place]._replace(interval=ends)
+    corrected = holm([one.p_value for one in found.values()])
+    differences = {
+        place: Difference(one.mean, one.interval, p, one.p_value, one.patients)
+        for (place, one), p in zip(found.items(), corrected, strict=True)
+    }
+    return [differences.get(place) for place in range(len(others))]
+
+
+def _mean_by_patient(runs: Sequence[Run]) -> dict[str, float]:
+    scores = grouped((item for run in runs for item in run.items()), lambda item: item[0])
+    return {patient: fmean(score for _, score in own) for patient, own in scores.items()}
+
+
+def _seed_variance(methods: Sequence[Sequence[Run]]) -> tuple[float, int]:
+    """The pooled variance between runs of a method on the same patients, and its freedom."""
+    repeats = [
+        [fmean(run.values()) for run in same]
+        for runs in methods
+        for same in grouped(filter(None, runs), frozenset).values()
+        if len(same) > 1
+    ]
+    freedom = sum(len(means) - 1 for means in repeats)
+    return sum(variance(m) * (len(m) - 1) for m in repeats) / max(freedom, 1), freedom
+
+
+def _t_interval(differences: np.ndarray, of_seeds: float, freedom: int) -> Interval | None:
+    """A t interval on the sum of two variances, with Satterthwaite's degrees of freedom."""
+    from scipy.special import stdtrit
+
+    count, mean = len(differences), float(differences.mean())
+    if count < 2:
+        return None
+    of_patients = float(differences.var(ddof=1)) / count
+    if not (total := of_patients + of_seeds):
+        return mean, mean
+    degrees = total**2 / (of_patients**2 / (count - 1) + of_seeds**2 / freedom)
+    half = float(stdtrit(degrees, 0.975)) * total**0.5
+    return mean - half, mean + half
+
+
+def proportion_interval(hits: Sequence[float], patients: Sequence[Hashable]) -> Interval | None:
+    """A 95% interval of the share of `hits` (each 1 or 0), which is never narrower than is exact.
+
+    Clopper and Pearson's exact interval takes the trials to be independent, and a bootstrap over
+    patients has no width when all succeed. So each end is the further of the two.
+    """
+    from scipy.special import betaincinv
+
+    if not hits:
+        return None
+    count, found = len(hits), int(sum(hits))
+    low = float(betaincinv(found, count - found + 1, 0.025)) if found else 0.0
+    high = float(betaincinv(found + 1, count - found, 0.975)) if found < count else 1.0
+    resampled = interval(hits, patients) or (low, high)
+    return min(low, resampled[0]), max(high, resampled[1])
 
 
 def balanced_mean(values: Sequence[float], groups: Sequence[Hashable]) -> float | None:
@@ -39,7 +147,7 @@ def interval(
     *,
     level: float = 0.95,
     seed: int = 0,
-) -> tuple[float, float] | None:
+) -> Interval | None:
     """A percentile bootstrap interval of the mean, or with `groups` of the `balanced_mean`.
 
     A patient is drawn with all of their values. One patient gives no interval.
@@ -125,3 +233,11 @@ def _differences(a: Mapping[str, float], b: Mapping[str, float]) -> np.ndarray:
 def _codes(keys: Sequence[Hashable]) -> np.ndarray:
     places: dict[Hashable, int] = {}
     return np.array([places.setdefault(key, len(places)) for key in keys], dtype=np.intp)
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    """The rows of each key, in the order in which the keys first occur."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)

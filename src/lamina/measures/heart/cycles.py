@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lamina.measures.heart.moments import Moment, Part
-from lamina.scoring.grouping import grouped
+from lamina.scoring.statistics import grouped
 
 _STATE_PHASES = "End their names in _ED and _ES, or give cases.csv a phase column."
 _COUNTER = re.compile(r"(?<![a-z])(scan|study|series|time(point)?|tp|[tvmy])[ _-]?\d+", re.I)

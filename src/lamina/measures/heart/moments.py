@@ -13,7 +13,7 @@ from lamina.datasets.case import Phase
 from lamina.datasets.names import visit_in
 from lamina.measures.heart.wall import NoWallError, Wall, measure_wall
 from lamina.measures.results import Region
-from lamina.scoring.grouping import grouped
+from lamina.scoring.statistics import grouped
 
 Part = Literal["lv", "rv", "myocardium"]
 

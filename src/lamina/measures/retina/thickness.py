@@ -11,7 +11,7 @@ from lamina.core.errors import LaminaError
 from lamina.core.layers import boundaries, upright
 from lamina.core.scan import LabelMap
 from lamina.measures.regions import widths_mm
-from lamina.scoring.naming import label_name
+from lamina.scoring.masks import label_name
 
 ALL_LAYERS = "all layers"
 

@@ -1,4 +1,4 @@
-"""Scoring one predicted mask against its truth."""
+"""Scoring one predicted mask against its truth: labels, layer boundaries and lesions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,21 +7,29 @@ from statistics import fmean
 
 import numpy as np
 
+from lamina.core import layers
 from lamina.core.description import Description
 from lamina.core.geometry import Geometry
 from lamina.core.overlaps import has_label, values_of
 from lamina.core.scan import LabelMap
-from lamina.scoring.boundary_errors import score_layers
-from lamina.scoring.naming import label_name, numbered_frames
+from lamina.scoring.masks import (
+    label_name,
+    laid_on,
+    may_be_undrawn,
+    numbered_frames,
+    undrawn_frames,
+    where_drawn,
+    widened,
+)
 from lamina.scoring.overlap import Box, count_overlap, label_boxes
-from lamina.scoring.protocols import OCT_TOLERANCE_MM, TOLERANCE, Protocol
-from lamina.scoring.results import BoundaryError, Score
+from lamina.scoring.results import OCT_TOLERANCE_MM, TOLERANCE, BoundaryError, Protocol, Score
 from lamina.scoring.surface import surface_distances
-from lamina.scoring.undrawn import laid_on, may_be_undrawn, undrawn_frames, widened
 
 
 @dataclass(frozen=True)
 class CaseScores:
+    """Everything that was scored in one case."""
+
     rows: tuple[Score, ...]
     blanks: tuple[Score, ...]  # for each frame, the row of a label that is in neither mask
     boundaries: tuple[BoundaryError, ...]
@@ -163,3 +171,94 @@ def _placer(geometry: Geometry, axes: list[int], box: Box) -> Callable[[np.ndarr
         return geometry.positions(whole)
 
     return place
+
+
+def score_layers(
+    predicted: np.ndarray,
+    true: np.ndarray,
+    geometry: Geometry,
+    description: Description,
+    blank: Score,
+) -> tuple[int, list[BoundaryError]]:
+    """The number of predicted columns that are out of order, and the error of each boundary."""
+    order = layers.upright(geometry.to_slices(true), description.layers)
+    predicted, true = (order.apply(geometry.to_slices(mask)) for mask in (predicted, true))
+    depth_mm = geometry.slices_spacing_mm[order.axes[1]]
+    drawn, wanted = (
+        layers.boundaries(mask, description.layers, description.background)
+        for mask in (predicted, true)
+    )
+    names = layers.boundary_names([label_name(value, description) for value in description.layers])
+    errors = []
+    for boundary, name in enumerate(names):
+        known = ~np.isnan(wanted[boundary])
+        if description.ignore is not None:  # beside unlabelled pixels, the truth is only a bound
+            row = np.nan_to_num(wanted[boundary]).astype(int)[:, None]
+            beside = np.clip(np.concatenate([row - 1, row], axis=1), 0, true.shape[1] - 1)
+            known &= (np.take_along_axis(true, beside, axis=1) != description.ignore).all(axis=1)
+        gaps = np.abs(drawn[boundary] - wanted[boundary])[known]
+        both = gaps[~np.isnan(gaps)]
+        error = float(both.mean(dtype=np.float64)) if both.size else None
+        error_um = error * depth_mm * 1000 if error is not None and depth_mm else None
+        errors.append(
+            BoundaryError(
+                blank.case, blank.patient, blank.frame, boundary, name,
+                error, error_um, columns=both.size, columns_missed=gaps.size - both.size,
+            )
+        )  # fmt: skip
+    if description.ignore is not None:
+        predicted = np.where(true == description.ignore, true, predicted)
+    return layers.columns_out_of_order(predicted, description.layers), errors
+
+
+LESION_IOU = 0.1
+
+
+@dataclass(frozen=True)
+class LesionCounts:
+    """The pieces of one label in one case or frame, and how many true ones were found."""
+
+    true: int
+    predicted: int
+    found: int
+
+
+def count_lesions(prediction: np.ndarray, truth: np.ndarray, least_iou: float) -> LesionCounts:
+    """Match the pieces of two boolean masks. Voxels that share a corner are one piece.
+
+    A piece counts once, so a blot over many lesions finds one of them at most.
+    """
+    from scipy import ndimage, sparse
+    from scipy.sparse.csgraph import maximum_bipartite_matching
+
+    touching = np.ones((3,) * truth.ndim)
+    (ours, predicted), (theirs, true) = (ndimage.label(m, touching) for m in (prediction, truth))
+    both = prediction & truth
+    if not both.any():
+        return LesionCounts(true, predicted, 0)
+    (rows, columns), shared = np.unique([ours[both], theirs[both]], axis=1, return_counts=True)
+    union = np.bincount(ours[prediction])[rows] + np.bincount(theirs[truth])[columns] - shared
+    close = shared / union >= least_iou
+    graph = sparse.csr_matrix(
+        (shared[close], (rows[close], columns[close])), shape=(predicted + 1, true + 1)
+    )
+    return LesionCounts(true, predicted, int((maximum_bipartite_matching(graph) >= 0).sum()))
+
+
+def lesions_by_label(
+    prediction: LabelMap, truth: LabelMap, description: Description, least_iou: float
+) -> list[tuple[int, LesionCounts]]:
+    """The counts of each label but the layers, in each frame, where the truth is drawn."""
+    prediction = where_drawn(prediction, truth, description)
+    skipped = {*description.background, *description.layers, description.ignore, *truth.undrawn}
+    counts = []
+    for (_, ours), (_, true) in zip(*map(numbered_frames, (prediction, truth)), strict=True):
+        axes = np.argsort(np.abs(true.strides))[::-1]  # the order of memory
+        ours, true = ours.transpose(axes), true.transpose(axes)
+        boxes = label_boxes(count_overlap(ours, true).boxes, prediction.overlaps, truth.overlaps)
+        for label in sorted(boxes.keys() - skipped):
+            predicted = has_label(ours[boxes[label]], label, prediction.overlaps)
+            drawn = has_label(true[boxes[label]], label, truth.overlaps)
+            if predicted.any() or drawn.any():
+                counts.append((label, count_lesions(predicted, drawn, least_iou)))
+    return counts

@@ -1,5 +1,6 @@
-"""What a true mask leaves undrawn: voxels marked `ignore`, whole labels, and frames of a cine."""
+"""What a mask holds: its frames, its labels' names, and the parts that nobody drew."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,25 @@ from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.labels import count_labels
 from lamina.core.scan import LabelMap
-from lamina.scoring.naming import numbered_frames
+from lamina.formats.colours import label_text
 from lamina.scoring.overlap import Box
+
+
+def label_name(value: int, description: Description, mask: LabelMap | None = None) -> str:
+    """The description's name for a label, or else the mask's own, or else its value as text."""
+    own = mask.names.get(value) if mask else None
+    return (
+        description.labels.get(value)
+        or own
+        or description.region_labels.get(value)
+        or label_text(value)
+    )
+
+
+def numbered_frames(mask: LabelMap) -> Iterator[tuple[int | None, np.ndarray]]:
+    """Each frame's number, from 1, and voxels[i, j, k]. A mask with no frames has no number."""
+    for number, frame in enumerate(mask.frames(), 1):
+        yield number if mask.fourth_axis else None, frame.voxels
 
 
 def undrawn_frames(truth: LabelMap, description: Description) -> set[int | None]:

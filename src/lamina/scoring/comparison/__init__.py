@@ -1,1 +1,0 @@
-"""Several methods against one truth, compared patient by patient."""
