@@ -17,10 +17,10 @@ from torch import Tensor, nn
 
 from lamina.networks.backbone import Excitation
 from lamina.networks.base import Network
+from lamina.networks.cascade import DoublingConv
 from lamina.networks.depthwise import Depthwise
-from lamina.networks.lightreseg.maa import Maa
-from lamina.networks.lightreseg.network import ScaledPointwise, SelfAttention
-from lamina.networks.merit.cascade import DoublingConv
+from lamina.networks.lightreseg import ScaledPointwise, SelfAttention
+from lamina.networks.maa import MAA
 
 
 def published_network(network: Network) -> Network:
@@ -79,7 +79,7 @@ def published_predict(network: Network, volume: np.ndarray, size: int | None) ->
     return mask
 
 
-class _PlainMaa(Maa):
+class _PlainMaa(MAA):
     def forward(self, maps: Tensor) -> Tensor:
         local = self.local(maps)
         branches = [local, *(strip(local) for strip in self.strips)]
@@ -116,7 +116,7 @@ class _PlainDoubling(DoublingConv):
 _PLAIN = {
     Depthwise: nn.Conv2d,
     Excitation: SEModule,
-    Maa: _PlainMaa,
+    MAA: _PlainMaa,
     SelfAttention: _PlainAttention,
     ScaledPointwise: _PlainPointwise,
     DoublingConv: _PlainDoubling,

@@ -1,12 +1,13 @@
 import math
 from contextlib import nullcontext
+from itertools import combinations
 
 import pytest
 import torch
 
-from lamina import LaminaError, MutationLoss
-from lamina.losses import chunked, fused
-from lamina.losses.sums import plain_sums
+from lamina import LaminaError, MutationLoss, create_network
+from lamina.losses import fused
+from lamina.losses.mutation import plain_sums
 from tests.losses.literal import IGNORE, assert_same, case, literal
 
 
@@ -32,7 +33,7 @@ def test_confidently_wrong_logits_keep_their_whole_cost():
 
 def test_chunks_that_do_not_divide_the_batch(monkeypatch):
     monkeypatch.setattr(fused, "CPU_VALUES", 2 * 4 * 5 * 19 * 13)
-    monkeypatch.setattr(chunked, "CPU_CHUNK_VALUES", 1)
+    monkeypatch.setattr(fused, "CPU_CHUNK_VALUES", 1)
     maps, target = case()
     maps = [each.contiguous(memory_format=torch.channels_last) for each in maps]
     assert_same(MutationLoss(ignore=IGNORE)(maps, target.byte()), literal(maps, target), maps)
@@ -78,19 +79,63 @@ def test_it_never_reads_a_value_back_from_an_accelerator(monkeypatch):
     assert [each.grad.shape for each in maps] == [each.shape for each in maps]
 
 
-def test_learned_weights_start_at_one_and_cannot_collapse():
-    maps, target = case(3)
-    loss = MutationLoss(ignore=IGNORE, learned_weights=3)
-    assert_same(loss(maps, target), literal(maps, target), maps)
-    optimiser = torch.optim.Adam(loss.parameters(), lr=1)
-    for _ in range(20):
-        optimiser.zero_grad()
-        loss(maps, target).backward()
-        optimiser.step()
-    weights = loss.subset_weights()
-    assert weights.max() > 3
-    assert weights.min() >= 0.5
-    assert weights.sum().item() == pytest.approx(7)
+def stages(dims):
+    """Three maps of four classes, a target, and each subset's added logits at the target's size."""
+    torch.manual_seed(dims)
+    size = (5, 12, 10)[-dims:]
+    maps = [torch.randn(2, 4, *[-(-n // by) for n in size], requires_grad=True) for by in (4, 2, 1)]
+    mode = "trilinear" if dims == 3 else "bilinear"
+    full = [torch.nn.functional.interpolate(each, size, mode=mode) for each in maps]
+    added = [sum(subset) for count in (1, 2, 3) for subset in combinations(full, count)]
+    return maps, torch.randint(4, (2, *size)), added
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dims", [2, 3])
+@pytest.mark.parametrize("weights", [None, [0.2, 1.0, 3.0, 0.5]])
+@pytest.mark.parametrize("background", [True, False])
+def test_weights_and_background_match_monai(dims, weights, background):
+    from monai.data import MetaTensor
+    from monai.losses import DiceCELoss
+
+    maps, target, added = stages(dims)
+    theirs = DiceCELoss(
+        include_background=background,
+        to_onehot_y=True,
+        softmax=True,
+        squared_pred=True,
+        batch=True,
+        lambda_dice=0.7,
+        lambda_ce=0.3,
+        weight=weights and torch.tensor(weights),
+    )
+    ours = MutationLoss(class_weights=weights, include_background=background)
+    in_monai_form = MetaTensor(target[:, None].float())
+    expected = sum(theirs(logits, target[:, None]) for logits in added)
+    assert MutationLoss(loss=theirs)(maps, in_monai_form).item() == pytest.approx(expected.item())
+    assert_same(ours(maps, in_monai_form), expected, maps)
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_any_loss_is_summed_over_the_subsets(dims):
+    maps, target, added = stages(dims)
+    loss = torch.nn.functional.cross_entropy
+    assert_same(MutationLoss(loss=loss)(maps, target), sum(loss(z, target) for z in added), maps)
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_every_form_of_target_costs_the_same(dims):
+    maps, target, _ = stages(dims)
+    one_hot = torch.nn.functional.one_hot(target).movedim(-1, 1)
+    for form in (target[:, None], target.float(), one_hot, one_hot.float(), one_hot.bool()):
+        assert MutationLoss()(maps, form) == MutationLoss()(maps, target)
+
+
+def test_it_takes_the_volume_networks_own_output():
+    maps = create_network("unet-3d", classes=3, widths=[4, 8])(torch.randn(2, 1, 4, 8, 8))
+    target = torch.randint(3, (2, 4, 8, 8))
+    expected = torch.nn.functional.cross_entropy(maps[0], target)
+    assert_same(MutationLoss(dice_weight=0)(maps, target), expected, maps)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +143,13 @@ def test_learned_weights_start_at_one_and_cannot_collapse():
     [
         ({"ignore": None}, lambda target: target, "holds 255"),
         ({}, lambda target: target - 1, "classes 0 to 4"),
-        ({}, lambda target: target.float(), "whole class indices"),
-        ({}, lambda target: target[:, None], "batch, row, column"),
+        ({}, lambda target: target.clamp(max=1) / 2, "holds 0.5"),
+        ({}, lambda target: target[:, 0], "batch, row, column"),
+        ({}, lambda target: torch.full((3, 5, 19, 13), 0.2), "not one-hot"),
         ({}, lambda target: target[:2], "maps have shapes"),
-        ({"learned_weights": 3}, lambda target: target, "Set it to 4"),
+        ({"class_weights": [1, 2]}, lambda target: target, "has 2 numbers.*5 classes"),
+        ({"class_weights": [1, -2]}, None, "negative"),
+        ({"loss": torch.nn.CrossEntropyLoss()}, None, "ignore is a setting of the default loss"),
         ({"dice_weight": 7}, None, "dice_weight"),
         ({"subsets": "some"}, None, "subsets"),
         ({"interpolation": "cubic"}, None, "bicubic"),

@@ -49,7 +49,7 @@ def test_weights_come_from_the_hub_by_default(tmp_path, hub):
 
 
 def test_no_hub_is_a_refusal_that_names_the_way_out(hub):
-    with pytest.raises(LaminaError, match=r"maxxvit_rmlp_small_rw_256\.sw_in1k.*--no-pretrained"):
+    with pytest.raises(LaminaError, match=r"maxxvit_rmlp_small_rw_256\.sw_in1k.*pretrained=False"):
         create_network("merit-cascaded", 2)
 
 
@@ -67,7 +67,7 @@ def test_another_model_s_weights_are_refused(name, tmp_path):
 def test_missing_files_and_other_formats_are_refused(tmp_path):
     (tmp_path / "weights.pth").write_bytes(b"PK\x03\x04 as torch.save begins")
     for name in "weights.pth", "gone.safetensors":
-        with pytest.raises(LaminaError, match=f"{name} cannot be read.*--no-pretrained"):
+        with pytest.raises(LaminaError, match=f"{name} cannot be read.*pretrained=False"):
             backbone("test_resnet", weights=str(tmp_path / name))
     with pytest.raises(LaminaError, match="2 files for the sizes"):
         backbone("test_resnet", weights=["a", "b"])

@@ -5,7 +5,7 @@ from torch import nn
 
 from lamina import create_network
 from lamina.networks.depthwise import Depthwise
-from lamina.networks.lightreseg.maa import Maa
+from lamina.networks.maa import MAA
 from tests.networks.builders import RESNET, assert_same_maps, build, images
 
 
@@ -37,7 +37,7 @@ def test_depthwise_gradients_hold_in_bfloat16(kernel):
 
 
 def test_maa_in_bfloat16_follows_float32():
-    maa = Maa(8, "mean")
+    maa = MAA(8, "mean")
     nn.init.constant_(maa.alpha, 0.5)
     maps = torch.randn(2, 8, 64, 64, requires_grad=True)
     with torch.autocast("cpu"):
@@ -52,7 +52,7 @@ def test_maa_in_bfloat16_follows_float32():
 
 @torch.no_grad()
 def test_maa_sums_over_pixels_in_float32_under_half_precision():
-    maa = Maa(8)
+    maa = MAA(8)
     maa.alpha.fill_(0.5)
     # 1,024 pixels of about 30² each are far past float16's 65,504.
     maps = 50 * torch.randn(1, 8, 32, 32)
@@ -61,7 +61,7 @@ def test_maa_sums_over_pixels_in_float32_under_half_precision():
 
 
 def test_maa_s_mean_form_does_not_depend_on_the_number_of_pixels():
-    maa = Maa(8, "mean")
+    maa = MAA(8, "mean")
     nn.init.ones_(maa.alpha)
     strip = torch.randn(1, 20, 8)
     assert_same_maps(maa.matrices([strip.repeat(1, 5, 1)] * 4), maa.matrices([strip] * 4))
@@ -110,7 +110,7 @@ def test_the_first_scale_guides_the_second_and_lends_it_its_maps():
 
 
 def test_maa_s_gradient_stays_exact_when_the_backward_pass_runs_under_autocast():
-    from lamina.networks.lightreseg.maa import _Gram
+    from lamina.networks.maa import _Gram
 
     pixels = torch.randn(1, 64, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
     with torch.autocast("cpu"):

@@ -113,7 +113,7 @@ def test_other_labels_keep_the_heads_of_the_structures_that_stay(trained):
 
 def test_missing_pretrained_weights_stop_the_run_and_leave_nothing(phantoms, tmp_path):
     config = {"network_options": {"backbone": "resnet18", "weights": str(tmp_path / "absent")}}
-    with pytest.raises(LaminaError, match="--no-pretrained"):
+    with pytest.raises(LaminaError, match="pretrained=False"):
         lamina.train(phantoms, tmp_path / "run", network="maxvit", epochs=1, config=config)
     assert not (tmp_path / "run").exists()
 

@@ -1,11 +1,11 @@
 """The Triton engine of `fused`. No subset's logits or softmax ever leave the registers."""
 
+from collections.abc import Sequence
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-
-from lamina.losses.sums import Sums
 
 # Values in a block of maps × classes × pixels: 64 for each of a program's 128 threads.
 _TILE_VALUES = 8192
@@ -13,7 +13,7 @@ _TILE_VALUES = 8192
 _BLOCKS = 16
 
 
-def sums(logits: Tensor, target: Tensor, members: Tensor) -> Sums:
+def sums(logits: Tensor, target: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     maps, classes, pixels = logits.shape
     sizes = block_sizes(maps, classes, len(members))
     spans = triton.cdiv(pixels, sizes["BLOCK"] * _BLOCKS)
@@ -22,10 +22,10 @@ def sums(logits: Tensor, target: Tensor, members: Tensor) -> Sums:
     with torch.cuda.device_of(logits):
         forward[(spans * len(members),)](logits, target, members, parts, pixels, _BLOCKS, **sizes)
     total = parts.sum(0)
-    return Sums(total[:, :classes], total[:, classes:-1], total[:, -1])
+    return total[:, :classes], total[:, classes:-1], total[:, -1]
 
 
-def gradients_(logits: Tensor, target: Tensor, members: Tensor, of: Sums) -> None:
+def gradients_(logits: Tensor, target: Tensor, members: Tensor, of: Sequence[Tensor]) -> None:
     maps, classes, pixels = logits.shape
     sizes = block_sizes(maps, classes, len(members))
     a, b, c = (gradient.contiguous() for gradient in of)
@@ -103,7 +103,7 @@ def backward(
     members: tl.tensor,
     of_overlap: tl.tensor,
     of_squares: tl.tensor,
-    of_surprise: tl.tensor,
+    of_cross_entropy: tl.tensor,
     pixels: tl.tensor,
     MAPS: tl.constexpr,
     CLASSES: tl.constexpr,
@@ -112,7 +112,7 @@ def backward(
     CLASS_BLOCK: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Every subset over one block of pixels. `chunked.gradients_` gives the formula."""
+    """Every subset over one block of pixels. `fused._chunked_gradients_` has the formula."""
     index = tl.arange(0, MAP_BLOCK)[:, None, None]
     label = tl.arange(0, CLASS_BLOCK)[None, :, None]
     pixel = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, None, :]
@@ -126,7 +126,7 @@ def backward(
         held = tl.load(members + subset * MAPS + index, index < MAPS, other=0.0)
         a = tl.load(of_overlap + subset * CLASSES + label, label < CLASSES, other=0.0)
         b = tl.load(of_squares + subset * CLASSES + label, label < CLASSES, other=0.0)
-        c = tl.load(of_surprise + subset)
+        c = tl.load(of_cross_entropy + subset)
         z = tl.where(label < CLASSES, tl.sum(held * tile, 0, keep_dims=True), -float("inf"))
         e = tl.exp(z - tl.max(z, 1, keep_dims=True))
         p = e * (1 / tl.sum(e, 1, keep_dims=True))

@@ -1,26 +1,42 @@
 """The networks. torch loads when one is built, and timm only for those with a backbone."""
 
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from lamina.networks.table import NETWORKS, create_network
+from lamina.networks.table import (
+    NETWORKS,
+    NetworkChoice,
+    check_network,
+    create_network,
+    entry_of,
+    is_own,
+    name_of,
+    rebuild_network,
+)
 
 if TYPE_CHECKING:
-    from lamina.networks.base import Network
+    from lamina.networks.cascade import Cascade
+    from lamina.networks.folding import fold_for_inference
+    from lamina.networks.maa import MAA
 
-__all__ = ["NETWORKS", "create_network", "fold_for_inference"]
+__all__ = [
+    "MAA",
+    "NETWORKS",
+    "Cascade",
+    "NetworkChoice",
+    "check_network",
+    "create_network",
+    "entry_of",
+    "fold_for_inference",
+    "is_own",
+    "name_of",
+    "rebuild_network",
+]
+
+_NEEDING_TORCH = {"Cascade": "cascade", "MAA": "maa", "fold_for_inference": "folding"}
 
 
-def fold_for_inference(network: "Network") -> "Network":
-    """A faster copy that gives the same maps as `network.eval()`, and cannot be trained.
-
-    Args:
-        network: one from `create_network`. It is left as it is.
-
-    Example:
-        >>> network = lamina.create_network("unet", classes=3, widths=[8, 16])
-        >>> lamina.networks.fold_for_inference(network).training
-        False
-    """
-    from lamina.networks.folding import fold
-
-    return fold(network)
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDING_TORCH:
+        raise AttributeError(f"module 'lamina.networks' has no attribute {name!r}")
+    return getattr(import_module(f"lamina.networks.{_NEEDING_TORCH[name]}"), name)

@@ -5,28 +5,31 @@ Each function takes the network's options and whether its backbone began pretrai
 """
 
 from collections.abc import Mapping
+from typing import Any
 
-from lamina.networks.defaults import Options
+Options = Mapping[str, Any]
 
 PAPERS: Mapping[str, str] = {
     "unet": "Ronneberger O, Fischer P, Brox T. U-Net: convolutional networks for biomedical image "
     "segmentation. MICCAI 2015. arXiv:1505.04597.",
-    "resnet": "He K, Zhang X, Ren S, Sun J. Deep residual learning for image recognition. "
-    "CVPR 2016. arXiv:1512.03385.",
-    "resnet-weights": "Wightman R, Touvron H, Jégou H. ResNet strikes back: an improved training "
+    "unet-3d": "Çiçek Ö, et al. 3D U-Net: learning dense volumetric segmentation from sparse "
+    "annotation. MICCAI 2016. arXiv:1606.06650.",
+    "resnet": "He K, et al. Deep residual learning for image recognition. CVPR 2016. "
+    "arXiv:1512.03385.",
+    "resnet-weights": "Wightman R, et al. ResNet strikes back: an improved training "
     "procedure in timm. 2021. arXiv:2110.00476.",
     "maxvit": "Tu Z, et al. MaxViT: multi-axis vision transformer. ECCV 2022. arXiv:2204.01697.",
     "merit": "Rahman MM, Marculescu R. Multi-scale hierarchical vision transformer with cascaded "
     "attention decoding for medical image segmentation. MIDL 2023.",
     "lightreseg": "He X, et al. Light-weight retinal layer segmentation with global reasoning. "
     "IEEE Transactions on Instrumentation and Measurement, 2024.",
-    "dice": "Milletari F, Navab N, Ahmadi SA. V-Net: fully convolutional neural networks for "
+    "dice": "Milletari F, et al. V-Net: fully convolutional neural networks for "
     "volumetric medical image segmentation. 3DV 2016. arXiv:1606.04797.",
     "muon": "Jordan K, et al. Muon: an optimizer for hidden layers in neural networks. 2024. "
     "https://kellerjordan.github.io/posts/muon/",
     "adamw": "Loshchilov I, Hutter F. Decoupled weight decay regularization. ICLR 2019. "
     "arXiv:1711.05101.",
-    "adam": "Kingma DP, Ba J. Adam: a method for stochastic optimization. ICLR 2015. "
+    "adam": "Kingma DP, et al. Adam: a method for stochastic optimization. ICLR 2015. "
     "arXiv:1412.6980.",
 }
 
@@ -40,7 +43,11 @@ def unet(options: Options, pretrained: bool) -> str:
 
 
 def unet_3d(options: Options, pretrained: bool) -> str:
-    return "a three-dimensional residual U-Net [unet]"
+    return "a three-dimensional residual U-Net [unet-3d]"
+
+
+def own(options: Options, pretrained: bool) -> str:
+    return "our own design"
 
 
 def lightreseg(options: Options, pretrained: bool) -> str:

@@ -8,13 +8,19 @@ import timm
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from timm.layers import SEModule
-from timm.models.maxxvit import ConvNeXtBlock, MaxxVit
+from timm.models.maxxvit import (
+    ConvNeXtBlock,
+    MaxxVit,
+    MaxxVitCfg,
+    MaxxVitConvCfg,
+    MaxxVitTransformerCfg,
+)
 from torch import Tensor, nn
 
 from lamina.core.errors import LaminaError
 from lamina.networks.depthwise import Depthwise
-from lamina.networks.mini_maxvit import MINI, mini_maxvit
 
+MINI = "mini"
 STRIDES = (32, 16, 8, 4)
 # The paper's backbones: one with 7×7 windows for 224 px, and one with 8×8 windows for 256 px.
 PUBLISHED = {
@@ -23,7 +29,7 @@ PUBLISHED = {
 }
 _OTHERWISE = (
     "Give a safetensors file of them in the network option `weights`, or start from random "
-    "weights with --no-pretrained (pretrained=False in Python)."
+    "weights with `pretrained=False`."
 )
 
 
@@ -65,6 +71,25 @@ class Backbone(nn.Module):
             if getattr(self.body, "output_fmt", None) == "NHWC":
                 maps = [features.permute(0, 3, 1, 2) for features in maps]
         return [maps[place] for place in self.places]
+
+
+def mini_maxvit(size: int) -> MaxxVit:
+    """A MaxViT (Tu et al., 2022) small enough to train from random weights on a CPU.
+
+    It has one block at each of three stages, and its stem's output is the finest of its four maps.
+    On an image of half the side, its maps and attention windows have the full MaxViT's sizes.
+    """
+    config = MaxxVitCfg(
+        stem_width=(16, 16),
+        embed_dim=(32, 64, 96),
+        depths=(1, 1, 1),
+        block_type=("M", "M", "M"),  # MBConv, then window attention, then grid attention
+        conv_cfg=MaxxVitConvCfg(expand_ratio=2, expand_output=False, act_layer="relu"),
+        transformer_cfg=MaxxVitTransformerCfg(
+            expand_ratio=2, expand_first=False, partition_ratio=16
+        ),
+    )
+    return MaxxVit(config, img_size=size, num_classes=0)
 
 
 def _from_timm(name: str, size: int, pretrained: bool, weights: Path | None) -> Any:
@@ -143,7 +168,7 @@ def _create(name: str, settings: Mapping[str, Any]) -> Any:
 
 
 def download(name: str) -> Path:
-    """Fetched here and not by timm, which falls back on a pickle."""
+    """The safetensors file of a timm model's weights. timm itself would fall back on a pickle."""
     from huggingface_hub import hf_hub_download
 
     if not (repository := _card(name).hf_hub_id):

@@ -34,6 +34,8 @@ class Depthwise(nn.Conv2d):
 
 
 class _WideDepthwise(torch.autograd.Function):
+    """A depthwise convolution whose weight gradient is taken a few columns at a time."""
+
     @staticmethod
     def forward(context: Any, maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         context.save_for_backward(maps, weight)

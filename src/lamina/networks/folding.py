@@ -1,4 +1,4 @@
-"""What is constant once training ends, computed once: the same maps from fewer operations."""
+"""Folding batch norms, layer scales and position biases into the layers before prediction."""
 
 import copy
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lamina.networks.base import Network
-from lamina.networks.merit.cascade import DoublingConv, Normed
+from lamina.networks.cascade import DoublingConv, Normed
 
 # timm's blocks call their parts by hand, so only their source shows what feeds what. They are
 # matched by name, which spares networks without a backbone from loading timm.
@@ -29,9 +29,20 @@ _POSITION_BIASES = ("RelPosMlp", "RelPosBias", "RelPosBiasTf")
 
 
 @torch.no_grad()
-def fold(network: Network) -> Network:
+def fold_for_inference(network: Network) -> Network:
+    """A faster copy that gives the same maps as `network.eval()`, and cannot be trained.
+
+    Args:
+        network: One from `create_network`. It is left as it is. A user's own network is only
+            copied, since its layers may do more than their types say.
+
+    Example:
+        >>> network = lamina.create_network("unet", classes=3, widths=[8, 16])
+        >>> lamina.networks.fold_for_inference(network).training
+        False
+    """
     folded = copy.deepcopy(network).eval()
-    for module in list(folded.modules()):
+    for module in [] if network.is_own else list(folded.modules()):
         for name, child in list(module.named_children()):
             if isinstance(child, Normed):
                 setattr(module, name, _ConvPerScale(child))
@@ -120,7 +131,7 @@ class _Bound(nn.Module):
 
 
 class _ConvPerScale(nn.Module):
-    """`Normed` without its batch norms."""
+    """A folded `Normed`: one convolution for each scale, with that scale's batch norm in it."""
 
     def __init__(self, normed: Normed) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""ResNet. He, Zhang, Ren and Sun, "Deep Residual Learning for Image Recognition", CVPR 2016.
+"""ResNet. He et al., "Deep Residual Learning for Image Recognition", CVPR 2016.
 
 Its tensors have timm's names, so timm's weights fit. Importing timm takes longer than segmenting a
 scan does, so only a network that starts from those weights loads it.
@@ -13,12 +13,14 @@ Depth = Literal["resnet18", "resnet34", "resnet50"]
 
 
 class Basic(nn.Module):
+    """The residual block of ResNet-18 and ResNet-34."""
+
     EXPANSION = 1
 
     def __init__(self, given: int, width: int, stride: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = _normed(given, width, 3, stride)
-        self.conv2, self.bn2 = _normed(width, width, 3, silent=True)
+        self.conv2, self.bn2 = _normed(width, width, 3, zeroed=True)
         self.downsample = _shortcut(given, width, stride)
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -27,13 +29,15 @@ class Basic(nn.Module):
 
 
 class Bottleneck(nn.Module):
+    """The residual block of ResNet-50."""
+
     EXPANSION = 4
 
     def __init__(self, given: int, width: int, stride: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = _normed(given, width, 1)
         self.conv2, self.bn2 = _normed(width, width, 3, stride)
-        self.conv3, self.bn3 = _normed(width, self.EXPANSION * width, 1, silent=True)
+        self.conv3, self.bn3 = _normed(width, self.EXPANSION * width, 1, zeroed=True)
         self.downsample = _shortcut(given, self.EXPANSION * width, stride)
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -73,13 +77,13 @@ class ResNetStages(nn.Module):
 
 
 def _normed(
-    given: int, width: int, kernel: int, stride: int = 1, *, silent: bool = False
+    given: int, width: int, kernel: int, stride: int = 1, *, zeroed: bool = False
 ) -> tuple[nn.Conv2d, nn.BatchNorm2d]:
-    """A `silent` one starts at zero, so that its block starts as its shortcut."""
+    """A convolution and its batch norm. If `zeroed`, the block starts as its shortcut alone."""
     conv = nn.Conv2d(given, width, kernel, stride, kernel // 2, bias=False)
     nn.init.kaiming_uniform_(conv.weight, mode="fan_out", nonlinearity="relu")
     norm = nn.BatchNorm2d(width)
-    nn.init.constant_(norm.weight, 0 if silent else 1)
+    nn.init.constant_(norm.weight, 0 if zeroed else 1)
     return conv, norm
 
 

@@ -40,7 +40,6 @@ class Objective(nn.Module):
             plan.info.unlabelled,
             recipe.subsets,
             network.interpolation,
-            len(network.head_weights) if recipe.learned_weights else None,
         )
         self.marginal = Marginal(plan) if plan.undrawn else None
 

@@ -10,13 +10,16 @@ from torch import Tensor, nn
 from lamina.core.errors import LaminaError
 from lamina.networks.backbone import Backbone
 from lamina.networks.base import Interpolation, Network, resize
-from lamina.networks.merit.cascade import Aggregation, Cascade
+from lamina.networks.cascade import Aggregation, Cascade
 
 Side = Annotated[int, Field(ge=32, le=2048, multiple_of=32)]
 
 
 class Merit(Network):
-    """One or two backbones, each at its own image size, whose decoded logits are added."""
+    """MERIT: one or two backbones, each at its own image size, whose decoded logits are added.
+
+    docs/networks.md explains the options.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,9 @@ class Merit(Network):
         copies = 1 if shared_decoder else len(sizes)
         per_scale = per_scale_statistics and copies < len(sizes)
         self.decoders = nn.ModuleList(
-            Cascade(widths, aggregation, per_scale) for _ in range(copies) if decoder == "cascade"
+            Cascade(widths, aggregation, per_scale, deepest_first=True)
+            for _ in range(copies)
+            if decoder == "cascade"
         )
         self.heads = nn.ModuleList(Heads(widths, classes) for _ in range(copies))
         self.guide = nn.Conv2d(widths[-1], 1, 1) if cascaded and len(sizes) == 2 else None

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from lamina.networks.base import Network, crop_padding, pad_to_multiple, resize
-from lamina.networks.lightreseg.maa import Maa, MaaForm
+from lamina.networks.maa import MAA, MaaForm
 
 WIDTHS = (16, 32, 64, 128)
 MAA_SHARE = 0.8
@@ -46,7 +46,7 @@ class LightReSeg(Network):
             nn.ConvTranspose2d(2 * width, width, 3, stride=2, padding=1, output_padding=1)
             for width in rising
         )
-        self.maa = nn.ModuleList(Maa(width, maa_form) for width in rising) if maa else None
+        self.maa = nn.ModuleList(MAA(width, maa_form) for width in rising) if maa else None
         last = nn.Conv2d(WIDTHS[0], classes, 1)
         self.head = (
             last if head == "plain" else nn.Sequential(last, nn.ReLU(), nn.BatchNorm2d(classes))
@@ -97,6 +97,8 @@ class GlobalReasoning(nn.Module):
 
 
 class TransformerLayer(nn.Module):
+    """A pre-norm transformer layer: self-attention, then a perceptron."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.attention = nn.Sequential(nn.LayerNorm(width), SelfAttention(width))
@@ -110,6 +112,8 @@ class TransformerLayer(nn.Module):
 
 
 class SelfAttention(nn.Module):
+    """Multi-head self-attention, with no bias on queries, keys and values."""
+
     def __init__(self, width: int, heads: int = 8, head_width: int = 64) -> None:
         super().__init__()
         self.heads = heads

@@ -1,10 +1,12 @@
 """LightReSeg's multi-scale asymmetric attention (MAA)."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
+from lamina.core.errors import LaminaError
+from lamina.networks.base import without_autocast
 from lamina.networks.depthwise import Depthwise
 
 MaaForm = Literal["release", "paper", "mean"]
@@ -15,21 +17,44 @@ _SMALLEST_LOGIT = -20.0
 _RUNS = 64
 
 
-class Maa(nn.Module):
-    """Scales each value of a map by what four depthwise filters of growing reach see around it.
+class MAA(nn.Module):
+    """Multi-scale asymmetric attention: scales each value of a map by what lies around it.
 
-    Each branch X (channels × pixels) becomes X + α · softmax(−XXᵀ) X, and a 1×1 convolution
-    reads the four, concatenated. That is the form "release". The form "paper" has +XXᵀ and sums
-    the branches. The form "mean" divides the release's XXᵀ by the number of pixels, so that a
-    network trained on patches sees the same magnitudes on whole images.
+    Four depthwise filters of growing reach make four branches. Each branch X (channels × pixels)
+    becomes X + α · softmax(−XXᵀ) X, and a 1×1 convolution reads the four. The result multiplies the
+    map, and has its shape. LightReSeg puts `skip + 0.8 * maa(skip)` in place of each skip.
+
+    Args:
+        channels: Those of the map.
+        form: "release" is as above, with the branches concatenated. "paper" has +XXᵀ and sums
+            them. "mean" divides the release's XXᵀ by the number of pixels, so that a network
+            trained on patches sees the same magnitudes on whole images.
+        spatial_dims: 2 for slices or 3 for volumes.
+
+    Example:
+        >>> import torch
+        >>> lamina.networks.MAA(24)(torch.randn(2, 24, 13, 21)).shape
+        torch.Size([2, 24, 13, 21])
     """
 
-    def __init__(self, channels: int, form: MaaForm = "release") -> None:
+    def __init__(self, channels: int, form: MaaForm = "release", spatial_dims: int = 2) -> None:
         super().__init__()
+        if form not in get_args(MaaForm) or spatial_dims not in (2, 3):
+            raise LaminaError(
+                f"MAA was given form={form!r} and spatial_dims={spatial_dims}. Choose one of "
+                f"{', '.join(get_args(MaaForm))}, and 2 or 3."
+            )
         self.form = form
-        self.local = Depthwise(channels, 5, 5)
+        self.local = _depthwise(channels, *[5] * spatial_dims)
+        # A strip filters along each axis in turn, the last one first.
+        axes = range(spatial_dims)
         self.strips = nn.ModuleList(
-            nn.Sequential(Depthwise(channels, 1, reach), Depthwise(channels, reach, 1))
+            nn.Sequential(
+                *(
+                    _depthwise(channels, *(reach if axis == along else 1 for axis in axes))
+                    for along in reversed(axes)
+                )
+            )
             for reach in (3, 7, 11)
         )
         self.alpha = nn.Parameter(torch.zeros(4))
@@ -45,13 +70,12 @@ class Maa(nn.Module):
         mixed = torch.baddbmm(self.mix.bias, branches[0], matrices[0])
         for branch, matrix in zip(branches[1:], matrices[1:], strict=True):
             mixed = mixed.baddbmm_(branch, matrix.to(mixed.dtype))
-        batch, channels, rows, columns = maps.shape
-        return (_pixels(maps) * mixed).view(batch, rows, columns, channels).permute(0, 3, 1, 2)
+        return (_pixels(maps) * mixed).unflatten(1, maps.shape[2:]).movedim(-1, 1)
 
     def matrices(self, branches: list[Tensor]) -> list[Tensor]:
         """Each branch's W (I + αA), transposed: [batch, channel in, channel out]."""
         _, pixels, channels = branches[0].shape
-        with _exact(branches[0]):
+        with without_autocast(branches[0]):
             energy = torch.stack([_Gram.apply(branch) for branch in branches])
             if self.form != "paper":
                 energy = -energy
@@ -86,15 +110,17 @@ class _Gram(torch.autograd.Function):
         (pixels,) = context.saved_tensors
         dtype = gradient.dtype if pixels.dtype == torch.float16 else pixels.dtype
         # A captured or compiled backward pass may run under autocast, which would undo `dtype`.
-        with _exact(pixels):
+        with without_autocast(pixels):
             return pixels.to(dtype) @ (gradient + gradient.mT).to(dtype)
 
 
-def _exact(tensor: Tensor) -> torch.autocast:
-    device = "cpu" if tensor.is_meta else tensor.device.type  # meta has no autocast
-    return torch.autocast(device, enabled=False)
+def _depthwise(channels: int, *kernel: int) -> nn.Module:
+    if len(kernel) == 2:
+        return Depthwise(channels, *kernel)
+    slices, rows, columns = kernel
+    return nn.Conv3d(channels, channels, (slices, rows, columns), padding="same", groups=channels)
 
 
 def _pixels(maps: Tensor) -> Tensor:
     """[batch, pixel, channel]. With channels last, this copies nothing."""
-    return maps.permute(0, 2, 3, 1).flatten(1, 2)
+    return maps.movedim(1, -1).flatten(1, -2)

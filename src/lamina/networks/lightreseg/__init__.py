@@ -1,1 +1,0 @@
-"""LightReSeg and its attention."""

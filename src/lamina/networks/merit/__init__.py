@@ -1,1 +1,0 @@
-"""MERIT and its CASCADE decoder."""
