@@ -110,7 +110,7 @@ def test_acdc_as_downloaded(tmp_path):
         touch(folder, *(f"{patient}_{end}.nii.gz" for end in ends))
         save(folder / "Info.cfg", "ED: 1\r\nES: 12\r\nGroup: DCM\r\n")
     dataset = open_dataset(tmp_path)
-    assert {c.name: (c.patient, c.split, c.extra["phase"]) for c in dataset.cases} == {
+    assert {c.name: (c.patient, c.split, c.phase_text) for c in dataset.cases} == {
         "patient001_frame01": ("patient001", "train", "ED"),
         "patient001_frame12": ("patient001", "train", "ES"),
         "patient101_frame01": ("patient101", "test", "ED"),

@@ -85,7 +85,7 @@ def test_the_order_taken_for_a_mask_is_said_where_it_matters(tmp_path, affine, s
         ("spacing_mm = [0,5]", "decimal comma"),
         ("spacing_mm = [1,5;1,5]", "decimal comma"),
         ("spacing_mm = [1,5,1,5]", "decimal comma"),
-        ("modality = \u201cmr\u201d", "quotes must be straight"),
+        ("modality = \u201cmr\u201d", "Quotes must be straight"),
     ],
 )
 def test_a_description_as_people_type_it(tmp_path, text, cause):

@@ -42,7 +42,7 @@ def test_a_table_as_spreadsheets_save_it(tmp_path, text):
     ("content", "cause"),
     [
         (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"PK\x03\x04", "is a workbook"),
         (b"", "no column named image"),
         (b"scan,truth\na,b\n", "no column named image"),
         (b"image,label\n", "no cases"),
@@ -67,7 +67,7 @@ def test_merged_cells_are_reported(tmp_path):
 
 
 def test_a_footnote_is_not_a_case(tmp_path):
-    save(tmp_path / "cases.csv", CLEAN + "Total: 2 scans,,,\n")
+    save(tmp_path / "cases.csv", CLEAN + "Drawn by two readers,,,\n")
     dataset = open_dataset(tmp_path)
     assert [case.name for case in dataset.cases] == ["a", "b c"]
     assert "line 4, is left out" in dataset.problems[0].message
@@ -92,7 +92,7 @@ def test_predictions_open_as_a_data_set(tmp_path):
     good, bad = open_masks(tmp_path).cases
     assert (good.name, good.label) == ("=1+1", tmp_path / "=1+1.nii")
     assert [path.name for path in good.images] == ["t1.nii", "t2.nii"]
-    assert (bad.label, bad.extra["status"]) == (None, "failed")
+    assert (bad.label, bad.prediction.failed) == (None, True)
 
 
 def test_no_name_leads_outside_a_folder_or_is_shared(tmp_path):

@@ -32,6 +32,8 @@ Drawn = Literal["all", "slices"]
 
 
 class Description(Settings):
+    """What a data set's labels mean, and what else its files leave open. See docs/datasets.md."""
+
     # The settings that hold label values, beside the keys of `labels`.
     LABEL_KEYS: ClassVar = ("background", "ignore", "layers", "mirror_pairs")
 
@@ -94,6 +96,12 @@ class Description(Settings):
         """The values that belong to a structure, in ascending order: not all have a name."""
         values = {*self.labels, *self.overlaps, *self.parts}
         return tuple(sorted(values - {*self.background, self.ignore}))
+
+    @property
+    def reserved(self) -> set[int]:
+        """Every value that has a meaning."""
+        ignored = [] if self.ignore is None else [self.ignore]
+        return {*self.labels, *self.foreground, *self.background, *ignored}
 
     @property
     def parts(self) -> set[int]:

@@ -1,18 +1,22 @@
-"""Writing files so that a crash loses nothing and users' text stays text."""
+"""Reading and writing files: a crash or another program loses nothing, and text stays text."""
 
 import csv
+import errno
 import hashlib
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote, unquote_to_bytes
 
-from lamina.core.errors import LaminaError
+from lamina.core.errors import LaminaError, warn
 
 PARTIAL_PREFIX = ".partial-"
 FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
@@ -22,48 +26,133 @@ _URI = "file:"
 _NOT_PLAIN = re.compile(r"[\ud800-\udfff|\\\x00-\x1f]|\s$|^file:")
 
 
+# The pauses between tries. A virus scanner or a sync client holds a new file for a moment.
+RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.6)
+MAX_TEXT_BYTES = 64 * 2**20  # a table of some 400,000 cases
+WINDOWS_MAX_PATH = 259  # characters, unless long paths are enabled
+
+_Result = TypeVar("_Result")
+
+
+class FileHeldError(LaminaError):
+    """A file cannot be changed because another program has it open, as Windows enforces."""
+
+
+def retry_while_held(path: Path, action: Callable[[], _Result]) -> _Result:
+    """Do `action` to `path`, trying again for two seconds while another program holds it."""
+    for pause in (*RETRY_SECONDS, None):
+        try:
+            return action()
+        except OSError as error:
+            # A file that is open on a Windows share gives EBUSY on a Mac or Linux.
+            if not isinstance(error, PermissionError) and error.errno != errno.EBUSY:
+                raise
+            if pause is not None:
+                time.sleep(pause)
+    raise FileHeldError(
+        f"{path} is open in another program, such as Excel, or is read-only. It is unchanged. "
+        "Close it there, and try again."
+    )
+
+
+@contextmanager
+def unless_held() -> Iterator[None]:
+    """Go on, with a warning, if a file is held. For files that are written again later."""
+    try:
+        yield
+    except FileHeldError as error:
+        held = str(error).removesuffix(" It is unchanged. Close it there, and try again.")
+        warn(f"{held} It is out of date until it is closed and written again.", "file_held")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path with `path`'s ending, which replaces `path` only once it is whole."""
-    tail = path.name[-56:]  # so that a name of the greatest length still fits with the prefix
-    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{tail}")
+    scratch = _scratch_for(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
-            with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
-            scratch.replace(path)
+            retry_while_held(path, lambda: _flush(scratch))
+            retry_while_held(path, lambda: scratch.replace(path))
         finally:
-            scratch.unlink(missing_ok=True)
+            with suppress(OSError):
+                scratch.unlink()
     except OSError as error:
-        raise LaminaError(
-            f"{path} could not be written: {error.strerror or error}. "
-            "Free some space or choose another place; any earlier file is unchanged."
-        ) from error
+        fix = "Free some space or choose another place; any earlier file is unchanged."
+        raise _unwritable(path, scratch, error, fix) from error
 
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder, which becomes `path` once it is whole. No file is ever replaced."""
-    scratch = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name[-56:]}")
+    scratch = _scratch_for(path)
     try:
         scratch.mkdir(parents=True)
         try:
             yield scratch
             for written in scratch.iterdir():
-                with written.open("rb+") as file:
-                    os.fsync(file.fileno())
+                retry_while_held(path, partial(_flush, written))
             with suppress(FileNotFoundError):
-                path.rmdir()
-            scratch.rename(path)
+                if all(is_litter(file.name) for file in path.iterdir()):
+                    retry_while_held(path, lambda: shutil.rmtree(path))
+                else:
+                    path.rmdir()
+            retry_while_held(path, lambda: scratch.rename(path))
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
-        raise LaminaError(
-            f"{path} could not be written: {error.strerror or error}. "
-            "Choose a new or empty folder, on a drive with free space."
-        ) from error
+        fix = "Choose a new or empty folder, on a drive with free space."
+        raise _unwritable(path, scratch, error, fix) from error
+
+
+def is_litter(name: str) -> bool:
+    """Whether Finder, Explorer or Office made this file, by merely showing a folder or a file."""
+    made = (".ds_store", "thumbs.db", "desktop.ini", "__macosx", "icon\r", "$recycle.bin")
+    return name.startswith(("._", "~$", ".~lock.")) or name.lower() in made
+
+
+def _scratch_for(path: Path) -> Path:
+    """No longer than a long name itself, so that whatever path is allowed can be written."""
+    return path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{path.name[-20:]}")
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _unwritable(path: Path, scratch: Path, error: OSError, fix: str) -> LaminaError:
+    length = max(len(str(one.absolute())) for one in (path, scratch))
+    # Windows reports a path that is too long as one that does not exist.
+    if length > WINDOWS_MAX_PATH and error.errno in (errno.ENOENT, errno.ENAMETOOLONG):
+        fix = (
+            f"Its path needs {length} characters, and Windows allows {WINDOWS_MAX_PATH} unless "
+            "long paths are enabled. Choose a folder nearer the top of the drive."
+        )
+    return LaminaError(f"{path} could not be written: {error.strerror or error}. {fix}")
+
+
+def read_text(path: Path) -> str:
+    """The text of a table or a settings file, in UTF-8 or UTF-16, with any line endings."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise LaminaError(
+                f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MB for a table or "
+                "settings. Check that it is the right file."
+            )
+        content = path.read_bytes()
+    except OSError as error:
+        raise LaminaError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    fix = 'Save it as UTF-8 text ("CSV UTF-8" in a spreadsheet).'
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf")):
+        raise LaminaError(f"{path} is a workbook or a document, whatever its name says. {fix}")
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise LaminaError(f"{path} is not UTF-8 text, as line {line} shows. {fix}") from None
+    return re.sub(r"\r+\n|\r", "\n", text)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -124,6 +213,8 @@ def path_as_cell(path: Path, folder: Path) -> str:
 def path_from_cell(cell: str, folder: Path) -> Path:
     """Undo `path_as_cell`. Windows' backslashes are read too."""
     cell = cell.strip()
+    if len(cell) > 2 and cell[0] == cell[-1] == '"':  # as Explorer's "Copy as path" gives it
+        cell = cell[1:-1]
     if cell.startswith(_URI):
         return folder / os.fsdecode(unquote_to_bytes(cell.removeprefix(_URI)))
     return folder / cell.replace("\\", "/")
@@ -137,7 +228,7 @@ def digest(files: Iterable[Path]) -> str:
     total = hashlib.sha256()
     for file in files:
         if file.is_dir():
-            inside = sorted(file.glob("[!.]*"))
+            inside = sorted(path for path in file.glob("[!.]*") if not is_litter(path.name))
             total.update(ascii(([path.name for path in inside], digest(inside))).encode())
             continue
         with file.open("rb") as stream:

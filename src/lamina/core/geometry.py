@@ -131,6 +131,11 @@ class Geometry:
         normal = views.nearest_normal(self._directions, self.slice_axis)
         return PLANES[normal] if self.oriented else None
 
+    @property
+    def axis_code(self) -> str | None:
+        """The sides of the patient that i, j and k run towards, such as "LPS"; None if unknown."""
+        return views.axis_code(self._directions) if self.oriented else None
+
     def cut_in(self, plane: Plane | None) -> Self:
         """The same grid, with its slices in `plane`. Thick slices stay as they were acquired."""
         if plane is None or self.thick_sliced:

@@ -24,7 +24,7 @@ def upright(slices: np.ndarray, layers: Sequence[int]) -> AxisOrder:
     Example:
         >>> import numpy as np
         >>> upside_down = np.array([[[2, 2], [1, 1]]])
-        >>> lamina.measures.retina.upright(upside_down, (1, 2)).apply(upside_down).tolist()
+        >>> lamina.core.layers.upright(upside_down, (1, 2)).apply(upside_down).tolist()
         [[[1, 1], [2, 2]]]
     """
     rank = _ranks(slices, layers)
@@ -65,7 +65,7 @@ def boundaries(
     Example:
         >>> import numpy as np
         >>> column = np.array([0, 1, 1, 2, 2, 2, 0]).reshape(1, 7, 1)
-        >>> lamina.measures.retina.boundaries(column, (1, 2)).ravel().tolist()
+        >>> lamina.core.layers.boundaries(column, (1, 2)).ravel().tolist()
         [1.0, 3.0, 6.0]
     """
     count, height, width = slices.shape
@@ -119,7 +119,7 @@ def boundary_names(names: Sequence[str]) -> list[str]:
         names: The layers' names, from top to bottom.
 
     Example:
-        >>> lamina.measures.retina.boundary_names(["RNFL", "GCL"])
+        >>> lamina.core.layers.boundary_names(["RNFL", "GCL"])
         ['top of RNFL', 'RNFL / GCL', 'bottom of GCL']
     """
     return [f"top of {names[0]}", *map(" / ".join, pairwise(names)), f"bottom of {names[-1]}"]

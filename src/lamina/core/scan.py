@@ -1,5 +1,6 @@
 """Scans and label maps: voxels with the geometry that places them."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -139,6 +140,14 @@ class Scan(_Voxels):
         if self.voxels.ndim == 3:
             return None
         return "colour" if self.rgb else self.stated_axis or "unstated"
+
+    @property
+    def digest(self) -> str:
+        """Identifies the intensities, whatever the file's name, format and data type."""
+        total = hashlib.sha256(ascii(self.voxels.shape).encode())
+        for k in range(self.voxels.shape[2]):
+            total.update(np.asarray(self.voxels[:, :, k], "<f4").tobytes("F"))
+        return total.hexdigest()[:16]
 
     @property
     def channel_count(self) -> int:

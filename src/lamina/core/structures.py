@@ -1,14 +1,12 @@
 """A mask in the terms of a description: its labels by name, its overlaps and its regions."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from fnmatch import fnmatchcase
-from itertools import chain
 
 from lamina.core.description import FIRST_REGION, Description
 from lamina.core.errors import LaminaError
 from lamina.core.labels import (
+    LabelTable,
     check_moves,
     count_labels,
     is_numbered_as_drawn,
@@ -43,13 +41,13 @@ def names_labels(description: Description) -> bool:
 
 
 def label_named(name: str, description: Description) -> int | None:
-    """The label or region that has this name or spelling. One without a * comes first."""
-    key = name_key(name)
-    listed = [*description.labels.items(), *description.region_labels.items()]
-    spelt = [(label, own) for label, names in description.spellings.items() for own in names]
-    exact = (label for label, own in (*listed, *spelt) if name_key(own) == key)
-    patterns = ((label, re.sub(r"[?[]", r"[\g<0>]", name_key(own))) for label, own in spelt)
-    return next(chain(exact, (label for label, own in patterns if fnmatchcase(key, own))), None)
+    """The label or region that `name` means."""
+    return structure_table(description).find(name)
+
+
+def structure_table(description: Description) -> LabelTable:
+    """The table of a description's labels and regions."""
+    return LabelTable(description.labels | description.region_labels, description.spellings)
 
 
 def with_structures(mask: LabelMap, description: Description) -> LabelMap:
@@ -154,9 +152,9 @@ def _by_name(mask: LabelMap, description: Description) -> tuple[dict[int, int], 
     skips, telling = description.unlisted == "skip", meaningful(mask.names)
     present = present_labels(mask) if mask.names else []
     moves, skipped = regions_among(telling, description), {}
+    matches = structure_table(description).match(mask.names, guess=False)
     for value, name in mask.names.items():
-        own = name_key(name) == name_key(description.labels.get(value, ""))
-        label = value if own else label_named(name, description)
+        label = matches.get(value)
         if label is not None and (value in telling or skips or label in description.spellings):
             moves.setdefault(value, label)
         elif value in moves or value == 0:

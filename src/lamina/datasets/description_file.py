@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +11,12 @@ from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import write_text
 from lamina.core.labels import name_key
-from lamina.datasets.text import read_text
+from lamina.core.settings import read_toml
 from lamina.formats.colours import label_text, to_labels
 
 DESCRIPTION_FILE = "dataset.toml"
 
 _COLOUR = re.compile(r"#[0-9a-fA-F]{6}")
-_CURLY_QUOTES = re.compile("[\u2018-\u201f\u00ab\u00bb]")
-_SPACING = re.compile(r"^\s*spacing_mm\s*=\s*\[([^\]#.]*)\]", re.MULTILINE)
 
 
 def read_description(path: str | Path) -> Description:
@@ -33,15 +30,7 @@ def read_description(path: str | Path) -> Description:
         (0,)
     """
     path = Path(path)
-    text = read_text(path)
-    _refuse_decimal_commas(text, path)
-    try:
-        values = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        fix = "Correct that line"
-        if _CURLY_QUOTES.search(text):
-            fix += '; quotes must be straight ("), not curly as a word processor makes them'
-        raise LaminaError(f"{path} is not valid TOML: {error}. {fix}.") from None
+    values = read_toml(path)
     if isinstance(modality := values.get("modality"), str):
         values["modality"] = modality.strip().lower().replace("mri", "mr")
     if isinstance(drawn := values.get("drawn"), str):
@@ -129,19 +118,6 @@ def _with_members(table: dict, labels: object, heading: str, path: Path) -> dict
         listed = map(_with_values, members if isinstance(members, list) else [members])
         result[key] = [values.get(name_key(m), m) if isinstance(m, str) else m for m in listed]
     return result
-
-
-def _refuse_decimal_commas(text: str, path: Path) -> None:
-    """`[1,5, 2]` is valid TOML, but its commas are of two kinds."""
-    if not (match := _SPACING.search(text)):
-        return
-    numbers = match[1].strip()
-    other_kind = re.search(r",\s+\d|;|\b0,", numbers) or numbers.count(",") > 2
-    if re.search(r"\d,\d", numbers) and other_kind:
-        raise LaminaError(
-            f"{path} has spacing_mm = [{numbers}], which seems to hold a decimal comma. Write "
-            "decimals with a point, and a space after each comma: [1.5, 2]."
-        )
 
 
 def _with_colours(labels: int | tuple) -> object:

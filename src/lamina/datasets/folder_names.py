@@ -52,8 +52,7 @@ def from_folders(cases: Sequence[Case], root: Path, pattern: str) -> list[Case]:
         patient = cells.pop("patient", "")
         if "eye" in cells:
             cells["eye"] = parse_eye(cells["eye"])
-        extra = {**case.extra, **cells}
-        found.append(replace(case, name=_name(case.file, root), patient=patient, extra=extra))
+        found.append(replace(case.with_cells(cells), name=_name(case.file, root), patient=patient))
     return found
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from lamina.cohort.reading import unread_corrections
 from lamina.core.errors import LaminaError
-from lamina.core.labels import meaningful
+from lamina.core.labels import LabelTable, meaningful
 from lamina.datasets.case import SCAN_COLUMNS, Case
 from lamina.datasets.dataset import Dataset, is_present
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
 from lamina.datasets.layouts.acdc import ACDC
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.names import named
-from lamina.datasets.numbering import LabelTable, Numbering, combined, renumbered
+from lamina.datasets.numbering import Numbering, combined, renumbered
 from lamina.datasets.opening import open_masks
 from lamina.datasets.pairing import CaseIndex, Masks, patient_of
 
@@ -54,7 +54,8 @@ def under_one_numbering(datasets: Sequence[Dataset]) -> list[Dataset]:
     leader = next((d for d in datasets if d.numbering), None) or next(
         (d for d in datasets if meaningful(d.description.labels)), first
     )
-    table = leader.numbering.table if leader.numbering else LabelTable.of(leader.description)
+    own = replace(LabelTable.of(leader.description), names=meaningful(leader.description.labels))
+    table = leader.numbering.table if leader.numbering else own
     joined = [_joined(dataset, table, first) for dataset in datasets]
     description = reduce(combined, (dataset.description for dataset in joined))
     return [replace(d, description=description, dropped=first.dropped) for d in joined]
@@ -64,7 +65,7 @@ def _joined(dataset: Dataset, table: LabelTable, first: Dataset) -> Dataset:
     if dataset.numbering and dataset.numbering.table is table:
         return dataset
     own = dataset.numbering.own if dataset.numbering else dataset.description
-    moves = table.moves(meaningful(own.labels), dataset.root, as_drawn=False)
+    moves = table.adopt(own.labels, dataset.root, as_drawn=False)
     numbering = Numbering(table, own, moves, closed=bool(meaningful(first.description.labels)))
     return replace(dataset, description=renumbered(own, moves), numbering=numbering)
 
@@ -98,7 +99,7 @@ def gather(
                 notes.add(f"Scans in {source.root} that have no mask were left out.")
                 continue
             twins = index.candidates(case)
-            case = _informed(case, twins[0] if len(twins) == 1 else case)
+            case = _with_metadata_of(case, twins[0] if len(twins) == 1 else case)
             found.setdefault((case.label or source.root / case.name).resolve(), (source, case))
     sources = [source for source, _ in found.values()]
     cases = named([case for _, case in found.values()])
@@ -119,19 +120,15 @@ def _under_reference(
     return under_one_numbering([reference, source])[1] if reference else source
 
 
-def _informed(case: Case, twin: Case) -> Case:
-    """`case` with what another account of the same scan knows of it."""
+def _with_metadata_of(case: Case, twin: Case) -> Case:
+    """Fill in the patient and scan metadata from the matching reference case, which overrules."""
     patient = patient_of(twin, case)
-    stated = {key: twin.extra[key] for key in SCAN_COLUMNS if twin.extra.get(key)}
-    if twin.eye or "eye" in twin.faults:  # under either of its two columns
-        stated["eye"] = stated.get("eye") or stated["laterality"]
-    lent = {} if twin.prediction else twin.extra
+    stated = {key: cell for key, cell in twin.cells.items() if cell and key in SCAN_COLUMNS}
     if case.label and twin.label and case.label.resolve() == twin.label.resolve():
         case = replace(case, drawn=twin.drawn, undrawn=twin.undrawn)
     return replace(
-        case,
+        case.filled_from(twin).with_cells(stated),
         images=case.images if case.images and is_present(case.images[0]) else twin.images,
         # A case that is its own patient must stay so if it is renamed.
         patient="" if patient == case.name else patient,
-        extra={**lent, **case.extra, **stated},
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError, LaminaWarning, warn
-from lamina.core.labels import meaningful, moved, name_key
+from lamina.core.labels import LabelTable, meaningful, moved
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.structures import as_described, names_labels, with_structures
 from lamina.datasets.benchmarks import Benchmark
@@ -98,7 +98,7 @@ def _numbered(sources: Sequence[Dataset]) -> tuple[Description, list[_Part]]:
     parts = []
     for source in sources:
         own = source.description
-        known = {name_key(name): value for value, name in lead.labels.items()}
+        known = LabelTable.of(lead).match(meaningful(own.labels))
         moves = {v: lead.background[0] for v in own.background if v not in lead.background}
         if own.ignore is not None and lead.ignore is not None:
             moves[own.ignore] = lead.ignore
@@ -106,7 +106,7 @@ def _numbered(sources: Sequence[Dataset]) -> tuple[Description, list[_Part]]:
             for value in set(own.foreground) & own.labels.keys():
                 taken = {*lead.foreground, *lead.background, *moves.values(), lead.ignore or 0}
                 free = value if value not in taken else max(*taken, *own.foreground) + 1
-                moves[value] = known.get(name_key(own.labels[value]), free)
+                moves[value] = known.get(value, free)
             labels = {moves[v]: name for v, name in own.labels.items() if v in moves}
             labels = {v: name for v, name in labels.items() if v not in lead.background}
             lead = lead.model_copy(update={"labels": labels | lead.labels})
@@ -161,9 +161,7 @@ def _one_for_each_scan(listed: Sequence[tuple[_Part, Case]]) -> list[tuple[_Part
         patient = spellings.setdefault(folded(twin.patient), twin.patient)
         if twin.split and splits.get(patient) != "test" and twin.split != "train":
             splits[patient] = twin.split
-        placed.append(
-            (scan, part, replace(case, patient=patient, extra={**twin.extra, **case.extra}))
-        )
+        placed.append((scan, part, replace(case.filled_from(twin), patient=patient)))
     chosen: dict[object, tuple[_Part, Case]] = {}
     unlearned = []
     for scan, part, case in placed:

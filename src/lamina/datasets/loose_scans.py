@@ -60,7 +60,7 @@ class LooseScans:
             for scan in choice.left_out:
                 del cases[scan]
             for scan in choice.kept:
-                cases[scan] = replace(cases[scan], extra={"left_out": _listed(choice)})
+                cases[scan] = replace(cases[scan], left_out=_listed(choice))
                 if choice.left_out or len(studies[_home(scan)]) > 1:
                     self.picked[scan.path] = safe_name(str(scan.outline)) * (len(choice.kept) > 1)
 

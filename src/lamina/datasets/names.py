@@ -2,15 +2,15 @@
 
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lamina.core.text import composed as composed  # MOVED
+from lamina.core.text import folded, safe_name
+from lamina.core.text import natural as natural
 from lamina.datasets.case import Case
-
-MAX_NAME_BYTES = 180  # leaves room for an ending and a scratch prefix within the usual 255
 
 _MASK_ROLE = r"gt|masks?|seg|segmentation|labels?|annotation|manual"
 _ROLE = rf"{_MASK_ROLE}|images?|img"
@@ -29,18 +29,6 @@ _VISIT = re.compile(
     r"|\d+[ _-]?(?:years?|months?|weeks?|days?)|(?:19|20)\d\d-?[01]\d-?[0-3]\d)(?![a-z\d])",
     re.IGNORECASE,
 )
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
-
-
-def composed(name: str) -> str:
-    """`name` with its accents as they are typed. A Mac stores each apart from its letter."""
-    return unicodedata.normalize("NFC", name)
-
-
-def folded(name: str) -> str:
-    """`name` as a file system that ignores case and the composition of accents sees it."""
-    return composed(name).casefold()
 
 
 def pairing_key(name: str) -> str:
@@ -61,12 +49,6 @@ def scan_of_mask(name: str) -> str | None:
     return match[1] if (match := _MASK_NAME.fullmatch(folded(name))) else None
 
 
-def natural(text: object) -> list[object]:
-    """A key that sorts scan2 before scan10."""
-    parts = re.split(r"([0-9]{1,30})", str(text))
-    return [[int(part) if n % 2 else part for n, part in enumerate(parts)], str(text)]
-
-
 def patient_in(name: str) -> str:
     """The patient that a name such as `patient7_ed` or `liver3_slice40` states, or nothing."""
     match = _PATIENT.fullmatch(name)
@@ -77,12 +59,6 @@ def visit_in(case: Case) -> str:
     """The visit that words such as `baseline` state in a case's name or folder, or nothing."""
     words = _VISIT.findall(f"{case.file.parent.name}/{case.name}")
     return " ".join(dict.fromkeys(word.casefold() for word in words))
-
-
-def safe_name(name: str) -> str:
-    """`name` as one visible file name, on any system."""
-    name = _UNSAFE.sub("_", name).encode()[:MAX_NAME_BYTES].decode(errors="ignore").strip(". ")
-    return f"_{name}" if _WINDOWS_DEVICE.match(name) else name or "case"
 
 
 def named(cases: Sequence[Case]) -> tuple[Case, ...]:

@@ -1,77 +1,19 @@
 """One value for each named structure, across masks that are compared or measured together."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lamina.core.description import Description
-from lamina.core.labels import check_moves, is_numbered_as_drawn, meaningful, moved, name_key
+from lamina.core.labels import (
+    LabelTable,
+    check_moves,
+    is_numbered_as_drawn,
+    meaningful,
+    moved,
+)
 from lamina.core.scan import LabelMap
-from lamina.core.structures import as_described, label_named, regions_among, with_structures
-from lamina.datasets.text import some
-from lamina.formats.colours import label_text
-
-
-@dataclass(eq=False)
-class LabelTable:
-    """The name of each value. It grows as masks are read, so no file is opened just for its names.
-
-    `notes` say what was renumbered, and which names found no namesake.
-    """
-
-    names: dict[int, str]
-    taken: set[int]
-    notes: dict[str, None] = field(default_factory=dict)
-    described: Description = field(default_factory=Description)  # for its other spellings
-
-    @classmethod
-    def of(cls, description: Description) -> "LabelTable":
-        ignored = [] if description.ignore is None else [description.ignore]
-        taken = {*description.labels, *description.foreground, *description.background, *ignored}
-        return cls(meaningful(description.labels), taken, described=description)
-
-    def moves(self, names: Mapping[int, str], origin: object, *, as_drawn: bool) -> dict[int, int]:
-        """The table's value for each value in `names`.
-
-        An unknown name may be another spelling of the name that has its value, but only if its
-        values were chosen (not `as_drawn`) and every known name already has the table's value.
-        """
-        known = {name_key(name): value for value, name in self.names.items()}
-        for name in names.values():
-            if (label := label_named(name, self.described)) in self.described.spellings:
-                known.setdefault(name_key(name), label)
-        moves = {
-            value: value if self._calls(value, name) else known[name_key(name)]
-            for value, name in names.items()
-            if name_key(name) in known
-        }
-        trusted = not as_drawn and all(old == new for old, new in moves.items())
-        for value, name in names.items():
-            if value in moves:
-                continue
-            if value in self.names and (trusted or value == 0):
-                moves[value] = value
-                if value:
-                    self._note(
-                        f"{origin} calls label {label_text(value)} {name!r}; it was taken for "
-                        f"{self.names[value]!r}. If these are two structures, renumber one."
-                    )
-                continue
-            free = value not in self.names
-            moves[value] = value if free else max(*self.taken, *self.names, *names) + 1
-            if not free:
-                self._note(f"{name!r} in {origin} has no namesake in the masks read before it.")
-            self.names[moves[value]] = name
-        if changed := [names[old] for old, new in moves.items() if old != new]:
-            listed = some(sorted(changed))
-            self._note(f"The masks give different values to {listed}. They were matched by name.")
-        return moves
-
-    def _calls(self, value: int, name: str) -> bool:
-        return name_key(self.names.get(value, "")) == name_key(name)
-
-    def _note(self, note: str) -> None:
-        self.notes[note] = None
+from lamina.core.structures import as_described, regions_among, with_structures
 
 
 @dataclass(frozen=True)
@@ -92,16 +34,15 @@ class Numbering:
         if names := meaningful(self.own.labels):
             mask, moves = as_described(mask, self.own, ()), dict(self.moves)
             # What is a region here may be a label that the others draw whole.
-            known = {name_key(name): value for value, name in self.table.names.items()}
-            for label, name in self.own.region_labels.items():
-                moves[label] = known.get(name_key(name), label)
+            regions = self.own.region_labels
+            moves |= {label: label for label in regions} | self.table.match(regions, guess=False)
         elif self.closed and as_drawn:
             mask, moves = as_described(mask, description, ()), {}
         else:
-            regions = regions_among(mask.names, description)
-            names = {v: name for v, name in meaningful(mask.names).items() if v not in regions}
-            moves = self.table.moves(names, mask.title, as_drawn=as_drawn)
-            self.table.taken.update(mask.names)
+            drawn = regions_among(mask.names, description)
+            names = {v: name for v, name in meaningful(mask.names).items() if v not in drawn}
+            moves = self.table.adopt(names, mask.title, as_drawn=as_drawn)
+            self.table.reserved.update(mask.names)
         moves |= regions_among(mask.names, description)
         check_moves(mask, moves, {**mask.names, **names})
         background = description.background[0]
@@ -127,12 +68,12 @@ def combined(first: Description, second: Description) -> Description:
         lent.pop("spellings", None)
     lent.pop("unlisted", None)
     # The regions of both count, but for one that `first` has under its name, or hides a part of.
-    names = {name_key(name) for name in first.structures.values()}
+    names = LabelTable(first.structures)
     hidden = {*own.get("background", ()), first.ignore, *first.overlaps}
     if added := {
         name: parts
         for name, parts in second.regions.items()
-        if name_key(name) not in names and hidden.isdisjoint(parts)
+        if names.find(name) is None and hidden.isdisjoint(parts)
     }:
         own["regions"] = first.regions | added
     lent.pop("regions", None)

@@ -7,8 +7,9 @@ import numpy as np
 
 from lamina.core.description import Description, Drawn
 from lamina.core.errors import LaminaError
-from lamina.core.labels import name_key
 from lamina.core.scan import LabelMap
+from lamina.core.structures import label_named
+from lamina.core.tables import id_key
 from lamina.datasets.case import Case
 from lamina.datasets.text import some
 from lamina.formats.colours import label_text
@@ -23,12 +24,12 @@ def as_stated(case: Case, description: Description) -> Case:
     """`case` with the `drawn` and `undrawn` that its row, or else its data set, states."""
     if case.label is None:
         return case
-    cell = case.extra.get("drawn", "").strip()
+    cell = case.bookkeeping.get("drawn", "").strip()
     if cell and cell.casefold() not in _DRAWN:
         raise LaminaError(
             f"drawn is {cell!r:.40} for {case.name}. Write all or slices, or leave it empty."
         )
-    parts = filter(None, map(str.strip, case.extra.get("undrawn", "").split(LABEL_SEPARATOR)))
+    parts = filter(None, map(str.strip, case.bookkeeping.get("undrawn", "").split(LABEL_SEPARATOR)))
     undrawn = tuple(sorted({v for part in parts for v in _labels(part, case, description)}))
     drawn = _DRAWN.get(cell.casefold(), description.drawn)
     if (drawn, undrawn) == (case.drawn, case.undrawn):
@@ -38,13 +39,13 @@ def as_stated(case: Case, description: Description) -> Case:
 
 def _labels(text: str, case: Case, description: Description) -> tuple[int, ...]:
     """The label that `text` names, or the labels of that region."""
-    spellings = {name_key(name): values for name, values in description.regions.items()}
-    for value in set(description.foreground) - description.overlaps.keys():
-        for spelling in (description.labels.get(value, label_text(value)), label_text(value)):
-            spellings[name_key(spelling)] = (value,)
-    number = text.removesuffix(".0")  # as pandas saves a column that has empty cells
-    if name_key(number) in spellings:
-        return spellings[name_key(number)]
+    values = {label_text(v): v for v in description.foreground if v not in description.overlaps}
+    number = id_key(text)
+    label = values.get(number, label_named(text, description))
+    if label in description.region_labels:
+        return description.regions[description.region_labels[label]]
+    if label is not None and label in values.values():
+        return (label,)
     unscored = (*description.background, description.ignore)
     if not description.labels and re.fullmatch(r"\d{1,9}", number) and int(number) not in unscored:
         return (int(number),)

@@ -10,6 +10,7 @@ from datetime import date
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.tables import parse_number
 from lamina.datasets.case import BODY, Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
@@ -78,7 +79,7 @@ def with_identifiers(cases: Sequence[Case]) -> tuple[Case, ...]:
         if exam and (day := _date(exam)) and case.visit:
             clock = f" {exam.time[:6]}" * (len(studies[exam.patient_id, exam.date]) > 1)
             visit = case.visit.replace(study_code(exam), f"{day}{clock}")
-            case = replace(case, extra={**case.extra, "visit": visit})
+            case = replace(case, visit=visit)
         if exam and case.patient == code and _is_stated(exam.patient_id):
             namesake = f" {code}" * (len(people[exam.patient_id]) > 1)
             case = replace(case, patient=exam.patient_id + namesake)
@@ -154,9 +155,7 @@ def _informed(
         if code or name in leaders:
             case = replace(case, patient=(keep and case.patient) or leader(code or name))
         if exam:
-            cells = {key: cell for key, cell in _cells(case, exam).items() if cell}
-            own = {key: cell for key, cell in case.extra.items() if cell or key not in cells}
-            case = replace(case, extra=cells | own)
+            case = case.filled_from(Case("", (), None).with_cells(_cells(case, exam)))
         informed.append(case)
     return tuple(informed)
 
@@ -192,7 +191,10 @@ def _date(exam: Exam) -> date | None:
 
 
 def _positive(text: str) -> float:
-    return float(text) if re.fullmatch(r"\+?\d+\.?\d*", text) else 0
+    try:
+        return parse_number(text)
+    except ValueError:
+        return 0
 
 
 def _digest(*facts: str) -> str:

@@ -50,7 +50,7 @@ class PartialSigns:
         counts: Mapping[int, int],
         description: Description,
     ) -> None:
-        stated = "drawn" in description.model_fields_set or case.extra.get("drawn")
+        stated = "drawn" in description.model_fields_set or case.bookkeeping.get("drawn")
         if case.author != "person" or (stated and case.drawn == "all"):
             return
         file, rest = case.label or case.file, max(counts, key=counts.__getitem__)
@@ -116,7 +116,7 @@ def missing_organs(surveyed: Surveyed, description: Description) -> Iterator[Pro
     volumes = [
         (case, labels_in(summary.label_voxels, description.overlaps))
         for case, summary in surveyed
-        if summary.shape[0] > 1 and case.author == "person" and "undrawn" not in case.extra
+        if summary.shape[0] > 1 and case.author == "person" and "undrawn" not in case.bookkeeping
         if foreground & set(summary.label_voxels) and description.ignore not in summary.label_voxels
     ]
     lacking = {

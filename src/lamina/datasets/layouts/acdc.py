@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lamina import formats
 from lamina.core.description import Description
+from lamina.core.tables import column_key, same_id
 from lamina.datasets.case import SPLIT_NAMES, Case, Split
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.listing import entries, subfolders
@@ -54,9 +55,8 @@ def with_body_size(dataset: Dataset) -> Dataset:
     for case in dataset.cases:
         if _SCAN.fullmatch(case.file.name):
             info = _info(case.file.with_name("Info.cfg"))
-            sizes = {"height_cm": info.get("height"), "weight_kg": info.get("weight")}
-            cells = {key: cell for key, cell in sizes.items() if cell and not case.extra.get(key)}
-            case = replace(case, extra={**case.extra, **cells})
+            sizes = {key: info.get(key, "") for key in ("height", "weight")}
+            case = case.filled_from(Case(case.name, (), None).with_cells(sizes))
         cases.append(case)
     return replace(dataset, cases=tuple(cases))
 
@@ -70,18 +70,16 @@ def _frames(folder: Path, split: Split | None) -> list[Case]:
     cases = []
     for (patient, frame), paths in files.items():
         image, label = paths.get(False), paths.get(True)
-        extra: dict[str, str] = {
-            key: info[key] for key in ("group", "height", "weight") if key in info
-        }
+        cells = {"group": info["group"]} if "group" in info else {}
         for phase in ("ED", "ES"):
-            if info.get(phase.lower(), "").lstrip("0") == str(frame):
-                extra["phase"] = phase
+            if same_id(info.get(phase.lower(), ""), str(frame)):
+                cells["phase"] = phase
         name = formats.case_name(image or paths[True]).removesuffix("_gt")
-        cases.append(Case(name, (image,) if image else (), label, patient, split, extra))
+        cases.append(Case(name, (image,) if image else (), label, patient, split).with_cells(cells))
     return cases
 
 
 def _info(path: Path) -> dict[str, str]:
     lines = read_text(path).splitlines() if path.is_file() else []
-    pairs = (line.partition(":") for line in lines)
-    return {key.strip().lower(): value.strip() for key, _, value in pairs}
+    pairs = (re.split(r"[:=\t]", line.partition("#")[0].strip(), maxsplit=1) for line in lines)
+    return {column_key(pair[0]): pair[1].strip().strip("\"';") for pair in pairs if pair[1:]}

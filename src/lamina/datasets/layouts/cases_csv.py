@@ -10,13 +10,13 @@ from lamina import formats
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import path_from_cell
-from lamina.datasets.case import Author, Case
+from lamina.core.tables import Table, read_table
+from lamina.datasets.case import COLUMNS, SYNONYMS, Author, Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.dicom_slices import with_slices_alone
 from lamina.datasets.listing import as_on_disk
 from lamina.datasets.names import folded
 from lamina.datasets.splits import parse_split
-from lamina.datasets.tables import CASE_COLUMNS, read_rows
 from lamina.datasets.text import some
 
 TABLE_FILE = "cases.csv"
@@ -27,7 +27,13 @@ _NAME_BYTES = 255
 
 
 def open_table(path: Path) -> Dataset:
-    return from_rows(path, read_rows(path))
+    """The data set that a table lists."""
+    return from_rows(path, ((row.line, row) for row in read_cases_table(path).rows))
+
+
+def read_cases_table(path: Path) -> Table:
+    """A table of cases, with every column that Lamina knows under its own name."""
+    return read_table(path, COLUMNS, required=("image",), synonyms=SYNONYMS)
 
 
 def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset:
@@ -68,10 +74,9 @@ def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset
                 label=mask,
                 patient=patients.setdefault(folded(patient), patient),
                 split=split,
-                extra={key: cell for key, cell in row.items() if key not in CASE_COLUMNS},
                 author=_author(row),
                 flagged=AUTHOR_COLUMN in row and row.get("decision", "").casefold() == "flagged",
-            )
+            ).with_cells(row)
         )
     for column, lines in blank.items():
         if lines and (column == "patient" or len(lines) < len(cases)):
