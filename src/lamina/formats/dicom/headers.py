@@ -98,7 +98,9 @@ def instance_of(header: Dataset, path: Path) -> Instance:
 
 def exam_of(header: Dataset) -> Exam:
     """As stored, since anonymisers leave values that are no dates or numbers."""
-    return _exam(*(_raw(header, name) for name in _EXAM))
+    *texts, height, weight = (_raw(header, name) for name in _EXAM)
+    metres, kg = (float(t) if re.fullmatch(r"[\d.]+(E.?\d)?", t) else 0 for t in (height, weight))
+    return _exam(*texts, round(metres * 100 if metres < 3 else metres, 2) or None, kg or None)
 
 
 def _raw(header: Dataset, *names: str) -> str:
