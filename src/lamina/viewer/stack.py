@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from lamina.core import layers
+from lamina.core.axes import PLANES, AxisOrder, Plane, SliceSpacing
 from lamina.core.description import Description
 from lamina.core.geometry import Geometry
 from lamina.core.scan import LabelMap, Scan
@@ -20,13 +21,95 @@ from lamina.viewer.encoding import Encoded, encode, encode_labels
 
 BLOCK_PIXELS = 2**21  # about 2 MB: a long scan loads a few slices at a time
 _SOFT_TISSUE_HU = (-160.0, 240.0)
+_OBLIQUE = 0.35  # the sine of about 20°: a direction that leans further gets a second letter
+_VOLUME_SLICES = 20  # fewer thick slices, as in a cardiac stack, show nothing from the side
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A grid cut into slices along any of its axes, however thick its own slices are.
+
+    The names are those that `Geometry` has for the slices as acquired.
+    """
+
+    geometry: Geometry
+    slicing: AxisOrder
+    title: str
+
+    @property
+    def slice_axis(self) -> int:
+        return self.slicing.axes[0]
+
+    @property
+    def slices_shape(self) -> tuple[int, ...]:
+        return tuple(self.geometry.shape[axis] for axis in self.slicing.axes)
+
+    @property
+    def slices_spacing_mm(self) -> SliceSpacing:
+        return SliceSpacing(*(self.geometry.spacing_mm[axis] for axis in self.slicing.axes))
+
+    def to_slices(self, voxels: np.ndarray) -> np.ndarray:
+        """A view of voxels[i, j, k, ...] as [slice, row, column, ...]."""
+        return self.slicing.apply(voxels)
+
+    def from_slices(self, slices: np.ndarray) -> np.ndarray:
+        return self.slicing.undo(slices)
+
+
+def plane_cuts(geometry: Geometry) -> dict[Plane | None, Cut]:
+    """The planes in which a scan is shown, by name. The first, None, is the one it was acquired in.
+
+    A volume with no orientation is cut along its rows and columns, which go by the names that
+    they would have if its slices were axial.
+    """
+    own = geometry.slicing
+    cuts: dict[Plane | None, Cut] = {None: Cut(geometry, own, geometry.plane or "slices")}
+    is_stack = geometry.thick_sliced and min(geometry.shape) < _VOLUME_SLICES
+    if is_stack or geometry.slice_offsets_mm is not None:
+        return cuts
+    if not geometry.oriented:
+        for name, title, order in (
+            (PLANES[1], "rows", (1, 0, 2)),
+            (PLANES[0], "columns", (2, 0, 1)),
+        ):
+            turned = AxisOrder(*(tuple(part[n] for n in order) for part in own))
+            cuts[name] = Cut(geometry, turned, title)
+        return cuts
+    for plane in reversed(PLANES):
+        if plane != geometry.plane:
+            cuts[plane] = Cut(geometry, replace(geometry, cut=plane).slicing, plane)
+    return cuts
+
+
+def side_markers(geometry: Geometry, order: AxisOrder | None = None) -> dict[str, str]:
+    """The patient's side at each edge of a slice, as letters with the strongest direction first."""
+    _, down, across = (
+        geometry.affine[:3, axis] / geometry.steps[axis] * (-1 if flip else 1)
+        for axis, flip in zip(*(order or geometry.slicing), strict=True)
+    )
+    edges = {"left": -across, "right": across, "top": -down, "bottom": down}
+    return {edge: _letters(direction) for edge, direction in edges.items()}
+
+
+def has_true_orientation(scan: Scan) -> bool:
+    """Whether the affine says where the patient lay, and is no converter's placeholder."""
+    return scan.geometry.oriented and not (scan.source and scan.source.placeholder_pose)
+
+
+def _letters(direction: np.ndarray) -> str:
+    return "".join(
+        ("RAS" if direction[axis] > 0 else "LPI")[axis]
+        for axis in np.argsort(-np.abs(direction))
+        if abs(direction[axis]) > _OBLIQUE
+    )
 
 
 @dataclass(frozen=True)
 class Stack:
-    """The masks and `uncertainty[slice, row, column, ...]`, in percent, are on the scan's grid.
+    """A scan with the masks to show over it, all on the scan's grid.
 
-    `uncertainty` has a fourth axis in every case. `eye` is the one that the case is measured as.
+    `uncertainty[slice, row, column, frame]` is in percent. `eye` is the one that the case is
+    measured as.
     """
 
     scan: Scan
@@ -37,34 +120,26 @@ class Stack:
     eye: Eye | None = None
 
     def header(self) -> dict[str, Any]:
-        """What the viewer must know before any voxel. Nothing here is text from a file's header."""
-        geometry = self.scan.geometry
-        slices, rows, columns = geometry.slices_shape
-        oriented = has_true_orientation(self.scan)
+        """What the viewer must know before any voxel. Nothing here is text from a file's header.
+
+        `cuts` holds, for each other plane, the entries that differ there.
+        """
         is_cine = self.prediction.frame_count > 1 or self.scan.fourth_axis == "frames"
-        first_slice, closeup = self._focus
-        return {
-            "slices": slices,
-            "rows": rows,
-            "columns": columns,
-            "plane": geometry.plane,
-            "axes": list(zip(*geometry.slicing, strict=True)),
+        (_, own), *others = plane_cuts(self.scan.geometry).items()
+        return self._framing(own) | {
+            "cuts": [] if self._is_retina else [(name, self._framing(cut)) for name, cut in others],
             "components": self._components,
             "is_cine": is_cine,
             "is_b_scan": self._is_retina,
             "planes_per_block": self._planes_per_block,
-            "spacing_mm": geometry.slices_spacing_mm,
             "caption": self._caption(),
-            "sides": side_markers(geometry) if oriented else None,
-            "orientation": self._orientation(oriented),
+            "orientation": self._orientation(has_true_orientation(self.scan)),
             "rgb": self.scan.rgb,
             "hounsfield": self.hounsfield,
             "windows": [self._window(n) for n in range(1 if is_cine else self._components)],
             "overlaps": {key: dict(mask.overlaps) for key, mask in self._masks.items()},
             "has_truth": self.truth is not None,
             "has_uncertainty": self.uncertainty is not None,
-            "first_slice": first_slice,
-            "closeup": closeup,
         }
 
     def blocks(self) -> Iterator[list[dict[str, Encoded]]]:
@@ -128,7 +203,7 @@ class Stack:
             least, most = low, high = 0, 255
         else:
             # Set by what is under review: bright fat elsewhere would leave a heart dark.
-            index = self._focus[0]
+            index, _ = self._focus(self.scan.geometry.slicing)
             labelled = self._labelled(index).any(axis=2)
             near = maximum_filter(labelled, 1 + max(labelled.shape) // 8) | ~labelled.any()
             low, high = np.percentile(values[index][near], [0.5, 99.5]).tolist()
@@ -146,22 +221,46 @@ class Stack:
         return ~np.isin(labels, [value for value in clear if value is not None])
 
     @cached_property
-    def _focus(self) -> tuple[int, list[int]]:
-        """The slice in the midst of the labels, and (top, left, bottom, right) around them all."""
+    def _profiles(self) -> dict[int, np.ndarray]:
+        """For each stored axis, how many labelled voxels lie at each index along it."""
         slices, *shape = self.scan.geometry.slices_shape
-        areas, anywhere = np.zeros(slices), np.zeros(shape, bool)
+        areas, depths = np.zeros(slices), np.zeros(shape)
         for index in range(slices):
-            labelled = self._labelled(index)
-            areas[index] = np.count_nonzero(labelled)
-            anywhere |= labelled.any(axis=2)
-        if not anywhere.any():
-            return slices // 2, [0, 0, *shape]
-        inside = np.argwhere(anywhere)
-        first, last = inside.min(axis=0), inside.max(axis=0) + 1
-        margin = np.maximum((last - first) // 5, np.array(shape) // 10)
+            labelled = np.count_nonzero(self._labelled(index), axis=2)
+            areas[index] = labelled.sum()
+            depths += labelled
+        shown = (areas, depths.sum(axis=1), depths.sum(axis=0))
+        return {
+            axis: counts[::-1] if flip else counts
+            for axis, flip, counts in zip(*self.scan.geometry.slicing, shown, strict=True)
+        }
+
+    def _focus(self, order: AxisOrder) -> tuple[int, list[int]]:
+        """The slice in the midst of the labels, and (top, left, bottom, right) around them all."""
+        areas, *sides = (
+            self._profiles[axis][:: -1 if flip else 1] for axis, flip in zip(*order, strict=True)
+        )
+        shape = np.array([len(side) for side in sides])
+        if not areas.any():
+            return len(areas) // 2, [0, 0, *shape.tolist()]
+        first, last = np.transpose([np.flatnonzero(side)[[0, -1]] + (0, 1) for side in sides])
+        margin = np.maximum((last - first) // 5, shape // 10)
         closeup = [*np.maximum(first - margin, 0), *np.minimum(last + margin, shape)]
         middle = np.searchsorted(areas.cumsum(), areas.sum() / 2)
         return int(middle), [int(edge) for edge in closeup]
+
+    def _framing(self, cut: Cut) -> dict[str, Any]:
+        """The entries of the header that depend on the plane."""
+        first_slice, closeup = self._focus(cut.slicing)
+        oriented = has_true_orientation(self.scan)
+        return dict(zip(("slices", "rows", "columns"), cut.slices_shape, strict=True)) | {
+            "plane": cut.title,
+            "axes": list(zip(*cut.slicing, strict=True)),
+            "spacing_mm": cut.slices_spacing_mm,
+            "sides": side_markers(cut.geometry, cut.slicing) if oriented else None,
+            "first_slice": first_slice,
+            "closeup": closeup,
+        }
 
     def _caption(self) -> str:
         slices, rows, columns = self.scan.geometry.slices_shape
@@ -190,30 +289,3 @@ class Stack:
 def _component(plane: np.ndarray, component: int) -> np.ndarray:
     """One frame or channel of [row, column, component]. A lone one stands for each."""
     return plane[..., component if plane.shape[2] > 1 else 0]
-
-
-_OBLIQUE = 0.35  # the sine of about 20°: a direction that leans further gets a second letter
-
-
-def side_markers(geometry: Geometry) -> dict[str, str]:
-    """Letters for the edges of `geometry.to_slices(...)`, the strongest direction first."""
-    order = geometry.slicing
-    _, down, across = (
-        geometry.affine[:3, axis] / geometry.steps[axis] * (-1 if flip else 1)
-        for axis, flip in zip(order.axes, order.flips, strict=True)
-    )
-    edges = {"left": -across, "right": across, "top": -down, "bottom": down}
-    return {edge: _letters(direction) for edge, direction in edges.items()}
-
-
-def has_true_orientation(scan: Scan) -> bool:
-    """Whether the affine says where the patient lay, and is no converter's placeholder."""
-    return scan.geometry.oriented and not (scan.source and scan.source.placeholder_pose)
-
-
-def _letters(direction: np.ndarray) -> str:
-    return "".join(
-        ("RAS" if direction[axis] > 0 else "LPI")[axis]
-        for axis in np.argsort(-np.abs(direction))
-        if abs(direction[axis]) > _OBLIQUE
-    )
