@@ -28,8 +28,10 @@ class Threshold:
     hardware = Hardware.choose("cpu", "float32")
 
     def __init__(self, file, *_):
-        self.level, name = json.loads(Path(file).read_text())
-        self.info = SimpleNamespace(description=Description(labels={1: name}))
+        self.level, name = json.loads(Path(*file if isinstance(file, list) else [file]).read_text())
+        network = SimpleNamespace(name="threshold")
+        description = Description(labels={1: name})
+        self.info = SimpleNamespace(description=description, network=network, provenance={})
 
     def segment(self, scan, uncertainty):
         voxels = (scan.voxels > self.level).astype(np.uint8)

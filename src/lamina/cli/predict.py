@@ -8,6 +8,8 @@ from cyclopts import Parameter
 
 from lamina.cli.terminal import say
 
+_WITHHELD_NAMED = 5
+
 
 def predict(
     model: str,
@@ -24,9 +26,11 @@ def predict(
     uncertainty: bool = False,
     no_flips: bool = False,
     device: str = "auto",
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
+    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto",
+    network: str | None = None,
+    threads: int | None = None,
 ) -> int:
-    """Segment scans, and rank them for review.
+    """Segment scans, check each mask, and rank them for review.
 
     Parameters
     ----------
@@ -60,6 +64,10 @@ def predict(
         auto, cpu, cuda, cuda:N or mps.
     precision
         By default, the fastest that the device computes natively.
+    network
+        The class of a network of your own, such as mynets:Net.
+    threads
+        How many of the CPU's cores to use. By default, all.
     """
     from lamina.runtime.allocator import keep_freed_memory, without_collection
 
@@ -85,6 +93,8 @@ def predict(
             flips=not no_flips,
             device=device,
             precision=precision,
+            network=network,
+            threads=threads,
             progress=lambda done, total: bar.advance(
                 "Segmenting", done / max(total, 1), f"{done} of {total}"
             ),
@@ -94,7 +104,11 @@ def predict(
             say(f"{name} is {SHIPPED[name]}.")
         for row in result.failures:
             say(f"Failed: {row['message']}", error=True)
-        earlier = f" ({result.skipped} from an earlier run)" if result.skipped else ""
-        done = len(result.rows) - len(result.failures)
-        say(f"{done} of {len(result.rows)} scans segmented{earlier}. See {out / 'cases.csv'}")
+        if events := result.routine_events:
+            counts = ", ".join(f"{code.replace('_', ' ')} ({n})" for code, n in events.items())
+            say(f"Routine events, by the number of scans: {counts}.")
+        for case in result.withheld[:_WITHHELD_NAMED]:
+            cause = next(f for f in case.findings if f.severity in ("withhold", "invalid"))
+            say(f"Withheld: {case.name}. {cause.message}")
+        say(f"{result.summary}. See {out / 'cases.csv'}, or run `lamina review {out}`.")
     return 1 if result.failures else 0

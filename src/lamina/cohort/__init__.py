@@ -1,1 +1,36 @@
-"""The folder that `predict` fills: its masks, table, records, decisions and corrections."""
+"""The folder that `predict` fills: its masks, findings, decisions and corrections.
+
+No other package knows how that folder is laid out. This one needs no torch.
+"""
+
+from lamina.cohort.case import STATUSES, CohortCase, Status, held_by, least_settled, status_of
+from lamina.cohort.cohort import Cohort, store_checks
+from lamina.cohort.corrections import Version
+from lamina.cohort.decisions import Decision
+from lamina.cohort.opening import (
+    is_cohort,
+    open_cohort,
+    open_for_training,
+    open_predictions,
+    open_reviewed,
+)
+from lamina.cohort.records import voxel_digest
+
+__all__ = [
+    "STATUSES",
+    "Cohort",
+    "CohortCase",
+    "Decision",
+    "Status",
+    "Version",
+    "held_by",
+    "is_cohort",
+    "least_settled",
+    "open_cohort",
+    "open_for_training",
+    "open_predictions",
+    "open_reviewed",
+    "status_of",
+    "store_checks",
+    "voxel_digest",
+]

@@ -7,12 +7,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lamina.cohort.records import RECORDS, Row
+from lamina.cohort.records import RECORDS, Record, Records, Row
 from lamina.core.files import path_as_cell, path_from_cell, write_csv, write_json
 from lamina.datasets.case import SCAN_COLUMNS, Case
-from lamina.datasets.layouts.cases_csv import CHANNEL_SEPARATOR, TABLE_FILE
+from lamina.datasets.dataset import Dataset, refuse
+from lamina.datasets.layouts.cases_csv import (
+    CHANNEL_SEPARATOR,
+    TABLE_FILE,
+    from_rows,
+    read_cases_table,
+)
 from lamina.datasets.listing import as_on_disk
-from lamina.datasets.tables import read_table
+from lamina.datasets.opening import completed
+from lamina.datasets.patients import STUDY_CODE
 
 COLUMNS = (
     "case",
@@ -31,12 +38,15 @@ PASSED_ON = (*SCAN_COLUMNS, "from_split", "left_out")
 OWNED = tuple(column for column in COLUMNS if column != "patient")
 PENDING = "It has not been segmented yet. Run `lamina predict` again."
 
+_LAST_WRITTEN = "listed"  # among the records: the rows as Lamina last wrote them
 _NUMBER = re.compile(r"[+-][\d.,]+([eE][+-]?\d+)?")
 
 
-def about(case: Case, folder: Path) -> Row:
-    """The cells that come from the case, whatever its mask."""
-    stated = {column: case.extra.get(column) for column in PASSED_ON}
+def case_cells(case: Case, folder: Path) -> Row:
+    """The cells that come from the case, whatever its mask, with the user's own columns."""
+    cells = case.cells
+    own = {column: cell for column, cell in case.extra.items() if column not in COLUMNS}
+    stated = {column: cells.get(column) for column in PASSED_ON} | own
     image = image_cell(case.images, folder)
     return {"case": case.name, "image": image, "patient": case.patient, **stated}
 
@@ -47,7 +57,11 @@ def image_cell(images: Sequence[Path], folder: Path) -> str:
 
 def images_in(cell: str, folder: Path) -> list[Path]:
     parts = filter(str.strip, cell.split(CHANNEL_SEPARATOR))
-    return [as_on_disk(path_from_cell(part, folder)) for part in parts]
+    return [_file(part, folder) for part in parts]
+
+
+def _file(cell: str, folder: Path) -> Path:
+    return as_on_disk(path_from_cell(cell, folder))
 
 
 class Rows:
@@ -66,16 +80,52 @@ class Rows:
         return self._by_image.get(like.get("image") or "", named)
 
 
+def read_listing(records: Records, recorded: Mapping[str, Record]) -> Dataset:
+    """The folder's cases, each with its prediction if it has one.
+
+    The table says which cases there are, and what the user typed. The records say which masks are
+    finished, since a command that was killed leaves the table behind.
+    """
+    folder, table = records.folder, records.folder / TABLE_FILE
+    finished = {
+        name: _as_text(record.row)
+        for name, record in recorded.items()
+        if record.row and records.is_listed(record)
+    }
+    last = _last_written(folder, list(finished.values()))
+    written, rows = Rows([_as_text(row) for row in last]), []
+    shown = [(row.line, row) for row in read_cases_table(table).rows] if table.exists() else None
+    for line, row in enumerate(map(_as_text, last)) if shown is None else shown:
+        if row.get("status"):
+            row["case"] = written.find(row).get("case") or row.get("case", "")
+            own = finished.get(row["case"])
+            if own and row["status"] != "ok":
+                row |= {column: own.get(column, "") for column in OWNED}
+            elif row["status"] != "ok":
+                row["status"] = "failed"  # to a reader, so has a case that no command has reached
+            elif not (own or (row.get("label") and _file(row["label"], folder).exists())):
+                message = "Its mask is gone. Run `lamina predict` again."
+                row |= {"status": "failed", "message": message}
+        rows.append((line, row))
+    dataset = completed(from_rows(table, rows))
+    refuse(dataset.problems)
+    return dataset
+
+
+def written_case(folder: Path, name: str) -> Case:
+    """A case as `predict` listed it, without what the user has typed since."""
+    rows = [_as_text(row) for row in _last_written(folder, []) if row["case"] == name]
+    cells = [{k: cell for k, cell in row.items() if k not in OWNED[2:]} for row in rows]
+    return from_rows(folder / TABLE_FILE, enumerate(cells)).cases[0]
+
+
 def write_table(folder: Path, rows: Sequence[Row], recorded: Sequence[Row]) -> None:
     """Write `rows`, with every cell and row that the user has added to the table or changed.
 
     A cell is the user's if it differs from what Lamina last wrote. In a folder that has no copy
     of that, the `recorded` rows stand for it.
     """
-    copy = folder / RECORDS / "listed"
-    last = recorded
-    with suppress(OSError, ValueError):
-        last = json.loads(copy.read_bytes())
+    last = _last_written(folder, recorded)
     headings, shown = _read(folder / TABLE_FILE)
     written, table = Rows(last), {row["case"]: dict(row) for row in rows}
     current, former, added = Rows(rows), [], []
@@ -89,6 +139,8 @@ def write_table(folder: Path, rows: Sequence[Row], recorded: Sequence[Row]) -> N
         # By name: the scan may have moved.
         name = before.get("case") or current.find(cells).get("case")
         if name in table:
+            if is_coded(before) != is_coded(table[name]):
+                own.pop("visit", None)  # a spreadsheet rewrites dates, which the user did not type
             table[name] |= own
         elif not cells.get("status"):
             added.append(cells)
@@ -97,7 +149,8 @@ def write_table(folder: Path, rows: Sequence[Row], recorded: Sequence[Row]) -> N
             former.append(kept | {"status": "pending", "message": PENDING})
             added.append(former[-1] | own)
     whole = [*table.values(), *added]
-    filled = [column for column in PASSED_ON if any(row.get(column) for row in whole)]
+    stated = dict.fromkeys([*PASSED_ON, *(column for row in rows for column in row)])
+    filled = [column for column in stated if any(row.get(column) for row in whole)]
     columns = list(dict.fromkeys([*COLUMNS, *headings, *filled]))
     write_csv(
         folder / TABLE_FILE,
@@ -107,20 +160,35 @@ def write_table(folder: Path, rows: Sequence[Row], recorded: Sequence[Row]) -> N
             column if column in COLUMNS else headings.get(column, column) for column in columns
         ],
     )
-    write_json(copy, [*rows, *former])
+    write_json(folder / RECORDS / _LAST_WRITTEN, [*rows, *former])
+
+
+def is_coded(row: Mapping[str, object]) -> bool:
+    """Whether a row names its visit by a code that stands for DICOM's study."""
+    return bool(STUDY_CODE.match(str(row.get("visit") or "")))
+
+
+def _last_written(folder: Path, otherwise: Sequence[Row]) -> Sequence[Row]:
+    with suppress(OSError, ValueError):
+        return list(json.loads((folder / RECORDS / _LAST_WRITTEN).read_bytes()))
+    return otherwise
+
+
+def _as_text(row: Row) -> dict[str, str]:
+    return {column: "" if cell is None else str(cell) for column, cell in row.items()}
 
 
 def _read(path: Path) -> tuple[dict[str, str], list[dict[str, str]]]:
     """The heading of each column, and the rows. Columns with no name of their own get a key."""
     if not path.exists():
         return {}, []
-    table = read_table(path)
+    table = read_cases_table(path)
     keys = [
         column if column and column not in table.columns[:index] else f"\0{index}"
         for index, column in enumerate(table.columns)
     ]
-    rows = [dict(zip(keys, cells, strict=False)) for _, cells in table.rows]
-    return dict(zip(keys, table.header, strict=True)), rows
+    rows = [dict(zip(keys, row.cells, strict=False)) for row in (*table.rows, *table.totals)]
+    return dict(zip(keys, table.headings, strict=True)), rows
 
 
 def _as_typed(cell: object) -> object:

@@ -65,7 +65,7 @@ def _form(case: Case, folder: Path, saved: Verdict | None) -> ReviewForm:
         "digest": digest,
     }
     if not (folder / TABLE_FILE).exists():  # from which they would be read
-        cells |= {column: case.extra[column] for column in SCAN_COLUMNS if column in case.extra}
+        cells |= {column: case.cells[column] for column in SCAN_COLUMNS if column in case.cells}
     if saved is None:
         return ReviewForm(digest, mask, correction, cells)
     own = {k: v for k, v in saved.cells.items() if k not in ("case", "decision", "note", "label")}

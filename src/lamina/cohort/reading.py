@@ -89,11 +89,11 @@ def _open_listing(table: Path, made: Made) -> Dataset:
                 "Run `lamina predict` again."
             )
             problems.append(Problem(case.file, message, fatal=False))
-            said = "; ".join(filter(None, (case.extra.get("message"), message)))
-            case = replace(case, extra={**case.extra, "message": said})
+            said = "; ".join(filter(None, (case.cells.get("message"), message)))
+            case = case.with_cells({"message": said})
         content = mask_digest(case.label)
         author = _author(
-            case.label, content, made, "model" if case.extra.get("status") else "person"
+            case.label, content, made, "model" if case.cells.get("status") else "person"
         )
         cases.append(replace(case, author=author, flagged=content in rejected.get(case.label, ())))
     return replace(dataset, cases=tuple(cases), problems=(*dataset.problems, *problems))

@@ -1,33 +1,132 @@
-"""What `predict` made of each case, and where its files are.
+"""What `predict` made of each case, and the digests that identify scans and masks.
 
 A case's files are written aside, then recorded, then moved into the folder; and they are moved
-aside again before others replace them. So whenever a command is killed, every file of ours in the
-folder has its digest in a record, and any other content is a person's work.
+aside again before others replace them. So whenever a command is killed, every file of Lamina's in
+the folder has its digest in a record, and any other content is a person's work.
 """
 
+import hashlib
 import json
+import os
 import shutil
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
-from lamina.cohort.digests import ScanDigest
+from lamina import formats
 from lamina.core.errors import LaminaError
-from lamina.core.files import PARTIAL_PREFIX, digest, path_from_cell, write_json
+from lamina.core.files import (
+    PARTIAL_PREFIX,
+    digest,
+    path_as_cell,
+    path_from_cell,
+    retry_while_held,
+    write_json,
+)
+from lamina.core.findings import Finding
+from lamina.formats.per_label import volumes_in
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # the cells of one case in cases.csv, by column
 
 RECORDS = ".lamina"
 
 
-class Record(BaseModel, frozen=True):
-    """`key` sums the model, settings and scan. `files` holds the digest of each by its name.
+class ScanDigest(BaseModel, frozen=True):
+    """The identity of a scan, by the content of every file that it is read from.
 
-    An `outdated` mask is of an earlier scan, or has other labels than the folder's. Records of
-    Lamina 0.1 have no `scan`, and no row or digests if the command was killed while it wrote.
+    Attributes:
+        content: Identifies the scan. It is empty if one of the files cannot be read.
+        files: Those files, as cells of a table in the cohort's folder.
+        read: The digest of the files, which the scans in one archive share.
+        stamp: A digest of their sizes and times. While it holds, they need not be read again.
+    """
+
+    content: str = ""
+    files: tuple[str, ...] = ()
+    read: str = ""
+    stamp: str = ""
+
+    def is_untouched(self, folder: Path) -> bool:
+        # Plain strings, since a cohort of cines has several hundred thousand files.
+        paths = (
+            path_from_cell(cell, folder) if cell.startswith("file:") else f"{folder}/{cell}"
+            for cell in self.files
+        )
+        with suppress(OSError):
+            return self.stamp == _stamp(paths)
+        return False
+
+
+def scan_digest(
+    images: Sequence[Path], folder: Path, known: ScanDigest | None = None
+) -> ScanDigest:
+    """The digest of a scan's channels, for a record in `folder`. `known` may spare the reading."""
+    with suppress(OSError, LaminaError):
+        files = [file for image in images for file in formats.files_of(image)]
+        if files:
+            stamp, cells = _stamp(files), tuple(path_as_cell(file, folder) for file in files)
+            read = known.read if known and known.stamp == stamp else digest(files)
+            content = short_hash(read, [_archive_member(image) for image in images])
+            return ScanDigest(content=content, files=cells, read=read, stamp=stamp)
+    return ScanDigest()
+
+
+def mask_digest(mask: Path | None) -> str:
+    """The digest of a mask's files. It is empty if there is no mask to read."""
+    with suppress(OSError, LaminaError):
+        if mask and mask.exists():
+            per_label = mask.is_dir() and volumes_in(mask)  # there, the files' names count too
+            return digest([mask] if per_label else formats.files_of(mask))
+    return ""
+
+
+def voxel_digest(voxels: np.ndarray) -> str:
+    """The digest of a mask's voxels, whatever their integer type or the format of their file."""
+    narrow = np.uint8 if voxels.min() >= 0 and voxels.max() < 256 else np.int64
+    values = np.ascontiguousarray(voxels, narrow)
+    return short_hash(voxels.shape[:3], hashlib.sha256(values.data).hexdigest())
+
+
+def frame_sums(voxels: np.ndarray) -> tuple[int, ...]:
+    """A checksum of each frame of a cine's mask, whatever the order of its other axes."""
+    frames = range(voxels.shape[3]) if voxels.ndim == 4 else ()
+    return tuple(int(voxels[..., frame].sum()) for frame in frames)
+
+
+def short_hash(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
+
+
+def _archive_member(image: Path) -> tuple[str, ...]:
+    on_disk = next(path for path in (image, *image.parents) if path.exists())
+    return image.relative_to(on_disk).parts
+
+
+def _stamp(files: Iterable[str | Path]) -> str:
+    # A copy can restore a file's size and date, but not the time of its last change of status.
+    stats = map(os.stat, files)
+    return short_hash(*((s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in stats))
+
+
+class Record(BaseModel, frozen=True):
+    """What `predict` made of one case.
+
+    Attributes:
+        key: A digest of the model, the settings and the scan.
+        row: The case's cells in cases.csv.
+        files: The digest of each file that was written, by its name in the folder.
+        scan: The scan that was segmented. Records of Lamina 0.1 lack it.
+        format: The format that was asked for.
+        outdated: Whether the mask is of an earlier scan, or has other labels than the folder's.
+        identifiers: Whether the row has DICOM's patient ID and study date in place of codes.
+        findings: What was found while the scan was listed, read and segmented.
+        checks: What the checks on results found in the predicted mask.
+        frame_sums: By these, the frames that were edited in place in a cine's mask are found.
     """
 
     key: str | None
@@ -36,15 +135,26 @@ class Record(BaseModel, frozen=True):
     scan: ScanDigest | None = None
     format: str | None = None
     outdated: bool = False
+    identifiers: bool = False
+    findings: tuple[Finding, ...] = ()
+    checks: tuple[Finding, ...] = ()
+    frame_sums: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Records:
+    """The records of one folder, and the moving of the files that they list."""
+
     folder: Path
 
     @property
     def root(self) -> Path:
         return self.folder / RECORDS
+
+    @property
+    def state(self) -> Path:
+        """The folder for whatever is not one case's record."""
+        return self.root / "state"
 
     def file(self, case: str) -> Path:
         return self.root / f"{case}.json"
@@ -113,10 +223,11 @@ class Records:
                 scratch.unlink(missing_ok=True)
 
 
-def kept(file: Path) -> str:
+def not_ours(file: Path) -> str:
+    """The message for a file that `predict` would have to replace, but may not."""
     return (
         f"{file} is not as `lamina predict` wrote it, so it is kept. "
-        "Move it, or give --out another folder."
+        "Move it, or give `out=` another folder."
     )
 
 
@@ -131,7 +242,7 @@ def _move(file: Path, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.is_dir() and RECORDS in target.parts[-4:-3]:  # an older one that was set aside
             shutil.rmtree(target)
-        file.replace(target)
+        retry_while_held(file, lambda: file.replace(target))
     except OSError as error:
         raise LaminaError(
             f"{file} could not be moved to {target.parent}: {error.strerror}. Close any program "

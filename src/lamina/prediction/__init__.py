@@ -1,5 +1,5 @@
-"""Many cases to an output folder."""
+"""Many cases, through a model, into a cohort's folder."""
 
-from lamina.prediction.batch import Predictions, predict
+from lamina.prediction.batch import Predictions, predict, predict_series
 
-__all__ = ["Predictions", "predict"]
+__all__ = ["Predictions", "predict", "predict_series"]

@@ -1,49 +1,113 @@
-"""`predict`: a model's masks of many cases, into an output folder."""
+"""`predict`: a model's masks of many cases, into a cohort's folder."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, Any, get_args
 
-from lamina.cohort.folder import OutputFolder
-from lamina.cohort.guards import check_place
+from lamina import __version__, formats
+from lamina.cohort.case import CohortCase
+from lamina.cohort.cases_table import written_case
+from lamina.cohort.opening import open_cohort
 from lamina.cohort.records import Row
-from lamina.cohort.triage import Format, Job
+from lamina.cohort.writing import (
+    Draft,
+    Format,
+    Job,
+    OutputFolder,
+    check_place,
+    last_settings,
+    with_chosen_series,
+    with_scan,
+)
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
-from lamina.core.files import digest
+from lamina.core.files import digest, path_as_cell, path_from_cell
+from lamina.core.labels import standard_name
 from lamina.core.locking import lock_folder
-from lamina.datasets import Dataset, open_inputs, parse_split
+from lamina.core.scan import Scan
+from lamina.datasets import Case, Dataset, open_inputs, parse_split
 from lamina.datasets.patients import with_identifiers
-from lamina.measures.heart.moments import names_a_ventricle
-from lamina.model.predictor import Model, load_model, model_files
-from lamina.prediction.pipeline import Pipeline
+from lamina.model.predictor import Model, Prediction, load_model, model_files
+from lamina.networks import NetworkChoice
+from lamina.prediction.pipeline import run_cases
 from lamina.prediction.splits import cases_of, open_split
 from lamina.runtime.hardware import Precision
 from lamina.runtime.processes import Processes, join_processes
 
+if TYPE_CHECKING:
+    import pandas
+
+PathLike = str | os.PathLike[str]
+Progress = Callable[[int, int], None]
+
 _TABLE_UPDATES = 10  # in one command; each reads every record
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Predictions:
-    """The inputs' rows of `cases.csv`. `skipped` of them were finished by an earlier run."""
+    """What `predict` did. It stands for its folder wherever a path is taken.
+
+    Attributes:
+        folder: The cohort's folder.
+        rows: The inputs' rows of `cases.csv`.
+        skipped: How many of them an earlier run had finished.
+        cases: The same cases, each with its `qc_status` and `findings`.
+    """
 
     folder: Path
     rows: tuple[Row, ...]
     skipped: int
+    cases: tuple[CohortCase, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Predictions in {self.folder}: {self.summary}>"
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def _repr_html_(self) -> str:
+        return open_cohort(self.folder)._repr_html_()
 
     @property
     def failures(self) -> list[Row]:
         """The rows of the cases that could not be segmented. Each `message` says why."""
         return [row for row in self.rows if row["status"] != "ok"]
 
+    @property
+    def withheld(self) -> list[CohortCase]:
+        """The cases that failed a check, whose numbers wait for a reader."""
+        return [case for case in self.cases if case.qc_status == "withheld"]
+
+    @property
+    def routine_events(self) -> Counter[str]:
+        """How many cases had each routine finding, such as a localiser left out, by its code."""
+        codes = ({f.code for f in case.findings if f.severity == "note"} for case in self.cases)
+        return Counter(code for own in codes for code in sorted(own))
+
+    @property
+    def summary(self) -> str:
+        """The counts, in a few words."""
+        earlier = f" ({self.skipped} from an earlier run)" if self.skipped else ""
+        withheld = f", {len(self.withheld)} withheld" if self.withheld else ""
+        done = len(self.rows) - len(self.failures)
+        return f"{done} of {len(self.rows)} scans segmented{earlier}{withheld}"
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The rows with each case's `qc_status`, as a table. It needs pandas."""
+        import pandas
+
+        status = {case.name: case.qc_status for case in self.cases}
+        return pandas.DataFrame([row | {"qc_status": status.get(row["case"])} for row in self.rows])
+
 
 def predict(
-    model: str | Path | Sequence[str | Path],
-    inputs: str | Path | Sequence[str | Path] | Dataset,
-    out: str | Path,
+    model: Model | PathLike | Sequence[PathLike],
+    inputs: PathLike | Sequence[PathLike] | Dataset,
+    out: PathLike,
     *,
     split: str | None = None,
     format: Format = "same",
@@ -56,15 +120,18 @@ def predict(
     flips: bool = True,
     device: str = "auto",
     precision: Precision = "auto",
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    network: NetworkChoice | None = None,
+    threads: int | None = None,
+    progress: Progress = lambda done, total: None,
 ) -> Predictions:
     """Write a mask for each input into `out`, with `cases.csv`, as `lamina predict` does.
 
     Args:
-        model: A model file, an ONNX export, a run folder or a shipped model's name. Several are
-            an ensemble.
+        model: A loaded model; or a model file, an ONNX export, a run folder or a shipped model's
+            name. Several of these are an ensemble.
         inputs: Scans, DICOM folders, folders of either, or one data set, as a path or opened.
-        out: The folder for the masks. A rerun skips what this model has finished.
+        out: The folder for the masks. A rerun skips what this model has finished, and loses no
+            decision or correction.
         split: Segment only the `train`, `valid` or `test` cases of a data set.
         format: The masks' format: `same` as each scan's, `nifti`, `nrrd`, `dicom-seg`, `rtstruct`,
             or `per-label` for a folder with a file for each structure.
@@ -78,6 +145,8 @@ def predict(
         flips: False skips any averaging over mirrored views, for speed.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         precision: By default, the fastest that the device computes natively.
+        network: The class of a network of your own, or its name, such as `mynets:Net`.
+        threads: How many of the CPU's cores to use. By default, all.
         progress: Called after each case with the number done and the total.
 
     Example:
@@ -89,78 +158,255 @@ def predict(
     """
     if format not in get_args(Format):
         raise LaminaError(f"There is no format {format!r}. Use {', '.join(get_args(Format))}.")
-    loaded, files = load_model(model, device, precision, flips), model_files(model)
+    folder = Path(out)
+    loaded = _load(model, device, precision, flips, network)
     if isinstance(inputs, Dataset):
         dataset = cases_of(inputs, parse_split(split)) if split else inputs
-    elif split is None:
-        heart = not all_series and names_a_ventricle(loaded.info.description.labels.values())
-        dataset = open_inputs(
-            _paths(inputs), short_axis=heart, identifiers=identifiers, stack=stack, folders=folders
-        )
+    elif split:
+        infos = [member.info for member in loaded.model.members]
+        dataset = open_split(_only(_paths(inputs)), split, infos, loaded.files[0])
     else:
-        dataset = _open(_paths(inputs), split, loaded, files[0])
-        if identifiers:
-            dataset = replace(dataset, cases=with_identifiers(dataset.cases))
+        heart = not all_series and _labels_a_ventricle(loaded.model.info.description)
+        dataset = open_inputs(_paths(inputs), short_axis=heart, stack=stack, folders=folders)
+    cases = with_identifiers(dataset.cases) if identifiers else dataset.cases
+    dataset = replace(dataset, cases=with_chosen_series(cases, folder))
     if spacing_mm:
         values = dataset.description.model_dump() | {"spacing_mm": spacing_mm}
-        dataset = replace(dataset, description=Description.parse(values, "--spacing-mm"))
-    spacing = dataset.description.spacing_mm
-    settings = repr((spacing and tuple(spacing), uncertainty, flips, precision))
+        dataset = replace(dataset, description=Description.parse(values, "`spacing_mm=`"))
+    settings = _Settings(format, uncertainty, flips, precision, identifiers)
+    return _fill(folder, loaded, dataset, settings, threads, progress)
+
+
+def predict_series(
+    folder: PathLike,
+    name: str,
+    image: PathLike,
+    reader: str | None = None,
+    *,
+    network: NetworkChoice | None = None,
+) -> CohortCase:
+    """Give a case another series of its study, and segment that as the folder's cases were.
+
+    The choice is logged, and holds whenever `predict` runs again.
+
+    Args:
+        folder: The cohort's folder.
+        name: The case.
+        image: The series, as `read_scan` takes it.
+        reader: Who chose it. By default, the login name.
+        network: The class of a network of your own, if the folder's model has one.
+    """
+    cohort = open_cohort(folder)
+    folder, image = cohort.folder, Path(image)
+    case, last = written_case(folder, cohort[name].name), last_settings(folder)
+    if last is None:
+        raise LaminaError(
+            f"{folder} does not say which model made it. Run `lamina predict` on it once more."
+        )
+    for other in cohort.cases:
+        if other.name != name and os.path.realpath(other.file) == os.path.realpath(image):
+            raise LaminaError(f"{image} is already the scan of the case {other.name}.")
+    settings = _Settings(**last["settings"])
+    files = [path_from_cell(cell, folder) for cell in last["files"]]
+    loaded = _load(last["shipped"] or files, "auto", settings.precision, settings.flips, network)
+    if digest(loaded.files) != last["digest"]:
+        raise LaminaError(
+            f"{last['name']} has changed since it made {folder}. Run `lamina predict` again."
+        )
+    formats.read_scan(image)  # a series that cannot be read must not cost the case its mask
+    cohort.record_series(name, image, reader)
+    description = Description.parse(last["scans"], folder)
+    dataset = Dataset(folder, "scans", description, (with_scan(case, image),))
+    result = _fill(folder, loaded, dataset, settings, 1, lambda done, total: None)
+    for row in result.failures:
+        raise LaminaError(row["message"])
+    return result.cases[0]
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """A model, with the files that it came from and what the user called it."""
+
+    model: Model
+    files: Sequence[Path]
+    name: str
+    shipped: str = ""
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """The arguments of `predict` that shape a case's files and row."""
+
+    format: Format
+    uncertainty: bool
+    flips: bool
+    precision: Precision
+    identifiers: bool
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """What is done with each case. The pipeline may do it in other processes."""
+
+    job: Job
+    reader: Dataset
+    description: Description
+    uncertainty: bool
+
+    def read(self, case: Case) -> Draft:
+        return self.job.draft(case, self.reader.read_scan)
+
+    def segment(self, model: Model, draft: Draft) -> Prediction:
+        with draft.collecting():
+            return model.segment(draft.scan, uncertainty=self.uncertainty)
+
+    def write(self, draft: Draft, prediction: Prediction) -> Row:
+        mask, review = prediction.mask, prediction.review
+        score = review.score if review else None
+        if confirmed := draft.confirm(mask, score):
+            return confirmed
+        with draft.collecting():
+            draft.save(mask)
+            files = [draft.mask]
+            if self.job.format == "dicom-seg" and mask.voxels.any():
+                from lamina.measures import write_structured_report
+
+                write_structured_report(mask, draft.mask, draft.report)
+                files.append(draft.report)
+            if prediction.uncertainty is not None:
+                formats.write_scan(prediction.uncertainty, draft.uncertainty)
+                files.append(draft.uncertainty)
+        return draft.add(files, mask, score, review.reasons if review else (), ())
+
+    def fail(self, case: Case, message: str) -> Row:
+        return self.job.failure(case, message)
+
+
+def _fill(
+    folder: Path,
+    loaded: _Loaded,
+    dataset: Dataset,
+    settings: _Settings,
+    threads: int | None,
+    progress: Progress,
+) -> Predictions:
+    """Lock the folder, segment the cases that it lacks, and write its table."""
+    model, spacing = loaded.model, dataset.description.spacing_mm
+    key = (spacing and tuple(spacing), settings.uncertainty, settings.flips, settings.precision)
+    job = Job(folder, digest(loaded.files), repr(key), settings.format, settings.identifiers)
     # The training data's spacing and headers say nothing of these scans.
-    description = loaded.info.description.model_copy(
+    description = model.info.description.model_copy(
         update={"spacing_mm": spacing, "mask_header": "own"}
     )
-    folder = OutputFolder(
-        Path(out), Job(digest(files), settings, format), dataset.cases, description
-    )
+    output = OutputFolder(job, dataset.cases, description)
+    reader = Dataset(dataset.root, dataset.layout, dataset.description, ())
+    steps = _Steps(job, reader, description, settings.uncertainty)
+    account = _account_of(loaded, dataset, settings, folder)
 
-    with join_processes(loaded.hardware) as processes, ExitStack() as held:
-        processes.first(lambda: check_place(folder.path, dataset.cases))
-        processes.first(lambda: held.enter_context(lock_folder(folder.path, "predict")))
-        rows: dict[str, Row] = processes.first(folder.begin)
+    with join_processes(model.hardware) as processes, ExitStack() as held:
+        processes.first(lambda: check_place(folder, dataset.cases))
+        processes.first(lambda: held.enter_context(lock_folder(folder, "predict")))
+        rows: dict[str, Row] = processes.first(lambda: output.begin(account))
         skipped = sum(row["status"] == "ok" for row in rows.values())
-        _segment_rest(Pipeline(loaded, dataset, folder, uncertainty), rows, processes, progress)
-        processes.first(lambda: folder.end(rows))
-        return Predictions(folder.path, tuple(rows[case.name] for case in dataset.cases), skipped)
-
-
-def _paths(inputs: str | Path | Sequence[str | Path]) -> list[Path]:
-    return [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
-
-
-def _open(paths: Sequence[Path], split: str, model: Model, file: Path) -> Dataset:
-    if len(paths) != 1:
-        raise LaminaError(f"--split takes one data set, not {len(paths)} inputs.")
-    return open_split(paths[0], split, [member.info for member in model.members], file)
+        _segment_rest(steps, model, output, rows, processes, threads, progress)
+        cases = processes.first(lambda: _finish(output, rows))
+    return Predictions(folder, tuple(rows[case.name] for case in dataset.cases), skipped, cases)
 
 
 def _segment_rest(
-    pipeline: Pipeline,
+    steps: _Steps,
+    model: Model,
+    output: OutputFolder,
     rows: dict[str, Row],
     processes: Processes,
-    progress: Callable[[int, int], None],
+    threads: int | None,
+    progress: Progress,
 ) -> None:
     """Add to `rows` those of the cases that it lacks."""
-    folder = pipeline.folder
-    share = processes.share([case for case in folder.cases if case.name not in rows])
-    total, every, own = len(rows) + len(share), len(folder.cases) // _TABLE_UPDATES + 1, []
+    share = processes.share([case for case in output.cases if case.name not in rows])
+    total, every, own = len(rows) + len(share), len(output.cases) // _TABLE_UPDATES + 1, []
+
+    def update_table() -> None:
+        if processes.leads:
+            with suppress(LaminaError):  # a table that a spreadsheet holds stops no segmenting
+                output.update(rows)
+
     try:
         progress(len(rows), total)
-        with closing(pipeline.run(share)) as outcomes:
+        with closing(run_cases(steps, model, share, threads)) as outcomes:
             for row in outcomes:
                 rows[row["case"]] = row
                 own.append(row)
-                if processes.leads and len(own) % every == 0 and len(rows) < total:
-                    _update(folder, rows)
+                if len(own) % every == 0 and len(rows) < total:
+                    update_table()
                 progress(len(rows), total)
     except BaseException:
-        if processes.leads:
-            _update(folder, rows)
+        update_table()
         raise
     rows |= {row["case"]: row for part in processes.gather(own) for row in part}
 
 
-def _update(folder: OutputFolder, rows: dict[str, Row]) -> None:
-    # A table that a spreadsheet holds open stops no segmenting. `end` tries again, and says so.
-    with suppress(LaminaError):
-        folder.update(rows)
+def _finish(output: OutputFolder, rows: dict[str, Row]) -> tuple[CohortCase, ...]:
+    cohort = output.end(rows)
+    return tuple(cohort[case.name] for case in output.cases if case.name in cohort)
+
+
+def _load(
+    model: Model | PathLike | Sequence[PathLike],
+    device: str,
+    precision: Precision,
+    flips: bool,
+    network: NetworkChoice | None,
+) -> _Loaded:
+    from lamina.model.locating import is_shipped
+
+    if isinstance(model, Model):
+        return _Loaded(model, model.files, ",".join(file.name for file in model.files))
+    given = os.fspath(model) if isinstance(model, str | os.PathLike) else [*map(os.fspath, model)]
+    own = {"network": network} if network else {}
+    loaded, files = load_model(given, device, precision, flips, **own), model_files(given)
+    names = given.split(",") if isinstance(given, str) else given
+    shipped = ",".join(names) if all(map(is_shipped, names)) else ""
+    return _Loaded(loaded, files, ",".join(Path(name).name for name in names), shipped)
+
+
+def _account_of(
+    loaded: _Loaded, dataset: Dataset, settings: _Settings, folder: Path
+) -> dict[str, Any]:
+    """What a methods paragraph says of the model, and what `predict_series` needs to run it."""
+    info = loaded.model.info
+    return {
+        "name": loaded.name,
+        "network": info.network.name,
+        "version": __version__,
+        "provenance": info.provenance,
+        "citation": info.provenance.get("citation", ""),
+        "shipped": loaded.shipped,
+        "files": [path_as_cell(file, folder) for file in loaded.files if not loaded.shipped],
+        "settings": vars(settings),
+        "scans": dataset.description.model_dump(include={"spacing_mm", "modality"}),
+    }
+
+
+def _labels_a_ventricle(description: Description) -> bool:
+    names = {standard_name(name) for name in description.labels.values()}
+    return not names.isdisjoint(("left ventricle", "right ventricle"))
+
+
+def _paths(inputs: PathLike | Sequence[PathLike]) -> list[Path]:
+    """The inputs' files. A `Scan` stands for the file that it was read from."""
+    given: list[Any] = list(inputs) if isinstance(inputs, list | tuple | Iterator) else [inputs]
+    given = [one.source.path if isinstance(one, Scan) and one.source else one for one in given]
+    for one in given:
+        if not isinstance(one, str | os.PathLike):
+            raise LaminaError(
+                f"`inputs=` holds a {type(one).__name__}, and a cohort lists its scans by their "
+                "files. Give paths, or use `model.predict` for a scan in memory."
+            )
+    return [Path(path) for path in given]
+
+
+def _only(paths: Sequence[Path]) -> Path:
+    if len(paths) != 1:
+        raise LaminaError(f"`split=` takes one data set, not {len(paths)} inputs.")
+    return paths[0]

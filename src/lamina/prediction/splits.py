@@ -50,13 +50,11 @@ def open_split(path: Path, split: str, infos: Sequence[ModelInfo], model: Path) 
 def cases_of(dataset: Dataset, wanted: Split) -> Dataset:
     """The cases in one split, each marked with it for the table of predictions."""
     cases = tuple(
-        replace(case, extra={**case.extra, "from_split": wanted})
-        for case in dataset.cases
-        if case.split == wanted
+        replace(case, from_split=wanted) for case in dataset.cases if case.split == wanted
     )
     if not cases:
         raise LaminaError(
-            f"{dataset.root} has no {wanted} cases. Name another split, or leave --split out."
+            f"{dataset.root} has no {wanted} cases. Name another split, or leave `split=` out."
         )
     return replace(dataset, cases=cases)
 

@@ -1,0 +1,149 @@
+"""Opening a cohort, and opening any data so that readers' decisions govern it.
+
+`datasets` knows nothing of decisions: to it a cohort is a table of a model's masks. So whatever
+uses masks opens them here.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
+
+from lamina.cohort import migrations
+from lamina.cohort.case import CohortCase
+from lamina.cohort.cohort import Cohort
+from lamina.cohort.corrections import CORRECTED
+from lamina.cohort.decisions import DECISIONS_FILE
+from lamina.core.errors import LaminaError
+from lamina.datasets.case import Case
+from lamina.datasets.dataset import Dataset
+from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.opening import open_dataset, open_masks
+from lamina.datasets.own_output import is_predictions
+
+Source = str | os.PathLike[str] | Dataset
+Opener = Callable[[Path], Dataset]
+
+
+def open_cohort(path: str | os.PathLike[str], *, second_reading: bool = False) -> Cohort:
+    """Open the folder that `predict` wrote, to read or to record what readers make of its cases.
+
+    Args:
+        path: The folder. A review.csv or a `NAME-labelled` folder of an earlier Lamina opens the
+            folder that it is about, with its decisions, notes and corrections.
+        second_reading: Open the second reading, which starts from the predictions, sees nothing of
+            the first, and never changes the table.
+
+    Example:
+        >>> cohort = lamina.open_cohort(lamina.predict("run", "scan.nii.gz", "reviewed").folder)
+        >>> cohort.accept("scan", reader="AB")
+        <case scan: accepted>
+    """
+    path = Path(path)
+    folder = _folder_of(path)
+    if folder is None:
+        found = "is not a folder that `predict` wrote" if path.exists() else "does not exist"
+        raise LaminaError(f"{path} {found}. Give the folder that holds the predicted masks.")
+    cohort = Cohort(folder, second_reading)
+    if not second_reading:
+        migrations.import_earlier_work(cohort, path)
+    cohort.save_edits()
+    return cohort
+
+
+def is_cohort(path: str | os.PathLike[str]) -> bool:
+    """Whether `open_cohort` takes this path."""
+    return _folder_of(Path(path)) is not None
+
+
+def open_reviewed(source: Source, opener: Opener = open_masks) -> Dataset:
+    """Open masks to measure or show: each case of a cohort comes with the mask that counts.
+
+    Args:
+        source: A cohort, or any data. Masks that lie in a cohort are looked up there.
+        opener: Opens a path that is no cohort.
+    """
+    if not isinstance(source, Dataset) and is_cohort(source):
+        return open_cohort(source).dataset
+    return _with_decisions(source if isinstance(source, Dataset) else opener(Path(source)))
+
+
+def open_for_training(source: Source, opener: Opener = open_dataset) -> Dataset:
+    """As `open_reviewed`, for training. A mask that was rejected or withheld is `flagged`.
+
+    A review or a project of an earlier Lamina gives only the masks that a reader has seen.
+    """
+    if isinstance(source, Dataset):
+        return _with_decisions(source)
+    path = Path(source)
+    folder = _folder_of(path)
+    if folder is None:
+        return _with_decisions(opener(path))
+    if folder == path and (drawn := opener(path)).layout != TABLE_FILE:
+        return _with_decisions(drawn)  # the folder holds a data set beside its predictions
+    dataset = open_cohort(path).dataset
+    cases = [
+        case
+        for case in dataset.cases
+        if isinstance(case, CohortCase) and (case.label or case.decision != "excluded")
+    ]
+    if path.name.lower() != TABLE_FILE and path != folder:
+        cases = [case for case in cases if case.decision or case.corrected]
+        if not cases:
+            raise LaminaError(f"No case of {folder} has been reviewed. Run `lamina review` first.")
+    return replace(dataset, cases=tuple(cases))
+
+
+def open_predictions(source: Source, opener: Opener = open_masks) -> Dataset:
+    """Open masks to score: of a cohort, the model's own, whatever readers made of them."""
+    if isinstance(source, Dataset):
+        cases = (_as_predicted(c) if isinstance(c, CohortCase) else c for c in source.cases)
+        return replace(source, cases=tuple(cases))
+    if is_cohort(source):
+        return open_predictions(open_cohort(source).dataset)
+    return opener(Path(source))
+
+
+def _folder_of(path: Path) -> Path | None:
+    """The cohort that a path stands for. An earlier manual names files that are no longer made."""
+    if path.suffix.lower() in (".csv", ".tsv") and not os.path.isdir(path):  # noqa: PTH112
+        named = path.name.lower() in (TABLE_FILE, DECISIONS_FILE) or migrations.is_review(path)
+        return path.parent if named and is_predictions(path.parent) else None
+    if source := migrations.source_of_project(path):
+        return _folder_of(source) if source != path.resolve() else None
+    if path.name.endswith(migrations.PROJECT_SUFFIX) and not os.path.lexists(path):
+        path = path.with_name(path.name.removesuffix(migrations.PROJECT_SUFFIX) or path.name)
+    return path if os.path.isdir(path) and is_predictions(path) else None  # noqa: PTH112
+
+
+def _with_decisions(dataset: Dataset) -> Dataset:
+    """`dataset`, in which each mask that lies in a cohort gives way to the mask that counts."""
+    plain = [case.label for case in dataset.cases if case.label and type(case) is Case]
+    homes = {mask.parent.parent if mask.parent.name == CORRECTED else mask.parent for mask in plain}
+    by_mask = {
+        os.path.realpath(mask): case
+        for home in homes
+        if is_predictions(home)
+        for case in open_cohort(home).cases
+        for mask in (case.predicted, case.label)
+        if mask
+    }
+    if not by_mask:
+        return dataset
+    cases = []
+    for case in dataset.cases:
+        if case.label and (known := by_mask.get(os.path.realpath(case.label))):
+            # The data set has the last word on the scan and the patient; the cohort on the mask.
+            stated = {part.name: getattr(case, part.name) for part in fields(Case) if part.init}
+            for name in ("label", "author", "flagged", "findings"):
+                stated.pop(name, None)
+            case = replace(known, **stated) if case.images else known
+        cases.append(case)
+    return replace(dataset, cases=tuple(cases))
+
+
+def _as_predicted(case: CohortCase) -> Case:
+    given = {part.name: getattr(case, part.name) for part in fields(Case) if part.init}
+    own = case.author == "person" or (case.corrected and case.label == case.predicted)
+    author = case.author if own else "model"
+    return Case(**given | {"label": case.predicted, "author": author, "flagged": False})
