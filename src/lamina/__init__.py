@@ -5,7 +5,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lamina.cohort import open_cohort
     from lamina.core.errors import LaminaError, LaminaWarning
+    from lamina.core.findings import Finding
     from lamina.core.geometry import Geometry
     from lamina.core.scan import LabelMap, Scan
     from lamina.formats import read_mask, read_scan
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Finding",
     "Geometry",
     "LabelMap",
     "LaminaError",
@@ -30,6 +33,7 @@ __all__ = [
     "evaluate",
     "load_model",
     "measure",
+    "open_cohort",
     "predict",
     "read_mask",
     "read_scan",
@@ -38,9 +42,11 @@ __all__ = [
 
 _HOMES = {
     "core.errors": ("LaminaError", "LaminaWarning"),
+    "core.findings": ("Finding",),
     "core.geometry": ("Geometry",),
     "core.scan": ("LabelMap", "Scan"),
     "formats": ("read_mask", "read_scan"),
+    "cohort": ("open_cohort",),
     "scoring": ("compare", "evaluate"),
     "measures": ("measure",),
     "networks": ("create_network",),

@@ -4,7 +4,7 @@ No other package knows how that folder is laid out. This one needs no torch.
 """
 
 from lamina.cohort.case import STATUSES, CohortCase, Status, held_by, least_settled, status_of
-from lamina.cohort.cohort import Cohort, store_checks
+from lamina.cohort.cohort import Cohort
 from lamina.cohort.corrections import Version
 from lamina.cohort.decisions import Decision
 from lamina.cohort.opening import (
@@ -15,6 +15,7 @@ from lamina.cohort.opening import (
     open_reviewed,
 )
 from lamina.cohort.records import voxel_digest
+from lamina.cohort.state import store_checks
 
 __all__ = [
     "STATUSES",

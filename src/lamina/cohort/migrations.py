@@ -19,9 +19,10 @@ import numpy as np
 
 from lamina import formats
 from lamina.cohort.cases_table import Rows, image_cell, images_in
-from lamina.cohort.cohort import SCAN_CHANGED, Cohort
+from lamina.cohort.cohort import Cohort
 from lamina.cohort.decisions import Action, Decision, now
 from lamina.cohort.records import Record, Records, ScanDigest, mask_digest, short_hash
+from lamina.cohort.state import SCAN_CHANGED
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import path_from_cell

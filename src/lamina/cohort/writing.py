@@ -18,7 +18,7 @@ from lamina.cohort.cases_table import (
     is_coded,
     write_table,
 )
-from lamina.cohort.cohort import MODELS_FILE, SECOND_READING, Cohort, chosen_series, read_state
+from lamina.cohort.cohort import Cohort
 from lamina.cohort.corrections import CORRECTED
 from lamina.cohort.records import (
     RECORDS,
@@ -31,6 +31,7 @@ from lamina.cohort.records import (
     scan_digest,
     short_hash,
 )
+from lamina.cohort.state import MODELS_FILE, SECOND_READING, chosen_series, read_state
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import digest, path_as_cell, unless_held, write_bytes, write_json
