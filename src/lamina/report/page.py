@@ -1,7 +1,7 @@
 """From a folder of predictions to the HTML report."""
 
 import base64
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -161,33 +161,22 @@ def _labels(reader: ViewReader) -> list[dict[str, Any]]:
 
 
 def _render(out: Path, report: Mapping[str, object], blocks: Iterable[tuple[str, object]]) -> None:
+    """Write the HTML file, with its styles and scripts inside it."""
     environment = templates(_OWN_ASSETS)
     environment.policies["json.dumps_kwargs"] = {
         "default": vars,
         "allow_nan": False,
         "separators": (",", ":"),
     }
-    stream = environment.get_template("page.html").stream(
-        report=report,
-        blocks=blocks,
-        modules=dict(
-            (
-                *_modules(ASSETS / "scripts", "lamina"),
-                *_modules(_OWN_ASSETS / "scripts", "lamina/report"),
-            )
-        ),
-        version=__version__,
-    )
+    scripts = sorted([*ASSETS.glob("scripts/*.js"), _OWN_ASSETS / "report.js"])
+    modules = {f"lamina/{script.name}": _data_url(script) for script in scripts}
+    template = environment.get_template("report.html")
+    stream = template.stream(report=report, blocks=blocks, modules=modules, version=__version__)
     with files.atomic(out) as scratch:
         stream.dump(str(scratch), encoding="utf-8", errors="replace")
 
 
-def _modules(folder: Path, name: str) -> Iterator[tuple[str, str]]:
-    """The import map. A page opened from disk may import no file, so each module is a data URL."""
-    for child in sorted(folder.iterdir(), key=lambda child: child.name):
-        own = f"{name}/{child.name}"
-        if child.is_dir():
-            yield from _modules(child, own)
-        elif own.endswith(".js"):
-            source = child.read_bytes() + f"//# sourceURL={own}".encode()
-            yield own, f"data:text/javascript;base64,{base64.b64encode(source).decode()}"
+def _data_url(script: Path) -> str:
+    """A page opened from disk may import no file, so its import map holds each module whole."""
+    source = script.read_bytes() + f"//# sourceURL=lamina/{script.name}".encode()
+    return f"data:text/javascript;base64,{base64.b64encode(source).decode()}"

@@ -1,4 +1,4 @@
-"""Arrays as text for the page, where `decode` in assets/blocks.js reads them.
+"""Arrays as text for the page, where `decode` in assets/scripts/decode.js reads them.
 
 Each value becomes a 16-bit code. Neighbours are alike, so the codes are stored as differences,
 zigzagged to keep small negative ones small, low bytes before high, and deflated. Pictures would be

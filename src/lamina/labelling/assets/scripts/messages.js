@@ -1,62 +1,50 @@
-// Saying plainly what is saved, and what is not.
+// Speaking to the reader: errors that stay, hints that pass, and questions.
 
 import { $, showMessages } from "lamina/dom.js";
-import { EXPIRED } from "lamina/label/api.js";
-import { count } from "lamina/numbers.js";
 
-let refusals = [];
+const NOTICE_MS = 6000;
+let errors = [];
+let noticeTimer = 0;
 
+/** Show an error until it is dismissed. */
 export function complain(message) {
-  refusals = [...refusals, message];
-  showMessages($("refusals"), refusals);
+  errors = [...errors, message];
+  showMessages($("refusals"), errors);
   $("refused").hidden = false;
+}
+
+$("dismiss").onclick = () => {
+  errors = [];
+  $("refused").hidden = true;
+};
+
+/** Say over the image, for a few seconds, what was done or why nothing was. */
+export function notify(message) {
+  showMessages($("notice"), [message]);
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => ($("notice").hidden = true), NOTICE_MS);
 }
 
 /** `work`, with any failure shown. */
 export const reported = (work) => async (...given) => {
   try {
-    await work(...given);
+    return await work(...given);
   } catch (error) {
     complain(error.message);
   }
 };
 
-function advice({ isKept }, error) {
-  if (!isKept) return "This browser has no copy of them, so keep this page open.";
-  if (error.status === EXPIRED) return "The new page will save them, if it has the same port.";
-  return "This browser keeps them, and is trying again.";
+/** Show a dialog whose form closes it. Resolves to whether its "yes" button was pressed. */
+export function answered(dialog) {
+  dialog.returnValue = "";
+  dialog.querySelector(".cancel").onclick = () => dialog.close();
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
-/** Returns `connection(error)`, for how the last look at the server went. */
-export function showSaving(outbox) {
-  let lost = null;
-
-  function show() {
-    const { pending } = outbox;
-    const error = outbox.trouble ?? lost;
-    const state = !pending.length ? "saved" : error ? "unsaved" : "saving";
-    $("saved").dataset.state = state;
-    $("saved").textContent = { saved: "Saved", saving: "Saving…", unsaved: "Not saved" }[state];
-    const where = [...new Set(pending.map(({ what }) => what))].join("; ");
-    const unsaved = error && pending.length > 0;
-    showMessages($("unsaved"), [
-      unsaved && `Not saved: ${count(pending.length, "change")}, to ${where}.`,
-      error?.message,
-      unsaved ? advice(outbox, error) : error && "All that you drew is saved.",
-    ]);
-  }
-
-  outbox.addEventListener("change", show);
-  outbox.addEventListener("refused", ({ detail: { change, error } }) => {
-    complain(`Not saved: a change to ${change.what}. ${error.message} This shows what is on disk.`);
-  });
-  $("dismiss").onclick = () => {
-    refusals = [];
-    $("refused").hidden = true;
-  };
-  show();
-  return (error) => {
-    lost = error;
-    show();
-  };
+export function confirmed(title, paragraphs, yes) {
+  $("question-title").textContent = title;
+  showMessages($("question-text"), paragraphs);
+  $("question-yes").textContent = yes;
+  return answered($("question"));
 }

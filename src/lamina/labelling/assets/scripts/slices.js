@@ -1,83 +1,222 @@
-// Whole slices: finishing one, copying its neighbour, and going to the one that Lamina picks.
+// What acts on whole slices: finishing, copying, filling between them, and smoothing.
 
-import { $, html } from "lamina/dom.js";
-import { ask } from "lamina/label/api.js";
-import { complain, reported } from "lamina/label/messages.js";
+import { $, count, html, refill } from "lamina/dom.js";
+import { ask } from "lamina/label/connection.js";
+import { notify, reported } from "lamina/label/messages.js";
+import { chosen } from "lamina/label/tools.js";
 
 const SETTLE_MS = 400; // so that a double press does not finish a slice that nobody has seen
 
-/** Returns `goOn()`, which opens the next slice to draw. */
-export function wireSlices(editor, cases) {
-  const isFree = () => editor.isReady && !editor.stroke;
+/** Whether all that `verb` would keep is on the screen. If not, it is shown, to be judged first. */
+export function isAllShown(editor, verb) {
+  const refuse = (cause) => void notify(`${cause} Look, and then ${verb} again.`);
+  if (editor.revealLabels()) return refuse("Some labels were hidden.");
+  if (editor.revealProposal()) return refuse("Part of the proposal was off the screen.");
+  return true;
+}
 
-  function finish() {
-    if (!isFree()) return false;
-    if (!$("masks").checked) return void $("masks").click(); // first show what would be kept
-    const { plane, drawn } = editor.begin();
-    drawn.set(editor.shown(plane));
-    editor.commit();
+export class Slices {
+  /** Whether a fill waits to be kept or discarded. */
+  hasFill = false;
+
+  constructor(editor, palette, pen, cases) {
+    Object.assign(this, { editor, palette, pen, cases });
+    const actions = {
+      finish: () => this.#finish(),
+      "finish-next": () => this.#finishAnd(() => this.goOn()),
+      "finish-before": () => this.#finishAnd(() => this.#step(-1)),
+      "finish-after": () => this.#finishAnd(() => this.#step(1)),
+      skip: () => this.#settled(() => this.goOn()),
+      "copy-previous": () => this.#copy(-1),
+      "copy-next": () => this.#copy(1),
+      "fill-slices": () => this.#fill("slices"),
+      "fill-frames": () => this.#fill("frames"),
+      "keep-fill": () => this.#keepFill(),
+      "drop-fill": () => this.#dropFill(),
+      smooth: () => this.#smooth(),
+      "take-proposal": () => this.#takeProposal(),
+    };
+    for (const [id, action] of Object.entries(actions)) $(id).onclick = reported(action);
+    $("proposals").onchange = () => editor.render();
+    editor.addEventListener("opened", () => this.#showFill(false));
+    editor.addEventListener("arranged", () => this.#offer());
+    editor.addEventListener("loaded", () => ($("reason").textContent = ""));
+    editor.addEventListener("drawn", () => this.#showState());
+  }
+
+  /** Open the slice that the server picks. */
+  async goOn() {
+    const { cases, editor } = this;
+    await editor.outbox.flushed();
+    const { place, reason } = await ask("next");
+    if (place || !cases.current) await cases.open(place ?? { case: cases.queue.items[0].name });
+    $("reason").textContent = reason ?? "No slice is left to suggest. Open any case to go on.";
+  }
+
+  /** Mark, under the slider, the slices that are finished, drawn on or filled in. */
+  showStatus({ finished = [], edited = [], filled = [] }) {
+    const { slices } = this.editor.view.stack;
+    const lists = { filled, edited, finished: this.editor.isReview ? [] : finished };
+    const marks = (kind) =>
+      lists[kind].map((n) => {
+        const style = `left: ${(100 * n) / slices}%; width: ${100 / slices}%`;
+        return html("i", { class: kind, style });
+      });
+    const state = JSON.stringify([slices, lists]);
+    if (state !== $("strip").dataset.state) refill($("strip"), Object.keys(lists).map(marks));
+    $("strip").dataset.state = state;
+    if (filled.length) this.#showFill(true);
+  }
+
+  /** Keep all that is shown, and count the rest as background. Returns whether it did. */
+  #finish() {
+    const { editor, pen } = this;
+    if (editor.isPlaying) {
+      editor.tell("pause");
+      return notify("The cine was playing. Go to the frame that you mean, and finish again.");
+    }
+    if (pen.corners.length === 1 || pen.corners.length === 2) {
+      return notify("A polygon is begun. Give it a third corner, or press Esc.");
+    }
+    if (!editor.isFree || !isAllShown(editor, "finish")) return false;
+    pen.close();
+    const { data, drawn } = editor.begin();
+    drawn.set(editor.shown(data));
+    editor.commit({ finish: true });
     return true;
   }
 
-  async function goOn() {
-    const buttons = ["finish-next", "finish", "skip"].map($);
+  async #finishAnd(goOn) {
+    if (this.#finish()) await this.#settled(goOn);
+  }
+
+  async #settled(work) {
+    const buttons = [...$("this-slice").querySelectorAll("button")];
     for (const button of buttons) button.disabled = true;
     try {
-      await editor.outbox.flushed();
-      const { place, reason } = await ask("next");
-      if (place) await cases.open(place, reason);
-      else if (cases.number === null) await cases.open({ case: 0 });
-      if (!place) $("reason").textContent = "No slice is left to suggest. Open any case to go on.";
+      await work();
     } finally {
       setTimeout(() => buttons.forEach((button) => (button.disabled = false)), SETTLE_MS);
     }
   }
 
-  async function copy(by) {
-    if (!isFree()) return;
-    const { item, stack, slice, component, plane } = editor.view;
-    if (slice + by < 0 || slice + by >= stack.slices) return;
-    const theirs = editor.shown(await editor.source.plane(item, slice + by, component));
-    if (!isFree() || editor.view.plane.slice !== slice || editor.view.item !== item) return;
-    if (!theirs.some((value) => editor.labels.has(value))) {
-      return complain(`Slice ${slice + by + 1} has nothing to copy.`);
-    }
-    const [{ drawn }, own] = [editor.begin(), editor.shown(plane)];
+  #step(by) {
+    const { editor } = this;
+    const slice = editor.view.slice + by;
+    if (slice >= 0 && slice < editor.view.stack.slices) return editor.goTo(slice);
+    return notify("There is no slice further on.");
+  }
+
+  /** Add the neighbour's structures that are not drawn here. Nothing that is drawn is lost. */
+  async #copy(by) {
+    const { editor } = this;
+    if (!editor.isFree) return;
+    const { item, view, component, labels } = editor;
+    const { slice } = view;
+    if (slice + by < 0 || slice + by >= view.stack.slices) return notify("There is no such slice.");
+    const theirs = editor.shown(await editor.source.slice(item, view, slice + by, component));
+    const hasMoved = editor.view !== view || view.slice !== slice || editor.component !== component;
+    if (!editor.isFree || hasMoved) return;
+    const own = new Set(view.data.prediction);
+    const wanted = new Set([...new Set(theirs)].filter((v) => labels.has(v) && !own.has(v)));
+    if (!wanted.size) return notify(`Slice ${slice + by + 1} has nothing that this one lacks.`);
+    const { drawn, data } = editor.begin();
+    const shown = editor.shown(data);
     theirs.forEach((value, n) => {
-      if (editor.labels.has(value) || editor.labels.has(own[n])) drawn[n] = value;
+      if (labels.has(drawn[n])) return;
+      if (wanted.has(value)) drawn[n] = value;
+      else if (wanted.has(shown[n])) drawn[n] = editor.background[0]; // overrule their proposal
     });
     editor.commit();
   }
 
-  editor.addEventListener("opened", () => {
-    const slices = editor.view?.stack.slices ?? 0;
-    const cell = (_, n) => {
-      const onclick = () => editor.goTo(n);
-      return html("button", { title: `Slice ${n + 1}`, tabindex: -1, onclick });
-    };
-    $("strip").replaceChildren(...Array.from({ length: slices }, cell));
-    $("strip").hidden = $("copying").hidden = slices < 2;
+  async #fill(along) {
+    const { editor, palette } = this;
+    if (!editor.isFree) return;
+    const values = $("fill-all").checked ? [...editor.labels.keys()] : [palette.value];
+    const [{ item }, body] = [editor, { ...editor.place, values, along }];
+    editor.tell("pause");
+    editor.revealLabels();
+    const answer = await this.#tried(async () => {
+      await editor.outbox.flushed();
+      return ask("fill", body);
+    });
+    if (!answer || editor.item !== item) return;
+    const { length } = answer.filled;
+    this.#showFill(length > 0);
+    const filled = count(length, along.slice(0, -1));
+    notify(length ? `${filled} filled in. Look through them.` : "There is no gap to fill.");
+  }
+
+  /** A request that the server may turn down for a plain reason, which is no error. */
+  async #tried(work) {
+    try {
+      return await this.editor.whileWorking(work);
+    } catch (error) {
+      if (error.status !== 400) throw error;
+      return notify(error.message);
+    }
+  }
+
+  async #keepFill() {
+    const { editor } = this;
+    if (!editor.isFree || !isAllShown(editor, "keep it")) return;
+    if (await editor.apply("keep_fill", {}, "the fill")) notify("The fill is kept.");
+    this.#showFill(false);
+  }
+
+  async #dropFill() {
+    await this.editor.whileWorking(() => ask("drop_fill", { case: this.editor.item.name }));
+    this.#showFill(false);
+  }
+
+  async #smooth() {
+    const { editor } = this;
+    const label = editor.labels.get(this.palette.value);
+    if (!editor.isFree) return;
+    if (!label) return notify("Choose the structure to smooth.");
+    editor.revealLabels();
+    const isFlat = chosen("extent") === "slice";
+    const body = { ...editor.place, value: label.value, within_slice: isFlat };
+    const answer = await editor.apply("smooth", body, `the ${label.name}`);
+    if (answer) notify(`Smoothing ${label.name} changed ${count(answer.changed, "voxel")}.`);
+  }
+
+  /** In a review, the learning model's proposal replaces the mask only where the reader asks. */
+  #takeProposal() {
+    const { editor } = this;
+    const proposal = editor.isFree && editor.proposalOf(editor.view.data);
+    if (!proposal) return notify("No proposal is shown for this slice.");
+    const { drawn } = editor.begin();
+    proposal.forEach((value, n) => value === editor.undrawn || (drawn[n] = value));
+    editor.commit({ assisted: true });
+  }
+
+  #showFill(hasFill) {
+    this.hasFill = hasFill;
+    $("fill-waits").hidden = !hasFill;
+  }
+
+  #offer() {
+    const stack = this.editor.view?.stack;
+    refill($("strip")).dataset.state = "";
     $("slice-state").textContent = "";
-  });
-  editor.addEventListener("loaded", () => ($("reason").textContent = ""));
-  editor.addEventListener("drawn", () => {
-    const { prediction: drawn, proposal, slice } = editor.view.plane;
-    const finished = editor.isFinished;
+    if (!stack) return;
+    const isFlat = stack.slices < 2;
+    for (const id of ["finish-before", "finish-after", "fill-slices"]) $(id).hidden = isFlat;
+    $("fill-frames").hidden = !stack.is_cine;
+    $("tools").querySelector("[value=copy]").hidden = isFlat;
+    $("tools").querySelector("[value=between]").hidden = isFlat && !stack.is_cine;
+  }
+
+  #showState() {
+    const { editor } = this;
+    const { prediction: drawn, missing, fill } = editor.view.data;
+    if (fill) this.#showFill(true);
+    if (editor.isReview) return;
     const begun = drawn.some((value) => value !== editor.undrawn);
-    const state = finished ? "finished" : begun ? "begun" : "not begun";
-    $("slice-state").textContent = state;
-    const proposed = !finished && proposal && $("proposals").checked;
-    const caption = finished ? "Finished" : proposed ? "Dashed: proposed" : "Not finished";
-    $("prediction").querySelector("figcaption").textContent = caption;
-    $("strip").querySelector("[aria-current]")?.removeAttribute("aria-current");
-    $("strip").children[slice].ariaCurrent = "true";
-    $("strip").children[slice].dataset.finished = finished;
-  });
-  $("finish").onclick = finish;
-  $("finish-next").onclick = reported(async () => finish() && (await goOn()));
-  $("skip").onclick = reported(goOn);
-  $("copy-previous").onclick = reported(() => copy(-1));
-  $("copy-next").onclick = reported(() => copy(1));
-  $("proposals").onchange = () => editor.render();
-  return goOn;
+    const state = editor.isFinished() ? "finished" : begun ? "begun" : "not begun";
+    const names = missing?.map((value) => editor.labels.get(value)?.name).join(", ");
+    $("slice-state").textContent = names ? `still to draw: ${names}` : state;
+  }
 }

@@ -1,4 +1,4 @@
-// Building the page. Users' text only ever becomes text nodes, never markup.
+// Building the page and writing numbers. Users' text only ever becomes text nodes, never markup.
 
 export const $ = (id) => document.getElementById(id);
 
@@ -7,7 +7,7 @@ export function fill(node, attributes, children) {
     if (key.startsWith("on")) node.addEventListener(key.slice(2), value);
     else node.setAttribute(key, value);
   }
-  node.append(...children.flat().filter((child) => child != null && child !== false));
+  node.append(...children.flat(2).filter((child) => child || child === 0));
   return node;
 }
 
@@ -15,6 +15,12 @@ export const html = (tag, attributes = {}, ...children) =>
   fill(document.createElement(tag), attributes, children);
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** Replace the children of `node`. Those that are null, false or empty are left out. */
+export function refill(node, ...children) {
+  node.replaceChildren();
+  return fill(node, {}, children);
+}
 
 export const css = (colour) => `rgb(${colour.join(" ")})`;
 
@@ -27,4 +33,22 @@ export function showMessages(box, messages) {
   box.replaceChildren(...said.map((message) => html("p", {}, message)));
   box.hidden = !said.length;
   return box;
+}
+
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+export const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+
+export const brief = (value) =>
+  String(Number(Math.abs(value) >= 100 ? value.toFixed(0) : value.toPrecision(3)));
+
+/** A number without the last digits that binary fractions leave. */
+export const plain = (value) => String(Number(value.toPrecision(6)));
+
+export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+
+/** The largest of 1, 2 or 5 times a power of ten that is at most `limit`. */
+export function roundStep(limit) {
+  const power = 10 ** Math.floor(Math.log10(limit));
+  return power * ([5, 2].find((factor) => factor * power <= limit) ?? 1);
 }

@@ -1,7 +1,6 @@
 // What the model is doing, and whether more drawing still helps it.
 
-import { $, html, showMessages, svg } from "lamina/dom.js";
-import { count } from "lamina/numbers.js";
+import { $, count, html, showMessages, svg } from "lamina/dom.js";
 
 const STATES = {
   off: "Training is off.",

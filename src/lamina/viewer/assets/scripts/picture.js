@@ -1,8 +1,88 @@
-// Drawing one slice on a 2D canvas, at a `place` from placement.js.
+// Drawing one slice on a canvas: where it lies, its grey values, and the labels over it.
+// A `place` maps voxel edges to CSS pixels: x = left + column * across, y = top + row * down.
 
-import { css } from "lamina/dom.js";
-import { brief, roundStep } from "lamina/numbers.js";
-import { fillRaster, raster, setPixel } from "lamina/viewer/rasters.js";
+import { brief, clamp, css, html, roundStep } from "lamina/dom.js";
+
+const FILL_ALPHA = 90;
+
+const B_SCAN_SHAPES = [0.4, 0.75]; // the least and most height over width of a stretched retina
+
+/** The height of a voxel on the screen over its width. */
+export function voxelAspect(stack, square, deepened) {
+  const [, down, across] = stack.spacing_mm;
+  const actual = down && across ? down / across : 1;
+  if (!stack.is_b_scan) return square ? 1 : actual;
+  const [top, left, bottom, right] = stack.closeup;
+  const [least, most] = B_SCAN_SHAPES.map((shape) => (shape * (right - left)) / (bottom - top));
+  return deepened ? Math.max(actual, clamp(1, least, most)) : actual;
+}
+
+/** The pixels across a voxel at which `box`, as [top, left, bottom, right], just fits. */
+export const fit = ([top, left, bottom, right], aspect, width, height) =>
+  Math.min(width / (right - left), height / (bottom - top) / aspect);
+
+/** Centre on `box`, as far as that leaves no part of the pane empty; then move by `pan` pixels. */
+export function placeSlice({ stack, zoom, pan }, box, aspect, { width, height }) {
+  const [top, left, bottom, right] = box;
+  const across = fit(box, aspect, width, height) * zoom;
+  const down = across * aspect;
+  const start = (side, size, centre) =>
+    size > side ? clamp(side / 2 - centre, side - size, 0) : (side - size) / 2;
+  return {
+    across,
+    down,
+    left: start(width, stack.columns * across, ((left + right) / 2) * across) + pan[0],
+    top: start(height, stack.rows * down, ((top + bottom) / 2) * down) + pan[1],
+  };
+}
+
+/** The [column, row], with their fractions, under a point of the pane. */
+export const voxelAt = (place, [x, y]) => [
+  (x - place.left) / place.across,
+  (y - place.top) / place.down,
+];
+
+export const pointOf = (place, [column, row]) => [
+  place.left + column * place.across,
+  place.top + row * place.down,
+];
+
+/** A canvas of one pixel per voxel. `paint` sets the pixel at byte `at` from voxel `n`. */
+export function raster({ rows, columns }, paint) {
+  const canvas = html("canvas", { width: columns, height: rows });
+  const pixels = new ImageData(columns, rows);
+  for (let n = 0; n < rows * columns; n++) paint(pixels.data, 4 * n, n);
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  return canvas;
+}
+
+export function setPixel(data, at, red, green, blue, alpha) {
+  data[at] = red;
+  data[at + 1] = green;
+  data[at + 2] = blue;
+  data[at + 3] = alpha;
+}
+
+export function scanRaster(stack, image, { width, level }) {
+  const next = stack.rgb ? stack.rows * stack.columns : 0;
+  const shade = (n) => ((image[n] - level) / width + 0.5) * 255;
+  return raster(stack, (data, at, n) =>
+    setPixel(data, at, shade(n), shade(n + next), shade(n + 2 * next), 255),
+  );
+}
+
+/** The scale ends at 50%, where two labels are equally likely. */
+export const uncertaintyRaster = (stack, percent) =>
+  raster(stack, (data, at, n) => {
+    const share = Math.min(percent[n] / 50, 1);
+    setPixel(data, at, 255, 255 * share, 200 * (1 - share), 230 * share);
+  });
+
+const fillRaster = (stack, mask, colours) =>
+  raster(stack, (data, at, n) => {
+    const colour = colours.get(mask[n]);
+    if (colour) setPixel(data, at, colour[0], colour[1], colour[2], FILL_ALPHA);
+  });
 
 /** Each label's voxel edges, set half a line inside it so that touching labels both show. */
 function outlines({ rows, columns }, mask, values, place, inset) {
@@ -84,17 +164,38 @@ function dashes(context, colour) {
   return context.createPattern(squares, "repeat");
 }
 
-/**
- * `modes` maps each label to draw to "outline" or "fill". `rival` is a mask to show in white, and
- * `proposal` one to show in dashes, never filled.
- */
-export function drawPane(canvas, picture) {
-  const { stack, place, scan, heat, mask, lines, modes, rival, labels, layers } = picture;
+/** A context in CSS pixels, on a canvas that is cleared and as sharp as the screen. */
+export function clearCanvas(canvas) {
   const { width, height } = canvas.getBoundingClientRect();
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
   const context = canvas.getContext("2d");
   context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}
+
+/** Two lines through a voxel, with a gap so that they do not hide it. */
+function drawCrosshair(context, box, [x, y], colours) {
+  const [left, top, width, height] = box;
+  const gap = 9;
+  context.globalAlpha = 0.75;
+  context.fillStyle = colours.across;
+  context.fillRect(left, Math.floor(y), Math.max(x - gap - left, 0), 1);
+  context.fillRect(x + gap, Math.floor(y), Math.max(left + width - x - gap, 0), 1);
+  context.fillStyle = colours.down;
+  context.fillRect(Math.floor(x), top, 1, Math.max(y - gap - top, 0));
+  context.fillRect(Math.floor(x), y + gap, 1, Math.max(top + height - y - gap, 0));
+  context.globalAlpha = 1;
+}
+
+/**
+ * Draw the `scan`, any `tint` over it, and the labels of `mask`. `modes` maps each label to draw to
+ * "outline" or "fill". `lines` are the boundaries of `layers`, in place of their outlines. `rival`
+ * is a mask to show in white, and `proposal` one to show in dashes.
+ */
+export function drawSlice(canvas, picture) {
+  const { stack, place, scan, tint, mask, lines, modes, rival, labels, layers } = picture;
+  const context = clearCanvas(canvas);
   const box = [place.left, place.top, stack.columns * place.across, stack.rows * place.down];
   const stroke = (path, colour, lineWidth) => {
     Object.assign(context, { strokeStyle: css(colour), lineWidth });
@@ -105,11 +206,11 @@ export function drawPane(canvas, picture) {
   context.imageSmoothingQuality = "high";
   context.drawImage(scan, ...box);
   context.imageSmoothingEnabled = false;
-  if (heat) context.drawImage(heat, ...box);
+  if (tint) context.drawImage(tint, ...box);
   const shown = [...modes.keys()];
   if (picture.proposal) {
     for (const [value, path] of outlines(stack, picture.proposal, shown, place, 0)) {
-      Object.assign(context, { strokeStyle: dashes(context, colourOf(value)), lineWidth: 1.6 });
+      Object.assign(context, { strokeStyle: dashes(context, colourOf(value)), lineWidth: 1.8 });
       context.stroke(path);
     }
   }
@@ -135,5 +236,7 @@ export function drawPane(canvas, picture) {
       stroke(path, [255, 255, 255], 1);
     }
   }
-  drawScale(context, stack, place, height);
+  const { crosshair } = picture;
+  if (crosshair) drawCrosshair(context, box, pointOf(place, crosshair.at), crosshair.colours);
+  drawScale(context, stack, place, canvas.clientHeight);
 }
