@@ -4,7 +4,7 @@ from pathlib import Path
 
 
 def report(predictions: Path, /, *, out: Path, truth: Path | None = None) -> int:
-    """Write a page for reviewing predictions, which opens from disk.
+    """Write a read-only page of masks, statuses and numbers, to send to others.
 
     Parameters
     ----------

@@ -1,6 +1,5 @@
 """Reading each case once, for its row in the report's list and its blocks of voxels."""
 
-import hashlib
 import json
 import re
 import secrets
@@ -14,26 +13,35 @@ from typing import Any, Self
 import numpy as np
 
 from lamina import formats
-from lamina.cohort.forms import ReviewForm
+from lamina.cohort import CohortCase, Status, status_of
 from lamina.core import files
 from lamina.core.errors import LaminaError, collect_warnings
+from lamina.core.findings import Finding
 from lamina.core.overlaps import labels_in
 from lamina.core.palette import RGB
 from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset
-from lamina.datasets.case import Author, PredictionRecord
+from lamina.datasets.case import Author
 from lamina.datasets.common_grid import read_pair
 from lamina.datasets.pairing import no_mask
 from lamina.measures.retina.tables import measured_eye
 from lamina.viewer.retina import retina_block
 from lamina.viewer.stack import Stack
 
+_MASK_TITLES: Mapping[Author, str] = {
+    "model": "Prediction",
+    "accepted": "Prediction",
+    "corrected": "Correction",
+    "person": "Mask",
+}
 _CALL = ("laminaBlock(", ");\n")
 _BUILD = re.compile(r"scans-[0-9a-f]{12}")
 
 
 class Bundle:
-    """Blocks of JSON, each a script in a new folder under `PAGE_files`.
+    """The page's voxels on disk, so that memory holds one case at a time.
+
+    They are blocks of JSON, each a script in a new folder under `PAGE_files`.
 
     The page is replaced in one step and names its own folder, so an earlier report stays whole
     until the new one is. Leaving the `with` removes whichever folders are then unused.
@@ -70,19 +78,12 @@ class Bundle:
             self.folder.parent.rmdir()
 
 
-MASK_TITLES: Mapping[Author, str] = {
-    "model": "Prediction",
-    "accepted": "Prediction",
-    "corrected": "Correction",
-    "person": "Mask",
-}
-
-
 @dataclass
 class CaseView:
-    """A `failure` leaves nothing to show, a problem leaves a part out, and a warning does not.
+    """One case as the page holds it.
 
-    `digest` identifies the name and the pictures; pages of Lamina 0.1 keep decisions under it.
+    A `failure` leaves nothing to show, and a problem leaves a part out. `reasons` are those of the
+    review `score`, and `stack` is the header of the case's `Stack`.
     """
 
     id: int
@@ -90,69 +91,59 @@ class CaseView:
     patient: str
     files: list[str]
     mask_title: str
+    status: Status
+    findings: list[Finding]
+    reader: str
+    note: str
     score: float | None
     reasons: list[str]
-    warnings: list[str]
-    digest: str
-    key: str = ""
-    form: dict[str, Any] = field(default_factory=dict)
-    saved_review: dict[str, str] = field(default_factory=dict)
     failure: str = ""
     problems: list[str] = field(default_factory=list)
-    scan_missing: bool = False
     dice: float | None = None
     stack: dict[str, Any] | None = None
     has_maps: bool = False
-    panels: dict[str, Any] = field(default_factory=lambda: {"tables": [], "curves": []})
+    panels: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, place: int, case: Case) -> Self:
         """What is known of a case before its files are read."""
-        said = case.prediction if case.prediction and case.label else PredictionRecord()
-        return cls(
+        read = case if isinstance(case, CohortCase) else None
+        is_models = case.prediction and case.label and case.author != "corrected"
+        view = cls(
             id=place,
             name=case.name,
             patient=case.patient,
             files=[path.name for path in (*case.images, case.label) if path],
-            mask_title=MASK_TITLES[case.author],
+            mask_title=_MASK_TITLES[case.author],
+            status=read.qc_status if read else status_of(case.findings),
+            findings=list(case.findings),
+            reader=read.reader if read else "",
+            note=read.note if read else "",
             score=case.prediction.review_score if case.prediction else None,
-            reasons=list(said.reasons),
-            warnings=[said.message] if said.message else [],
-            digest=_digest(case.name, case.file.name),
-            problems=list(case.faults.values()),
+            reasons=list(case.prediction.reasons) if case.prediction and is_models else [],
         )
+        for message in case.faults.values():
+            view.add_problem(message)
+        return view
 
-    def add_form(self, form: ReviewForm, folder: Path) -> None:
-        """Give the case its row of review.csv, and the `key` under which a browser keeps that."""
-        # Files that cannot be read tell no study from another, so their place must.
-        place = str(folder.resolve()) if self.failure or self.scan_missing else ""
-        self.key = _digest(self.name, form.digest, place)[:24]
-        self.saved_review = {"decision": form.decision, "note": form.note}
-        self.form = {
-            "accepted_label": form.accepted_label,
-            "correction": form.correction,
-            "cells": list(form.cells.items()),
-            # A row about the mask before its correction must outlast this review.
-            "earlier_row": None if form.decision or form.note else form.saved,
-        }
-        self.files += [str(form.cells["image"])]
+    def add_finding(self, finding: Finding) -> None:
+        if not any(finding.message in told.message for told in self.findings):
+            self.findings.append(finding)
 
     def add_problem(self, message: str) -> None:
         if not any(message in told or told in message for told in self.problems):
             self.problems.append(message)
+            self.add_finding(Finding("not_shown", "warning", message))
 
-    def add_warning(self, message: str) -> None:
-        if not any(message in told for told in (*self.warnings, *self.problems)):
-            self.warnings.append(message)
-
-
-def _digest(*facts: str) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+    def fail(self, message: str) -> None:
+        self.failure = message
+        if self.status != "excluded":
+            self.status = "failed"
 
 
 @dataclass
 class ViewReader:
-    """Fills `bundle`, and gathers the name and any colour of each label that it meets."""
+    """The reader of cases into `bundle`. It gathers each label's name and colour on the way."""
 
     predictions: Dataset
     truth: Dataset | None
@@ -164,17 +155,21 @@ class ViewReader:
     def view(self, place: int, case: Case, true: Case | None) -> CaseView:
         view = CaseView.of(place, case)
         if case.label is None:
-            return replace(view, failure=no_mask(case).message, problems=[])
+            view.problems.clear()
+            view.fail(no_mask(case).message)
+            return view
         warnings: list[str] = []
         with collect_warnings(warnings):
             try:
                 stack = self._read(case, true, view)
             except LaminaError as error:
-                return replace(view, failure=str(error), problems=[str(error)])
+                view.problems = [str(error)]
+                view.fail(str(error))
+                return view
         for message in warnings:
-            view.add_warning(message)
+            view.add_finding(Finding("warning", "warning", message))
         view.stack = stack.header()
-        view.digest = self._store(view, stack)
+        self._store(view, stack)
         self.met_hounsfield |= stack.hounsfield
         if stack.description.layers:
             try:
@@ -194,7 +189,6 @@ class ViewReader:
             blank = np.broadcast_to(np.uint8(0), prediction.voxels.shape)
             scan = Scan(blank, prediction.geometry, prediction.source, prediction.laterality)
             if case.images:
-                view.scan_missing = True
                 view.add_problem(f"The mask is shown without its scan. {error}")
         eye = None if "eye" in case.faults else measured_eye(case, prediction, scan.laterality)
         stack = Stack(scan, prediction, dataset.description, eye=eye)
@@ -220,21 +214,18 @@ class ViewReader:
         scan = replace(stack.scan, voxels=blank, geometry=prediction.geometry)
         return replace(stack, scan=scan, prediction=prediction, truth=mask.on_grid_of(scan))
 
-    def _store(self, view: CaseView, stack: Stack) -> str:
-        digest = hashlib.sha256(view.digest.encode())
+    def _store(self, view: CaseView, stack: Stack) -> None:
         present: set[int] = set()
         masks = {"prediction": stack.prediction, "truth": stack.truth}
         for number, block in enumerate(stack.blocks()):
             self.bundle.add(f"{view.id}-{number}", block)
             for plane in block:
-                digest.update(ascii((plane["image"], plane["prediction"])).encode())
                 for key, mask in masks.items():
                     present.update(labels_in(plane[key]["table"], mask.overlaps) if mask else ())
         for mask in filter(None, (stack.prediction, stack.truth)):
             self.colours = {**mask.colours, **self.colours}
             for value in present:
                 self.names[value] = self.names.get(value) or mask.names.get(value, "")
-        return digest.hexdigest()[:32]
 
 
 def _read_uncertainty(path: Path, scan: Scan) -> np.ndarray:

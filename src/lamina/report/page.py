@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from lamina import __version__
-from lamina.cohort.forms import review_forms
+from lamina.cohort import STATUSES, open_reviewed
 from lamina.core import files
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError, collect_warnings
+from lamina.core.findings import Finding
 from lamina.core.palette import label_colours
 from lamina.datasets import Dataset
-from lamina.datasets.gathering import as_dataset, gather, under_one_numbering
+from lamina.datasets.gathering import gather, under_one_numbering
 from lamina.datasets.pairing import Failure, Masks, pair
 from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
@@ -25,22 +26,24 @@ from lamina.viewer.templates import ASSETS, templates
 
 ONE_FILE_BYTES = 20 * 2**20  # about what mail will carry
 _OWN_ASSETS = Path(__file__).with_name("assets")
+_WITHOUT_NUMBERS = ("failed", "flagged", "withheld", "excluded")
 _UNLABELLED = {"name": "unlabelled", "colour": (150, 150, 150)}
 
 
 @dataclass(frozen=True)
-class Written:
-    """The page, any folder of scans that it needs, and what could not be shown or scored."""
+class WrittenReport:
+    """A report on disk: its `page`, any `folder` of scans beside it, and what it could not show."""
 
     page: Path
     folder: Path | None
     problems: tuple[str, ...]
 
 
-def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None) -> Written:
-    """Write a page for reviewing masks. It opens from disk, with no server.
+def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None) -> WrittenReport:
+    """Write a read-only page of masks, statuses and numbers. It opens from disk, with no server.
 
-    A case with a file that cannot be read is listed as such, and the rest are written.
+    Each case shows the mask that counts: a reader's correction, else the prediction. A case with a
+    file that cannot be read is listed as such, and the rest are written.
 
     Args:
         predictions: A folder that `predict` wrote, or any data set or folder of masks.
@@ -54,10 +57,12 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
     """
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise LaminaError(f"{out} cannot be the report. Give --out a file name that ends in .html.")
+        raise LaminaError(
+            f"{out} cannot be the report. Give `out=` a file name that ends in .html."
+        )
     warnings: list[str] = []
     with collect_warnings(warnings), Bundle(out) as bundle:
-        masks, true = as_dataset(predictions), as_dataset(truth) if truth else None
+        masks, true = open_reviewed(predictions), open_reviewed(truth) if truth else None
         warnings += [problem.message for problem in masks.problems]
         dataset = _gathered(masks, true)
         if true:
@@ -69,15 +74,14 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
         views = _read_cases(reader)
         measured = _measure(reader, views) if has_masks else Measurements()
         _add_results(views, measured, evaluation, dataset.description)
-        views.sort(key=lambda view: (bool(view.failure), view.score is None, -(view.score or 0)))
+        views.sort(key=lambda view: (STATUSES.index(view.status), -(view.score or 0)))
 
-        own = {message for view in views for message in view.warnings}
+        own = {finding.message for view in views for finding in view.findings}
         others = [message for message in dict.fromkeys(warnings) if message not in own]
         one_file = bundle.size_bytes <= ONE_FILE_BYTES
         report = {
             "title": dataset.root.resolve().name,
             "folder": None if one_file else bundle.folder.parts[-2:],
-            "formula": files.FORMULA.pattern,  # so that the page's CSV is written as ours are
             "scored": evaluation is not None,
             "labels": _labels(reader),
             "layers": dataset.description.layers,
@@ -86,7 +90,7 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
         }
         _render(out, report, bundle.embed() if one_file else ())
     problems = tuple(problem for view in views for problem in view.problems)
-    return Written(out, None if one_file else bundle.folder.parent, problems)
+    return WrittenReport(out, None if one_file else bundle.folder.parent, problems)
 
 
 def _gathered(masks: Dataset, true: Dataset | None) -> Dataset:
@@ -102,11 +106,7 @@ def _gathered(masks: Dataset, true: Dataset | None) -> Dataset:
 def _read_cases(reader: ViewReader) -> list[CaseView]:
     dataset, true = reader.predictions, reader.truth
     truths = {case.name: twin for case, twin in pair(dataset, true).pairs} if true else {}
-    forms = review_forms(dataset)
-    views = [reader.view(n, case, truths.get(case.name)) for n, case in enumerate(dataset.cases)]
-    for view in views:
-        view.add_form(forms[view.name], dataset.root)
-    return views
+    return [reader.view(n, case, truths.get(case.name)) for n, case in enumerate(dataset.cases)]
 
 
 def _measure(reader: ViewReader, views: Sequence[CaseView]) -> Measurements:
@@ -133,11 +133,17 @@ def _add_results(
     for failure in (*measured.failed, *(evaluation.failed if evaluation else ())):
         if failure.case in shown:
             shown[failure.case].add_problem(failure.message)
+    rows = {row.case: row for row in measured.rows}
     for name, view in shown.items():
+        if row := rows.get(name):  # measuring checks again, so it has the last word
+            view.status = row.qc_status
+            for finding in row.findings:
+                view.add_finding(finding)
+        view.has_maps &= view.status not in _WITHOUT_NUMBERS
         view.panels = panels.get(name, view.panels)
         view.dice = dice.get(name)
         for note in measured.case_notes.get(name, ()):
-            view.add_warning(note)
+            view.add_finding(Finding("warning", "warning", note))
 
 
 def _labels(reader: ViewReader) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The report's view of all cases: headline figures, tables and Bland–Altman plots."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from statistics import fmean
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lamina.cohort import STATUSES
 from lamina.core.description import Description
 from lamina.datasets.text import some
 from lamina.measures.results import Agreement, HeartFunction, Measurements, Visit
@@ -54,12 +56,13 @@ def summary_view(
     warnings: Sequence[str],
 ) -> dict[str, Any]:
     """`warnings` are those that belong to no one case."""
-    failed = sum(bool(view.failure) for view in views)
-    tiles = [("Cases", f"{len(views):,}", f"{failed or 'none'} failed")]
+    counts = Counter(view.status for view in views)
+    statuses = ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status])
+    tiles = [("Cases", f"{len(views):,}", statuses)]
     tables, notes = _measurements(measured, views), list(measured.notes)
     if (hearts := len({row.study for row in measured.segments})) > 1:
         tables += wall_table(f"Wall, mean of {hearts} hearts", measured.segments)
-    tables += _changes(measured.visits)
+    tables += _changes(measured.visits) + _readings(views)
     if evaluation:
         tiles += score_tiles(evaluation, description)
         scores = {view.name: view.score for view in views}
@@ -75,11 +78,21 @@ def summary_view(
 
 
 def _marked(views: Sequence[CaseView]) -> Iterator[str]:
-    shown = [view for view in views if not view.failure]
-    if names := [view.name for view in shown if view.problems]:
-        yield f"With a problem, so shown or measured only in part: {some(names)}."
-    if names := [view.name for view in shown if view.warnings]:
-        yield f"With a warning, which stands beside the case: {some(names)}."
+    if names := [view.name for view in views if view.problems and not view.failure]:
+        yield f"Shown or measured only in part: {some(names)}."
+
+
+def _readings(views: Sequence[CaseView]) -> list[TextTable]:
+    """Each case that lacks numbers or has a note, with the cause."""
+    rows = []
+    for view in views:
+        held = [own.message for own in view.findings if own.severity in ("withhold", "invalid")]
+        causes = [view.failure] if view.failure else held if view.status == "withheld" else []
+        if causes or view.note or view.status in ("flagged", "excluded"):
+            cells = [view.status, " ".join(causes), view.reader, view.note]
+            rows.append(TextRow([view.name, *(cell or UNKNOWN for cell in cells)], case=view.name))
+    columns = ("", "Status", "Cause", "Reader", "Note")
+    return table("Cases that are held back or have a note", columns, rows)
 
 
 def _measurements(measured: Measurements, views: Sequence[CaseView]) -> list[TextTable]:
