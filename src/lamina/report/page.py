@@ -58,7 +58,7 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise LaminaError(
-            f"{out} cannot be the report. Give `out=` a file name that ends in .html."
+            f"{out} cannot be the report. Give `out=` a name that ends in .html."
         )
     warnings: list[str] = []
     with collect_warnings(warnings), Bundle(out) as bundle:
