@@ -7,16 +7,18 @@ import pytest
 from PIL import Image
 
 from tests.formats.builders import load_itk, oblique, reorder, save_nifti, save_series
-from tests.labelling.builders import UNDRAWN, fine_brush, saved
+from tests.pages.hands import UNDRAWN, go_to, open_case, settle, tool
 from tests.report.builders import TWO_LABELS
 
+pytestmark = pytest.mark.slow
 # The middle of the brightest pixels in the page's coordinates, clear of the scale bars.
 FIND = """canvas => {
   const { width, height } = canvas, box = canvas.getBoundingClientRect();
   const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
   let x = 0, y = 0, count = 0;
   for (let n = 0; n < width * height; n++) {
-    if (n % width < 170 || Math.min(data[4 * n], data[4 * n + 2]) < 150) continue;
+    const isScale = n % width < 190 && n / width > height - 140;
+    if (isScale || Math.min(data[4 * n], data[4 * n + 2]) < 150) continue;
     [x, y, count] = [x + (n % width) + 0.5, y + Math.floor(n / width) + 0.5, count + 1];
   }
   const scale = box.width / width / count;
@@ -31,25 +33,24 @@ def marked(shape=SHAPE, spot=SPOT):
     return voxels
 
 
-def paint_the_spot(page, zoom):
-    """Go through the slices until it shows, and zoom in on it off centre."""
+def find_the_spot(page):
+    """Go through the slices until it shows."""
     canvas = page.locator("#prediction canvas").first
-    for index in range(int(page.get_attribute("#slice", "max")) + 1):
-        page.locator("#slice").evaluate("(s, n) => { s.value = n; s.oninput(); }", index)
-        page.wait_for_selector("#viewer[aria-busy=false]")
-        if spot := canvas.evaluate(FIND):
-            break
-    page.mouse.move(spot[0] - 9, spot[1] + 6)
+    index = 0
+    while not (spot := canvas.evaluate(FIND)):
+        go_to(page, index)
+        index += 1
+    return spot
+
+
+def paint_the_spot(page, zoom):
+    """Zoom in on it off centre first."""
+    x, y = find_the_spot(page)
+    page.mouse.move(x - 9, y + 6)
     for key in zoom:
         page.keyboard.press(key)
-    page.mouse.click(*canvas.evaluate(FIND))
-    saved(page)
-
-
-def open_case(page, name):
-    page.click(f"#list button:has-text('{name}')")
-    page.wait_for_selector(f"#name:text-is('{name}')")
-    page.wait_for_selector("#viewer[aria-busy=false]")
+    page.mouse.click(*find_the_spot(page))
+    settle(page)
 
 
 def painted(voxels):
@@ -68,14 +69,15 @@ def test_in_oblique_anisotropic_nifti_and_dicom_a_picture_and_a_cine(tmp_path, s
     save_nifti(data / "cine.nii.gz", marked((*SHAPE, 3), (*SPOT, 2)), affine)
     reader = serve(data)
     page = visit(reader.url)
-    fine_brush(page)
+    tool(page, "brush", size=1)
     for name, zoom in {"turned": "+++", "series": "--", "picture": "+", "cine": ""}.items():
         open_case(page, name)
         if name == "cine":
             page.keyboard.press("Space")
             page.wait_for_function("() => document.getElementById('component').value === '1'")
-            page.locator("#component").fill("2")  # which stops it
+            go_to(page, 2, "component")  # which stops it
         paint_the_spot(page, zoom)
+    reader.ask("save")
     for name in ("turned", "series"):
         voxels, own = load_itk(reader.folder / f"labels/{name}.nii.gz")
         assert own @ [*painted(voxels), 1] == pytest.approx(affine @ [*SPOT, 1], abs=0.01)
@@ -84,23 +86,37 @@ def test_in_oblique_anisotropic_nifti_and_dicom_a_picture_and_a_cine(tmp_path, s
     assert painted(np.asarray(cine.dataobj)).tolist() == [*SPOT, 2]
 
 
-def test_in_all_three_planes_of_a_volume(tmp_path, serve, visit):
-    data, affine = tmp_path / "scans", oblique((1, 1.1, 1.3))
+def test_three_planes_share_a_crosshair_and_each_can_be_drawn_in(tmp_path, serve, visit):
+    """The scan is a CT of thick slices, and is stored in no usual order."""
+    data, affine = tmp_path / "scans", oblique((1, 1.1, 4))
     data.mkdir()
     (data / "dataset.toml").write_text(TWO_LABELS)
-    voxels, affine = reorder(marked((7, 6, 5), (4, 2, 1)), affine, (1, 2, 0), (True, True, False))
+    voxels = marked((24, 22, 20), (15, 6, 13))
+    voxels, affine = reorder(voxels, affine, (1, 2, 0), (True, True, False))
     save_nifti(data / "head.nii.gz", voxels, affine)
     reader = serve(data)
     page = visit(reader.url)
-    fine_brush(page)
-    sizes = {}
-    for plane, value, zoom in [("coronal", 1, "+"), ("sagittal", 2, "-"), ("axial", 1, "")]:
-        page.click(f"#planes :text('{plane}')")
-        page.wait_for_selector(f"#planes [aria-pressed=true]:text('{plane}')")
-        page.uncheck("#masks")  # drawing shows them again
+    page.uncheck("#masks")
+    page.mouse.move(*find_the_spot(page))
+    page.keyboard.down("Shift")
+    page.mouse.move(*np.add(find_the_spot(page), 1))
+    page.keyboard.up("Shift")
+    tool(page, "brush", size=1)
+    for pane, value in [("second-plane", 1), ("third-plane", 2), ("prediction", 1)]:
+        settle(page)
         page.keyboard.press(str(value))
-        paint_the_spot(page, zoom)
-        sizes[plane] = page.get_attribute("#slice", "max")
+        page.mouse.click(*page.locator(f"#{pane} canvas").first.evaluate(FIND))
+        settle(page)
+        assert page.is_checked("#masks")  # drawing shows them again
+        page.uncheck("#masks")
+        reader.ask("save")
         mask = np.asarray(nibabel.load(reader.folder / "labels/head.nii.gz").dataobj)
         assert np.array_equal(mask, np.where(voxels, value, UNDRAWN))
-    assert sizes == {"sagittal": "6", "coronal": "5", "axial": "4"}
+    page.uncheck("#three")
+    sizes = {}
+    for plane in ("Coronal", "Sagittal", "Axial"):
+        page.click(f"#planes :text('{plane}')")
+        settle(page)
+        assert page.locator("#prediction canvas").first.evaluate(FIND)
+        sizes[plane] = page.get_attribute("#slice", "max")
+    assert sizes == {"Sagittal": "23", "Coronal": "21", "Axial": "19"}
