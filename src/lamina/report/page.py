@@ -57,9 +57,7 @@ def write_report(predictions: Masks, out: str | Path, truth: Masks | None = None
     """
     out = Path(out)
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise LaminaError(
-            f"{out} cannot be the report. Give `out=` a name that ends in .html."
-        )
+        raise LaminaError(f"{out} cannot be the report. Give `out=` a name that ends in .html.")
     warnings: list[str] = []
     with collect_warnings(warnings), Bundle(out) as bundle:
         masks, true = open_reviewed(predictions), open_reviewed(truth) if truth else None
