@@ -22,6 +22,13 @@ LOOPBACK_ONLY = [
 ]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in getattr(item, "fixturenames", ()):
+            item.add_marker("slow")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("real_data") and not SHARED.is_dir():
         pytest.skip("the public scans are absent")

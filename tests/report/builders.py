@@ -60,28 +60,7 @@ def block(shape=(20, 20, 3), width=6):
 
 
 def names(page):
-    return page.locator("#list .name").all_text_contents()
-
-
-def decisions(page):
-    """The decision of each listed case that has one."""
-    marks = page.locator("#list li").evaluate_all("all => all.map(li => li.dataset.decision)")
-    return {name: mark for name, mark in zip(names(page), marks, strict=True) if mark}
-
-
-def decide(page, key):
-    """Press A or F as soon as it counts, and leave the note that F opens."""
-    page.wait_for_selector({"a": "#accepted:enabled", "f": "#flagged:enabled"}[key])
-    page.keyboard.press(key)
-    page.keyboard.press("Escape")
-
-
-def download(page, path):
-    with page.expect_download() as saved:
-        page.click("#save")
-    saved.value.save_as(path)
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
+    return page.locator("#list li:not([hidden]) .name").all_text_contents()
 
 
 def settle(page):

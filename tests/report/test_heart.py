@@ -69,4 +69,4 @@ def test_a_point_opens_its_own_phase_and_an_empty_heart_is_named(hearts, visit):
     page.locator("section", has_text="Hearts with missing numbers").locator("button").click()
     assert page.inner_text("#name") == "empty_ED"
     assert "Not measured" in page.inner_text("#tables")
-    assert "only background" in page.inner_text("#warnings")
+    assert "only background" in page.inner_text("#findings")

@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from lamina import formats, measure
+from lamina import formats
 from tests.report.builders import (
     BLUE,
     YELLOW,
     add_case,
     cells,
-    decide,
-    download,
     pixels,
     report,
     where,
@@ -90,9 +88,7 @@ def test_a_b_scan_has_boundaries_at_the_edges_of_its_layers(tmp_path, visit):
     ]
 
 
-def test_the_viewer_the_chart_and_the_saved_review_follow_the_table_over_the_header(
-    tmp_path, visit, monkeypatch
-):
+def test_the_viewer_and_the_chart_follow_the_table_over_the_header(tmp_path, visit, monkeypatch):
     read = formats.read_scan
     monkeypatch.setattr(formats, "read_scan", lambda path: replace(read(path), laterality="right"))
     row = volume(tmp_path, "a", eye="OS", centre_column=50, centre_slice=22, site="Oslo")
@@ -102,12 +98,6 @@ def test_the_viewer_the_chart_and_the_saved_review_follow_the_table_over_the_hea
     assert "Left eye" in page.inner_text("#maps")
     page.hover("#thickness-map", position={"x": 5, "y": 1})
     assert page.inner_text("#maps .readout") == "240 µm"
-
-    decide(page, "a")
-    download(page, tmp_path / "masks/review.csv")
-    rows = measure(tmp_path / "masks/review.csv").etdrs
-    (central,) = (row for row in rows if (row.label, row.sector) == (None, "central"))
-    assert (central.eye, round(central.thickness_um)) == ("left", 340)
 
 
 def test_a_thin_b_scan_opens_tall_with_a_profile_that_can_be_read(tmp_path, visit):

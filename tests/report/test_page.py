@@ -42,8 +42,6 @@ def test_a_large_report_loads_only_what_is_shown_and_can_move(tmp_path, visit, s
     page.keyboard.press("n")
     expect(page.locator("#failure")).to_contain_text("Keep the folder 100% #1_files beside")
     assert middle(page) == [0, 0, 0]  # not the last case's picture
-    page.keyboard.press("a")
-    assert page.inner_text("#progress") == "0 of 2 cases reviewed"
 
 
 def test_a_new_report_replaces_only_its_own_scans(tmp_path, side_files):
@@ -82,7 +80,7 @@ def test_unreadable_files_are_named_and_the_rest_is_shown(tmp_path, visit, capsy
     page = visit(tmp_path / "r.html")
     assert "without its scan" in page.inner_text("#failure")
     assert len(where(pixels(page), BLUE))
-    assert page.inner_text("#show-failed") == "1 failed"
+    assert "Failed (1)" in page.text_content("#status-filter")
 
 
 def test_a_run_in_which_every_case_failed_still_has_a_report(tmp_path, visit):

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from lamina import LaminaWarning
 from lamina.report import write_report
-from tests.report.builders import add_case, block, cells, decisions, names, report, settle
+from tests.report.builders import add_case, block, cells, names, report, settle
 
 
 @pytest.fixture(scope="module")
@@ -28,32 +28,27 @@ def mixed(tmp_path_factory):
         return report(root, rows)
 
 
-def test_problems_and_warnings_show_in_the_list_the_case_and_the_summary(mixed, visit):
+def test_causes_show_in_the_list_the_case_and_the_summary(mixed, visit):
     page = visit(mixed)
-    marks = page.locator("#list .mark").all_text_contents()
-    assert marks == ["problem", "problem", "warning", "warning", "failed"]
-    page.select_option("#filter", "warnings")
+    assert names(page)[0] == "torn"
+    assert "It is cut short." in page.inner_text("#list li:first-child")
+    page.select_option("#finding-filter", "not_shown")
+    assert names(page) == ["lost", "squint"]
+    page.click("#list .name >> text=squint")
+    assert "'both' is not an eye" in page.inner_text("#failure")
+    page.select_option("#finding-filter", "")
     for name, words in (("holed", "holed.nii.gz"), ("noted", "A slice is missing.")):
         page.click(f"#list .name >> text={name}")
-        assert words in page.inner_text("#warnings")
-    page.click("text=2 with a problem")
-    assert names(page) == ["lost", "squint"]
-    settle(page)
-    page.keyboard.press("a")
-    assert decisions(page) == {}  # nobody has seen this mask on its scan
-    page.keyboard.press("n")
-    assert "'both' is not an eye" in page.inner_text("#failure")
+        assert words in page.inner_text("#findings")
     page.click("#show-summary")
     assert "lost" in page.locator("#summary .alert p").first.inner_text()
 
 
-def test_search_finds_accents_files_notes_and_states(mixed, visit):
+def test_search_finds_accents_files_causes_and_statuses(mixed, visit):
     page = visit(mixed)
-    page.fill("#note", "Épaisseur douteuse")
     for query, found in {
         "MULLER": ["Müller"],
         "mu\u0308ller soren": ["Müller"],
-        "douteuse epais": ["Müller"],
         "img7731.nii": ["renamed"],
         "failed": ["torn"],
         "slice is missing": ["noted"],
@@ -67,14 +62,16 @@ def test_back_and_forward_stay_in_the_report(mixed, visit):
     page = visit(mixed)
     page.keyboard.press("n")
     page.click("#show-summary")
-    page.click("#show-failed")
+    page.click("#show-cases")
     page.go_back()
     expect(page.locator("#summary")).to_be_visible()
-    for move, name in ((page.go_back, "renamed"), (page.go_back, "Müller")):
+    for move, name in (
+        (page.go_back, "Müller"),
+        (page.go_back, "torn"),
+        (page.go_forward, "Müller"),
+    ):
         move()
         expect(page.locator("#name:visible")).to_have_text(name)
-    page.go_forward()
-    expect(page.locator("#name")).to_have_text("renamed")
 
 
 def test_a_drawn_mask_is_not_called_a_prediction(tmp_path, visit):

@@ -175,6 +175,7 @@ def test_zoom_keeps_the_voxel_under_the_pointer(tmp_path, visit):
     page.keyboard.press("+")
     page.keyboard.down("Control")
     page.mouse.wheel(0, -30)
+    page.keyboard.up("Control")
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     after = where(pixels(page), YELLOW)
     assert np.ptp(after[:, 1]) / np.ptp(before[:, 1]) == pytest.approx(1.25 * np.exp(0.2), abs=0.1)

@@ -28,16 +28,16 @@ def study(tmp_path_factory):
 
 def test_the_bulls_eye_shows_each_segment_in_its_place(study, visit):
     page = visit(study)
-    numbers = page.locator("#tables .segment text")
+    numbers = page.locator("#details .segment text")
     values = [float(text) for text in numbers.all_text_contents()]
     assert values == pytest.approx([8, 15, *[8] * 14], abs=0.6)
-    box = page.locator("#tables .bulls-eye svg").bounding_box()
+    box = page.locator("#details .bulls-eye svg").bounding_box()
     sides = [
         np.rint(3 * (np.array([at["x"] - box["x"], at["y"] - box["y"]]) / box["width"] - 0.5))
         for at in (numbers.nth(n).bounding_box() for n in (0, 1, 4))
     ]
     assert np.array(sides).tolist() == [[0, -1], [-1, -1], [1, 0]]  # top, upper left, right
-    page.select_option("#tables select", "Thickening")
+    page.select_option("#details select", "Thickening")
     values = [float(text.replace("−", "-")) for text in numbers.all_text_contents()]
     assert values == pytest.approx([50, -20, *[50] * 14], abs=10)
     whole, indexed = (float(cells(page, t)[0][1]) for t in ("Cardiac function", "of 2.00 m²"))

@@ -131,12 +131,7 @@ def _add_results(
     for failure in (*measured.failed, *(evaluation.failed if evaluation else ())):
         if failure.case in shown:
             shown[failure.case].add_problem(failure.message)
-    rows = {row.case: row for row in measured.rows}
     for name, view in shown.items():
-        if row := rows.get(name):  # measuring checks again, so it has the last word
-            view.status = row.qc_status
-            for finding in row.findings:
-                view.add_finding(finding)
         view.has_maps &= view.status not in _WITHOUT_NUMBERS
         view.panels = panels.get(name, view.panels)
         view.dice = dice.get(name)
