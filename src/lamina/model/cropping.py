@@ -9,9 +9,9 @@ from math import ceil, floor, prod
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from lamina.model.arrays import Array, Box, Device, like, namespace, softmax, to_numpy, zeros
+from lamina.model.postprocessing import bounds_of, is_among
 from lamina.model.inference import Inference
 from lamina.model.preprocessing import Stack
 from lamina.model.segmenter import Segmenter
@@ -34,7 +34,7 @@ class Crop:
     A box that was `scouted` in a few slices need not suit the others, so each is checked alone.
     """
 
-    box: tuple[slice, slice]
+    box: Box
     size: tuple[int, int]
     scouted: bool = False
 
@@ -50,8 +50,8 @@ class Crop:
         if not worth or not (single or info.description.layers):
             return None
         parts = [stack.part(slice(_SCOUTED // 2, None, _SCOUTED)) for stack in stacks]
-        every_piece = info.decoded(largest_only=())  # in so few slices, one looks like several
-        found = inference.run(parts, lambda: Segmenter(every_piece, parts[0], review=False))
+        uncleaned = info.decoded(largest_only=())  # in so few slices, one organ looks like several
+        found = inference.run(parts, lambda: Segmenter(uncleaned, parts[0], review=False))
         if not info.description.layers and not np.isin(info.foreground, found.classes).all():
             return None
         crop = cls.around(found, inference, stacks)
@@ -102,20 +102,20 @@ def _can_crop(inference: Inference, stacks: Sequence[Stack]) -> bool:
 
 def _reach(found: Segmenter) -> list[tuple[float, float]] | None:
     """The first and last row and column of the cleaned foreground, in the network's pixels."""
-    seen = np.isin(found.cleaned(), found.info.foreground, kind="table").max(axis=0)
-    if not seen.any():
+    classes = found.cleaned()
+    box = bounds_of(is_among(classes, found.info.foreground))
+    if box is None:
         return None
-    zooms = np.divide(found.stack.size, seen.shape)
-    return [
-        (float(held.min() * zoom), float((held.max() + 1) * zoom))
-        for held, zoom in zip(np.nonzero(seen), zooms, strict=True)
-    ]
+    zooms = np.divide(found.stack.size, classes.shape[1:]).tolist()
+    return [(part.start * zoom, part.stop * zoom) for part, zoom in zip(box[1:], zooms, strict=True)]
 
 
 @dataclass(frozen=True)
 class _Cropped:
+    """The part of a stack's slices that lies in `box`."""
+
     stack: Stack
-    box: tuple[slice, slice]
+    box: Box
 
     @property
     def size(self) -> tuple[int, int]:
@@ -129,8 +129,8 @@ class _Cropped:
     def __len__(self) -> int:
         return len(self.stack)
 
-    def slab(self, chunk: slice, device: torch.device) -> Tensor:
-        return self.stack.slab(chunk, device)[..., *self.box]
+    def slab(self, chunk: slice, device: Device) -> Array:
+        return self.stack.slab(chunk, device, self.box)
 
 
 @dataclass(frozen=True)
@@ -142,46 +142,51 @@ class _Uncropped:
     inference: Inference
     stacks: Sequence[Stack]
 
-    def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
-        cropped = torch.stack(list(views))
-        whole = self._padded(cropped)
-        again = self._in_doubt(cropped).nonzero()[:, 0].tolist()
-        for n in again:
-            parts = [
-                stack.part(slice(chunk.start + n, chunk.start + n + 1)) for stack in self.stacks
-            ]
-            whole[:, n] = torch.cat(self.inference.run(parts, _Kept).views)
-        # Putting layers in order takes longer than the network does.
-        is_banded = self.segmenter.info.description.layers and not again
-        self.segmenter.add(chunk, whole.unbind(), self.crop.box[0] if is_banded else None)
+    def add(self, chunk: slice, views: Sequence[Array]) -> None:
+        xp = namespace(views[0])
+        cropped = xp.stack(list(views))
+        whole, again = self._padded(cropped), self._in_doubt(cropped)
+        for n in np.flatnonzero(again).tolist():
+            place = slice(chunk.start + n, chunk.start + n + 1)
+            parts = [stack.part(place) for stack in self.stacks]
+            whole[:, n] = xp.concatenate(self.inference.run(parts, _Kept).views)
+        if not again.any() or self.segmenter.info.description.layers:
+            self.segmenter.add(chunk, list(whole), None if again.any() else self.crop.box)
+            return
+        for n, is_whole in enumerate(again):
+            place = slice(chunk.start + n, chunk.start + n + 1)
+            self.segmenter.add(place, list(whole[:, n, None]), None if is_whole else self.crop.box)
 
-    def _padded(self, cropped: Tensor) -> Tensor:
+    def _padded(self, cropped: Array) -> Array:
         info, (rows, _) = self.segmenter.info, self.crop.box
         if info.description.layers:  # above and below them may lie different backgrounds
-            nearest = torch.arange(self.crop.size[0], device=cropped.device) - rows.start
-            return cropped[..., nearest.clamp(0, cropped.shape[-2] - 1), :]
-        whole = cropped.new_zeros(*cropped.shape[:3], *self.crop.size)
+            nearest = (np.arange(self.crop.size[0]) - rows.start).clip(0, cropped.shape[-2] - 1)
+            return cropped[..., like(nearest, cropped), :]
+        whole = zeros((*cropped.shape[:3], *self.crop.size), cropped)
         whole[:, :, info.background[0]] = _CERTAIN
         whole[..., *self.crop.box] = cropped
         return whole
 
-    def _in_doubt(self, cropped: Tensor) -> Tensor:
+    def _in_doubt(self, cropped: Array) -> np.ndarray:
         """Which slices of logits[view, slice, class, row, column] to segment again, whole."""
-        info = self.segmenter.info
-        chances = cropped[..., ::2, ::2].mean(0).softmax(dim=1)
-        inside, outside = chances[:, info.foreground], chances[:, info.background].sum(dim=1)
-        doubt = (1 - torch.maximum(inside.amax(dim=1), outside)).sum((1, 2))
-        again = doubt > _MOST_DOUBT * inside.sum((1, 2, 3)).clamp(min=_LEAST_SIZE)
+        info, xp = self.segmenter.info, namespace(cropped)
+        sampled = cropped[..., ::2, ::2]
+        chances = softmax(sampled.mean(0) if len(sampled) > 1 else sampled[0])
+        inside, outside = chances[:, info.foreground], chances[:, info.background].sum(1)
+        doubt = (1 - xp.maximum(xp.amax(inside, 1), outside)).sum((1, 2))
+        again = to_numpy(doubt > _MOST_DOUBT * inside.sum((1, 2, 3)).clip(_LEAST_SIZE, None))
         if not self.crop.scouted:
             return again
-        found, edge = outside < 0.5, _EDGE // 2
+        found, edge = to_numpy(outside < 0.5), _EDGE // 2
         for axis, (part, side) in enumerate(zip(self.crop.box, self.crop.size, strict=True)):
-            lines = found.any(dim=2 - axis)
-            again |= lines[:, :edge].any(dim=1) & (part.start > 0)
-            again |= lines[:, -edge:].any(dim=1) & (part.stop < side)
-        return again | ~found.flatten(1).any(dim=1) & bool(info.description.layers)
+            lines = found.any(axis=2 - axis)
+            again |= lines[:, :edge].any(axis=1) & (part.start > 0)
+            again |= lines[:, -edge:].any(axis=1) & (part.stop < side)
+        return again | ~found.any(axis=(1, 2)) & bool(info.description.layers)
 
 
 class _Kept:
-    def add(self, chunk: slice, views: Sequence[Tensor]) -> None:
+    """A decoder that keeps the logits of the last chunk."""
+
+    def add(self, chunk: slice, views: Sequence[Array]) -> None:
         self.views = list(views)

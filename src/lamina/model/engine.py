@@ -1,17 +1,13 @@
-"""One pass of a network over a batch, in the precision and layout that suit the device."""
+"""One pass of a torch network over a batch, in the precision and layout that suit the device."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from lamina.model.inference import Engine as Engine  # MOVED
 from lamina.networks.base import Network
-from lamina.runtime.graphs import Graphs
-from lamina.runtime.hardware import Hardware
-
-# images[batch, channel, row, column] to float32 logits[batch, class, row, column].
-# For a volume network, both have a slice axis before the rows.
-Engine = Callable[[Tensor], Tensor]
+from lamina.runtime.hardware import Graphs, Hardware, keeps_layout
 
 
 class Combined(nn.Module):
@@ -25,15 +21,30 @@ class Combined(nn.Module):
         return self.network.combine(self.network(images), (images.shape[-2], images.shape[-1]))
 
 
+class Ensemble(nn.Module):
+    """The mean of several modules' logits."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.stack([member(images) for member in self.members]).mean(dim=0)
+
+
 class TorchEngine:
     """Runs a network that is in evaluation mode. With `graphs`, a repeated shape is replayed."""
 
     def __init__(self, network: Network, hardware: Hardware, graphs: Graphs | None = None) -> None:
         self.module, self.hardware, self.graphs = Combined(network), hardware, graphs
+        self._keeps_layout = keeps_layout(network)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        images = self.hardware.arrange(images)
+        if self._keeps_layout:
+            images = images.to(self.hardware.device).contiguous()
+        else:
+            images = self.hardware.arrange(images)
         return self.graphs.run(self._forward, images) if self.graphs else self._forward(images)
 
     def _forward(self, images: Tensor) -> Tensor:

@@ -9,14 +9,16 @@ from lamina.core.description import Description
 from lamina.core.overlaps import labels_in, values_of
 from lamina.core.settings import Settings
 from lamina.formats.limits import MAX_LABELS
+from lamina.model.migrations import upgraded
 from lamina.model.preprocessing import Preprocessing, Side
 from lamina.model.review.reviewer import Reviewer
 
-FORMAT_VERSION = 1
 Multiple = Annotated[int, Field(ge=1, le=32)]
 
 
 class Architecture(Settings):
+    """A network's name, which for a user's own is "module:Class", and its options."""
+
     name: str
     options: dict[str, Any] = {}
 
@@ -27,10 +29,10 @@ class Decoding(Settings):
     Slices larger than `tile` go through in overlapping tiles; `exact_tile` pads smaller ones.
     Logits are averaged over each of `flips`. `layers` orders the layers in each column, with
     background either only above and below them ("solid") or also between ("gaps").
-    Labels in `largest_only` keep only their largest connected piece, and those in `least_piece`
-    lose pieces of fewer voxels, counted at the network's resolution. A volume network is given
-    up to `slab` slices at once. Slices, rows and columns are padded to a `multiple`.
-    `favour` is added to a label's logits.
+    Labels in `largest_only` keep only their largest connected component, and those in
+    `min_component_size` lose components of fewer voxels, counted at the network's resolution.
+    A volume network is given up to `slab` slices at once. Slices, rows and columns are padded to a
+    `multiple`. `logit_bias` is added to a label's logits.
     """
 
     tile: tuple[Side, Side] = (1024, 1024)
@@ -40,8 +42,11 @@ class Decoding(Settings):
     flips: tuple[Literal["across", "down"], ...] = Field(default=(), max_length=2)
     layers: Literal["free", "solid", "gaps"] = "free"
     largest_only: tuple[int, ...] = ()
-    least_piece: dict[int, Annotated[int, Field(ge=1)]] = {}
-    favour: dict[int, Annotated[float, Field(ge=-10, le=10)]] = {}
+    min_component_size: dict[int, Annotated[int, Field(ge=1)]] = {}
+    logit_bias: dict[int, Annotated[float, Field(ge=-10, le=10)]] = {}
+
+    favour = property(lambda self: self.logit_bias)  # TEMPORARY
+    least_piece = property(lambda self: self.min_component_size)  # TEMPORARY
 
 
 class Validation(Settings):
@@ -68,10 +73,40 @@ class Validation(Settings):
         return "starting" if self.starting > self.tuned else "tuned"
 
 
-class ModelInfo(Settings):
-    """Class n of the network is the user's label `values[n]`."""
+class Quantisation(Settings):
+    """How a model's 8-bit network compared with its float32 one, on the validation scans.
 
-    format_version: Literal[1] = 1
+    Attributes:
+        kept: Whether the model file holds the 8-bit network.
+        cases: How many scans were compared.
+        dice_loss: The fall in mean Dice, which is negative for a gain.
+        worst_loss: The largest fall in any one scan's Dice.
+        reason: Why it was not kept.
+    """
+
+    kept: bool
+    cases: int = 0
+    dice_loss: float | None = None
+    worst_loss: float | None = None
+    reason: str = ""
+
+    def __str__(self) -> str:
+        if not self.kept:
+            return f"The model has no 8-bit network: {self.reason}."
+        return (
+            f"On a CPU the model predicts in 8 bits, which changes its Dice by "
+            f"{-(self.dice_loss or 0):+.4f} over {self.cases} validation scan(s)."
+        )
+
+
+class ModelInfo(Settings):
+    """Everything that a model knows apart from its weights.
+
+    Class n of the network is the user's label `values[n]`. `axis_code` is the orientation, such
+    as "RAS", that every training scan was stored in; None if they differed or had none.
+    """
+
+    format_version: Literal[2] = 2
     network: Architecture
     values: tuple[int, ...] = Field(min_length=2, max_length=MAX_LABELS + 1)
     description: Description
@@ -79,15 +114,23 @@ class ModelInfo(Settings):
     preprocessing: Preprocessing
     decoding: Decoding = Decoding()
     data_spacing_mm: tuple[float, float] | None = None
+    axis_code: Annotated[str, Field(pattern="^[LRAPSI]{3}$")] | None = None
+    quantisation: Quantisation | None = None
     reviewer: Reviewer | None = None
     validation: Validation | None = None
     provenance: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, values: Any) -> Any:
+        return upgraded(values) if isinstance(values, dict) else values
 
     @model_validator(mode="after")
     def _labels_exist(self) -> Self:
         if len(set(self.values)) < len(self.values) or max(map(abs, self.values)) >= 2**31:
             raise ValueError("values must be distinct 32-bit integers")
-        cleaned = {*self.decoding.largest_only, *self.decoding.least_piece, *self.decoding.favour}
+        decoding = self.decoding
+        cleaned = {*decoding.largest_only, *decoding.min_component_size, *decoding.logit_bias}
         if not {*self.description.layers, *cleaned} <= set(self.values):
             raise ValueError("a layer or a cleaned label is not among the values")
         if not self.background or not self.foreground:
@@ -120,13 +163,14 @@ class ModelInfo(Settings):
 
     @property
     def cleanable(self) -> list[int]:
-        """The classes that may lose stray pieces. Vessels cut layers, and overlaps cut parts."""
+        """The classes that may lose stray components. Vessels cut layers, and overlaps cut parts."""
         description = self.description
         shared = {*description.memberships, *labels_in(description.overlaps, description.overlaps)}
         return [n for n in self.foreground if self.values[n] not in {*shared, *description.layers}]
 
     def decoded(self, **changes: object) -> Self:
         """The same model with these settings of its decoding changed."""
+        changes = upgraded({"decoding": changes})["decoding"]  # TEMPORARY
         return self.model_copy(update={"decoding": self.decoding.model_copy(update=changes)})
 
     def classes_of(self, values: tuple[int, ...]) -> list[int]:
@@ -139,9 +183,11 @@ class ModelInfo(Settings):
             for kind in (np.uint8, np.int16, np.int32)
             if np.iinfo(kind).min <= min(self.values) and max(self.values) <= np.iinfo(kind).max
         )
+        if kind is np.uint8 and self.values == tuple(range(len(self.values))):
+            return classes.astype(kind)
         result, table = np.empty(classes.shape, kind), np.array(self.values, kind)
         for n, plane in enumerate(classes):  # indexing widens to 64 bits, so a plane at a time
-            result[n] = table[plane]
+            result[n] = table.take(plane)
         return result
 
     def to_classes(self, labels: np.ndarray) -> np.ndarray:

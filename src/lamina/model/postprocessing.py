@@ -1,115 +1,220 @@
-"""From logits to classes: layers in order, and stray pieces removed."""
+"""From logits to classes: layers in order, and stray connected components removed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import torch
-from scipy import ndimage
-from torch import Tensor
 
-Box = tuple[slice, ...]
+from lamina.model.arrays import (
+    WHOLE,
+    Array,
+    Box,
+    Size,
+    best_class,
+    best_class_resized,
+    like,
+    namespace,
+    resize,
+    resized_columns,
+    running_max,
+    take_along,
+    to_numpy,
+    zeros,
+)
 
-
-def best_class(logits: Tensor) -> Tensor:
-    """The argmax of [batch, class, row, column]; on a CPU `max` finds it several times sooner."""
-    return logits.max(dim=1).indices
+Bounds = tuple[slice, ...]  # of slices, rows and columns
+_NEIGHBOURS = np.ones((3, 3, 3), bool)
 
 
 def ordered_classes(
-    logits: Tensor, layers: Sequence[int], background: Sequence[int], gaps: bool = False
-) -> Tensor:
+    logits: Array,
+    layers: Sequence[int],
+    background: Sequence[int],
+    gaps: bool = False,
+    size: Size | None = None,
+    rows: slice = WHOLE[0],
+) -> tuple[Array, Array]:
     """The classes with the largest summed logit whose layers are in order in every column.
+
+    The logits [slice, class, row, column] are resampled to `size` first, and only `rows` are
+    decoded. Returns those classes, and each pixel's own best class, as [slice, row, column].
+    """
+    size = size or logits.shape[2:]
+    box: Box = (rows, slice(None))
+    if isinstance(logits, np.ndarray):
+        # A column whose best classes are in order already cannot be bettered, and most are.
+        free = best_class_resized(logits, size, box)
+        classes = free.copy()
+        slices, columns = np.nonzero(_out_of_order(free, layers, background, gaps))
+        if len(slices):
+            own = resized_columns(logits, size, rows, slices, columns).swapaxes(0, 1)
+            classes[slices, :, columns] = _best_path(own, layers, background, gaps)
+    else:
+        resized = resize(logits, size, box)
+        free, by_column = best_class(resized), resized.permute(1, 0, 3, 2).contiguous()
+        classes = _best_path(by_column, layers, background, gaps).swapaxes(1, 2)
+    if len(background) > 1:
+        scores = resize(logits[:, list(background)], size, box)
+        classes = _one_background_a_side(classes, scores, layers, background)
+    return classes, free
+
+
+def _best_path(logits: Array, layers: Sequence[int], background: Sequence[int], gaps: bool) -> Array:
+    """The best ordered classes [..., row] of logits[class, ..., row], by dynamic programming.
 
     A column is a run of states: background, each layer, background. Any state may be empty, and
     any pixel may take a class outside the list instead of its state's (background too, if `gaps`).
     With S the running sum of a state's logits and B the best total of the states before it, the
     best total that ends the state at row r is S[r] + max over q ≤ r of (B[q] − S[q]).
     """
-    logits = logits.permute(1, 0, 3, 2).contiguous()  # class, batch, column, row
+    xp = namespace(logits)
     bound = set(layers) if gaps else {*layers, *background}
     free = [n for n in range(len(logits)) if n not in bound]
 
-    def best_of(classes: Sequence[int]) -> tuple[Tensor, Tensor]:
-        scores, place = logits[list(classes)].max(dim=0)
-        return scores, torch.tensor(classes, device=logits.device)[place]
+    def best_of(classes: Sequence[int]) -> tuple[Array, Array]:
+        scores = logits[list(classes)]
+        return xp.amax(scores, 0), like(classes, logits)[best_class(scores[None])[0]]
 
     outside_score, outside = best_of(background)
     free_score, free_class = best_of(free) if free else (None, None)
     states = [outside_score, *(logits[n] for n in layers), outside_score]
     starts, total = [], None
     for score in states:
-        score = score if free_score is None else torch.maximum(score, free_score)
-        running = torch.nn.functional.pad(score.cumsum(dim=-1), (1, 0))
+        score = score if free_score is None else xp.maximum(score, free_score)
+        running = zeros((*score.shape[:-1], score.shape[-1] + 1), score)
+        running[..., 1:] = score.cumsum(-1)
         if total is not None:
-            gain, start = (total - running).cummax(dim=-1)
+            gain, start = running_max(total - running)
             starts.append(start)
             running = running + gain
         total = running
 
-    rows = torch.arange(logits.shape[-1], device=logits.device)
-    end = torch.full_like(outside[..., :1], len(rows))
-    state = torch.zeros_like(outside, dtype=torch.int16)
+    rows = like(np.arange(logits.shape[-1]), logits)
+    end, state = xp.full_like(outside[..., :1], len(rows)), xp.zeros_like(outside)
     for start in reversed(starts):
-        end = start.gather(-1, end)
+        end = take_along(start, end, -1)
         state += rows >= end
-    classes = torch.tensor([-1, *layers, -1], device=logits.device)[state.long()]
-    classes = torch.where(classes < 0, outside, classes)
-    if free_score is not None and free_class is not None:
-        classes = torch.where(free_score > logits.gather(0, classes[None])[0], free_class, classes)
-    if len(background) > 1:
-        classes = _one_background_a_side(classes, logits, layers, background)
-    return classes.transpose(1, 2)
+    classes = like([-1, *layers, -1], logits)[state]
+    classes = xp.where(classes < 0, outside, classes)
+    if free_score is None:
+        return classes
+    return xp.where(free_score > take_along(logits, classes[None], 0)[0], free_class, classes)
+
+
+def _out_of_order(
+    classes: np.ndarray, layers: Sequence[int], background: Sequence[int], gaps: bool
+) -> np.ndarray:
+    """Which columns of classes[slice, row, column] break the order, as [slice, column]."""
+    ranks = np.zeros(256, np.int16)  # 0 for a class that may lie anywhere
+    ranks[list(layers)] = np.arange(1, len(layers) + 1)
+    ranks[list(background)] = 0 if gaps else -1
+    by_column = np.ascontiguousarray(classes.swapaxes(1, 2))
+    starts = np.ones(by_column.shape, bool)  # of the runs of one class
+    starts[..., 1:] = by_column[..., 1:] != by_column[..., :-1]
+    places = np.flatnonzero(starts)
+    rank, column = ranks[by_column.ravel()[places]], places // classes.shape[1]
+    rank, column = rank[rank != 0], column[rank != 0]
+    # A run is out of order after a deeper layer, or after background that lies below a layer.
+    follows_layer = (column[1:] == column[:-1]) & (rank[:-1] > 0)
+    rank[1:][follows_layer & (rank[1:] < 0)] = len(layers) + 1
+    wrong = np.zeros(by_column.shape[:2], bool)
+    # The deepest rank so far, which starts afresh in each column.
+    deepest = np.maximum.accumulate(column * 512 + rank.clip(0)) - column * 512
+    wrong.flat[column[(rank > 0) & (rank < deepest)]] = True
+    return wrong
 
 
 def _one_background_a_side(
-    classes: Tensor, logits: Tensor, layers: Sequence[int], background: Sequence[int]
-) -> Tensor:
+    classes: Array, scores: Array, layers: Sequence[int], background: Sequence[int]
+) -> Array:
     """Above a slice's layers, and below, keep only the background with the largest summed logit.
 
     Far from the retina the vitreous and the sclera look alike, so single pixels would flicker.
+    `scores` are the backgrounds' logits, as [slice, background, row, column].
     """
-    every = torch.arange(len(logits), device=logits.device)
-    choices = every.new_tensor(background)
-    passed = torch.isin(every, every.new_tensor(layers))[classes].cumsum(dim=-1)
-    depth = passed[..., -1:]
-    outside, scores = torch.isin(every, choices)[classes] & (depth > 0), logits[choices]
-    for side in (outside & (passed == 0), outside & (passed == depth)):
-        best = (scores * side).sum(dim=(2, 3)).argmax(dim=0)
-        classes = torch.where(side, choices[best][:, None, None], classes)
+    xp, count = namespace(classes), classes.shape[1]
+    rows = like(np.arange(1, count + 1)[:, None], classes, np.int16 if count < 2**15 else np.int32)
+    in_layer = is_among(classes, layers)
+    last = xp.amax(in_layer * rows, 1)[:, None]
+    first = count + 1 - xp.amax(in_layer * (count + 1 - rows), 1)[:, None]
+    outside = is_among(classes, background) & (last > 0)
+    choices = xp.asarray(background, dtype=classes.dtype, device=classes.device)
+    for side in (outside & (rows < first), outside & (rows > last)):
+        best = (scores * side[:, None]).sum((2, 3)).argmax(1)
+        classes = xp.where(side, choices[best][:, None, None], classes)
     return classes
 
 
-def pieces(
+def is_among(classes: Array, wanted: Sequence[int]) -> Array:
+    """`isin`, which for a few classes is many times slower than comparing with each."""
+    found = classes == wanted[0]
+    for index in wanted[1:]:
+        found |= classes == index
+    return found
+
+
+def disorder(ordered: Array, free: Array, foreground: Sequence[int]) -> tuple[int, int]:
+    """In every fourth column: the foreground pixels that ordering changed, and all of them."""
+    ordered, free = (np.ascontiguousarray(to_numpy(each[..., ::4])) for each in (ordered, free))
+    labelled = is_among(ordered, foreground) | is_among(free, foreground)
+    return int(np.count_nonzero(labelled & (ordered != free))), int(np.count_nonzero(labelled))
+
+
+def bounds_of(mask: np.ndarray) -> Bounds | None:
+    """The smallest box that holds all that is true in mask[slice, row, column], if anything is."""
+    plane = mask.any(axis=0)
+    rows, columns = np.flatnonzero(plane.any(axis=1)), np.flatnonzero(plane.any(axis=0))
+    if not len(rows):
+        return None
+    slices = np.flatnonzero(mask[:, rows[0] : rows[-1] + 1].any(axis=(1, 2)))
+    return tuple(slice(int(held[0]), int(held[-1]) + 1) for held in (slices, rows, columns))
+
+
+def components(
     classes: np.ndarray, wanted: Sequence[int]
-) -> Iterator[tuple[int, Box, np.ndarray, np.ndarray]]:
-    """For each wanted class that is present: it, its box, its pieces and their sizes."""
-    boxes = ndimage.find_objects(classes, max(wanted)) if any(wanted) else []
+) -> Iterator[tuple[int, Bounds, np.ndarray, np.ndarray]]:
+    """The connected components, with 26 neighbours, of each wanted class that is present.
+
+    Yields the class, its box in classes[slice, row, column], the components in that box numbered
+    from 1, and their sizes in voxels.
+    """
+    from scipy import ndimage
+
     for index in wanted:
-        box = boxes[index - 1] if index else (slice(None),)
-        if box is not None:
+        if box := bounds_of(classes == index):
             inside = classes[box] == index
-            numbered, count = ndimage.label(inside, np.ones((3, 3, 3)))
-            if count:
-                yield index, box, numbered, np.bincount(numbered[inside])[1:]
+            numbered, count = ndimage.label(inside, _NEIGHBOURS)
+            counted = np.bincount(numbered[inside])[1:] if count > 1 else [np.count_nonzero(inside)]
+            yield index, box, numbered, np.asarray(counted)
             del inside, numbered  # a box may be the whole scan, at five bytes a voxel
 
 
-def keep_largest(classes: np.ndarray, wanted: Sequence[int], background: int) -> None:
-    """Reduce each wanted class of classes[slice, row, column] to its largest piece, in place."""
-    for _, box, numbered, sizes in pieces(classes, wanted):
+def keep_largest(
+    classes: np.ndarray, wanted: Sequence[int], background: int, seeds: np.ndarray | None = None
+) -> None:
+    """Reduce each wanted class of classes[slice, row, column] to its largest component, in place.
+
+    If any components of a class hold a voxel that is true in `seeds`, those are kept instead.
+    """
+    for _, box, numbered, sizes in components(classes, wanted):
         if len(sizes) > 1:
-            _remove(classes[box], numbered, np.arange(len(sizes)) != sizes.argmax(), background)
+            numbers = np.arange(1, len(sizes) + 1)
+            kept = np.isin(numbers, [] if seeds is None else numbered[seeds[box]])
+            kept[sizes.argmax()] |= not kept.any()
+            _remove(classes[box], numbered, ~kept, background)
         del numbered
 
 
-def remove_specks(classes: np.ndarray, least: Mapping[int, float], background: int) -> None:
-    """Remove, in place, each class's pieces of fewer voxels than its `least`."""
-    for index, box, numbered, sizes in pieces(classes, list(least)):
-        _remove(classes[box], numbered, sizes < least[index], background)
+def remove_small(classes: np.ndarray, min_sizes: Mapping[int, float], background: int) -> None:
+    """Remove, in place, each class's components of fewer voxels than its minimum size."""
+    for index, box, numbered, sizes in components(classes, list(min_sizes)):
+        _remove(classes[box], numbered, sizes < min_sizes[index], background)
         del numbered
 
 
 def _remove(classes: np.ndarray, numbered: np.ndarray, gone: np.ndarray, background: int) -> None:
     table = np.append(False, gone)
     for plane, numbers in zip(classes, numbered, strict=True):  # indexing widens to 64 bits
-        plane[table[numbers]] = background
+        plane[table.take(numbers)] = background
+
+
+pieces = components  # MOVED

@@ -6,23 +6,22 @@ from math import prod
 from typing import Annotated, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, model_validator
-from torch import Tensor
 
 from lamina.core.axes import PLANES, Plane
 from lamina.core.errors import LaminaError
 from lamina.core.geometry import Geometry
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.settings import Settings
-from lamina.model.flattening import Band
-from lamina.model.resampling import mix_slices, resize, slice_weights
+from lamina.model.arrays import WHOLE, Array, Box, Device, like, mix_slices, on_device, resize, slice_weights
 
 MAX_SIDE = 8192  # of a slice after resampling
 LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 _STATISTICS_VOXELS = 500_000
 # A heart's short axis is about 55° from each of the three planes, and is foreign to none.
 _OTHER_PLANE_DEGREES = 70
+_TISSUE_BLOCKS = 128  # along each side, for finding the retina
+_TISSUE_SMOOTHING = 0.02  # of the width
 
 Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=16, le=MAX_SIDE)]
@@ -30,7 +29,7 @@ Depth = Literal["down", "up", "right", "left"]
 
 
 class Window(Settings):
-    """Intensities are clipped to [low, high], less `centre`, over `width`."""
+    """An intensity window: x becomes (x clipped to [low, high] − centre) / width."""
 
     low: float
     high: float
@@ -169,6 +168,77 @@ class Preprocessing(Settings):
 
 
 @dataclass(frozen=True)
+class Band:
+    """The part of each slice that holds a flattened retina.
+
+    It is `rows` rows of each column, from the row `tops[slice, column]` down, in slices that are
+    `height` rows high. Each A-scan moves by whole pixels, so nothing is resampled.
+    """
+
+    tops: np.ndarray
+    rows: int
+    height: int
+
+    @classmethod
+    def around_tissue(cls, slices: np.ndarray, rows: int) -> Self:
+        """The band whose middle follows the bright tissue of slices[slice, row, column]."""
+        centres = np.stack([centre_line(picture) for picture in slices])
+        return cls(np.rint(centres - rows / 2).astype(int), rows, slices.shape[1])
+
+    def flatten(self, slices: np.ndarray, outside: float) -> np.ndarray:
+        """The band of [slice, row, column, ...]. Past the slices' edges it holds `outside`."""
+        return _shifted(slices, self.tops, self.rows, outside)
+
+    def restore(self, flat: np.ndarray, background: Sequence[int]) -> np.ndarray:
+        """Undo `flatten`, for classes. The background at each end of a column runs on past it."""
+        ends = flat[:, [0, -1]]
+        ends[~np.isin(ends, background)] = background[0]
+        padded = np.concatenate([ends[:, :1], flat, ends[:, 1:]], axis=1)
+        return _shifted(padded, 1 - self.tops, self.height, None)
+
+    def restore_values(self, flat: np.ndarray) -> np.ndarray:
+        """Undo `flatten`, for any values. Those at each end of a column run on past it."""
+        return _shifted(flat, -self.tops, self.height, None)
+
+
+def _shifted(slices: np.ndarray, tops: np.ndarray, rows: int, outside: float | None) -> np.ndarray:
+    """With no value for `outside`, the nearest row is repeated."""
+    result = np.empty((len(slices), rows, *slices.shape[2:]), slices.dtype)
+    columns = np.arange(slices.shape[2])
+    for picture, top, shifted in zip(slices, tops, result, strict=True):
+        wanted = top + np.arange(rows)[:, None]
+        nearest = wanted.clip(0, len(picture) - 1)
+        shifted[:] = picture[nearest, columns]
+        if outside is not None:
+            shifted[wanted != nearest] = outside
+    return result
+
+
+def centre_line(picture: np.ndarray) -> np.ndarray:
+    """Each column's centre of brightness, smoothed. Dim columns follow their neighbours."""
+    from scipy import ndimage
+
+    height, width = picture.shape
+    down, across = (max(1, side // _TISSUE_BLOCKS) for side in picture.shape)
+    coarse = ndimage.uniform_filter(picture.astype(np.float32), (2 * down + 1, across))
+    coarse = coarse[::down]
+    signal = (coarse - np.median(coarse)).clip(0)
+    peaks = signal.max(axis=0)
+    weights = (signal - peaks / 3).clip(0) ** 2
+    rows = np.arange(0, height, down)[:, None]
+    centres = (weights * rows).sum(axis=0) / weights.sum(axis=0).clip(1e-12)
+    trust = peaks**2
+    if not trust.any():
+        return np.full(width, height / 2)
+    trust += 1e-6 * trust.max()
+    smooth = [
+        ndimage.gaussian_filter1d(values, _TISSUE_SMOOTHING * width, mode="nearest")
+        for values in (trust * centres, trust)
+    ]
+    return smooth[0] / smooth[1]
+
+
+@dataclass(frozen=True)
 class Stack:
     """An upright volume[slice, row, column, channel], prepared a few slices at a time.
 
@@ -218,21 +288,25 @@ class Stack:
         """Runs of the network's slices that hold about `pixels`."""
         return chunks(self.depth, pixels // (self.size[0] * self.size[1]))
 
-    def slab(self, chunk: slice, device: torch.device | None = None) -> Tensor:
-        """Network input [slice, channel, row, column], for a run of the network's slices."""
-        if self.depth == len(self):
-            return self.images(chunk, device)
-        needed, weights = slice_weights(len(self), self.depth, chunk)
-        return mix_slices(weights, self.images(needed, device))
+    def slab(self, chunk: slice, device: Device = "cpu", box: Box = WHOLE) -> Array:
+        """Network input [slice, channel, row, column], for a run of the network's slices.
 
-    def images(self, chunk: slice, device: torch.device | None = None) -> Tensor:
+        It is a tensor on `device`, or a NumPy array if that is None, and covers only `box`.
+        """
+        if self.depth == len(self):
+            return self.images(chunk, device, box)
+        needed, weights = slice_weights(len(self), self.depth, chunk)
+        return mix_slices(weights, self.images(needed, device, box))
+
+    def images(self, chunk: slice, device: Device = "cpu", box: Box = WHOLE) -> Array:
         """The same for a run of the scan's own slices, which are resampled in their plane only."""
-        raw = np.moveaxis(self.volume[chunk], 3, 1).astype(np.float32, order="C")
-        low, high, centre, width = torch.tensor(
-            [[w.low, w.high, w.centre, w.width] for w in self.windows], device=device
-        ).T[..., None, None]
-        images = (torch.from_numpy(raw).to(device).clamp(low, high) - centre) / width
-        return resize(images, self.size)
+        raw = on_device(np.moveaxis(self.volume[chunk], 3, 1).astype(np.float32, order="C"), device)
+        bounds = [[w.low, w.high, w.centre, w.width] for w in self.windows]
+        low, high, centre, width = like(bounds, raw, np.float32).T[..., None, None]
+        images = raw.clip(low, high)
+        images -= centre
+        images /= width
+        return resize(images, self.size, box)
 
 
 def chunks(slices: int, most: int) -> Iterator[slice]:

@@ -1,24 +1,36 @@
-"""Building one volume's classes on its own grid, from logits that arrive a chunk at a time."""
+"""Decoders that build one volume's result on its own grid, from logits that arrive in chunks."""
 
 from collections.abc import Sequence
 from math import ceil, floor
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from lamina.model.arrays import (
+    WHOLE,
+    Array,
+    Box,
+    best_class,
+    best_class_resized,
+    like,
+    namespace,
+    resize,
+    softmax,
+    to_numpy,
+)
 from lamina.model.info import ModelInfo
-from lamina.model.postprocessing import best_class, keep_largest, ordered_classes, remove_specks
-from lamina.model.preprocessing import Stack
-from lamina.model.resampling import resize
-from lamina.model.review.evidence import Doubt, Evidence, profile
+from lamina.model.postprocessing import disorder, keep_largest, ordered_classes, remove_small
+from lamina.model.preprocessing import Stack, chunks
+from lamina.model.review.evidence import Evidence, profile
 
-# Held at once, on the scan's own grid.
+# How many logits are held at once, on the scan's own grid.
 _NATIVE_LOGITS = {"cpu": 2**22, "cuda": 2**27, "mps": 2**25}
 
 
 class Segmenter:
-    """Holds a byte per voxel, so memory follows the scan and not the number of classes."""
+    """A decoder that gives each voxel its class, and gathers the evidence for the review score.
+
+    It holds a byte for each voxel, so memory follows the scan and not the number of classes.
+    """
 
     def __init__(
         self, info: ModelInfo, stack: Stack, review: bool = True, uncertainty: bool = False
@@ -31,64 +43,65 @@ class Segmenter:
         self._is_clean = False
         self._evidence: Evidence | None = None
 
-    def add(self, chunk: slice, views: Sequence[Tensor], band: slice | None = None) -> None:
+    def add(self, chunk: slice, views: Sequence[Array], crop: Box | None = None) -> None:
         """Take the logits of `chunk` from each flip and ensemble member, all of one size.
 
-        Given a `band` of their rows, only that is decoded, and its first and last row run on.
+        Given a `crop` of their rows and columns, only that is decoded. Around it lies background
+        or, for layers, what its first and last row hold.
         """
-        mean = views[0] if len(views) == 1 else sum(views[1:], views[0]) / len(views)
-        if favour := self.info.decoding.favour:
-            mean = (
-                mean + mean.new_tensor([favour.get(v, 0) for v in self.info.values])[:, None, None]
-            )
+        mean = _mean_logits(self.info, views)
         if self.doubt:
-            self.doubt.add(mean, views)
-        _, rows, columns = self.classes.shape
-        step = max(1, _NATIVE_LOGITS[mean.device.type] // (rows * columns * mean.shape[1]))
-        top, bottom = 0, rows
-        if band:
-            zoom = rows / mean.shape[2]
-            top, bottom = floor(band.start * zoom), min(rows, ceil(band.stop * zoom))
-        for first in range(0, len(mean), step):
-            logits = resize(mean[first : first + step], (rows, columns))
-            place = slice(chunk.start + first, chunk.start + first + len(logits))
-            classes = self._decode(logits[:, :, top:bottom]).to(torch.uint8).cpu().numpy()
-            self.classes[place] = np.pad(classes, ((0, 0), (top, rows - bottom), (0, 0)), "edge")
+            box = crop or WHOLE
+            self.doubt.add(mean[..., *box], [view[..., *box] for view in views])
+        size = self.classes.shape[1], self.classes.shape[2]
+        rows, columns = (
+            slice(floor(part.start * own / side), min(own, ceil(part.stop * own / side)))
+            for part, own, side in zip(crop or _all_of(mean), size, mean.shape[2:], strict=True)
+        )
+        room = _NATIVE_LOGITS[getattr(mean.device, "type", "cpu")]
+        for part in chunks(len(mean), room // (size[0] * size[1] * mean.shape[1])):
+            logits, place = mean[part], slice(chunk.start + part.start, chunk.start + part.stop)
+            classes = self.classes[place]
+            if crop:
+                classes[:] = self.info.background[0]
+            classes[:, rows, columns] = self._decoded(logits, (rows, columns))
+            if crop and self.info.description.layers:
+                classes[:, : rows.start] = classes[:, rows.start, None]
+                classes[:, rows.stop :] = classes[:, rows.stop - 1, None]
             if self.uncertainty is not None:
-                percent = 100 * (1 - logits.softmax(dim=1).amax(dim=1))
-                self.uncertainty[place] = percent.round().to(torch.uint8).cpu().numpy()
+                likeliest = namespace(logits).amax(softmax(resize(logits, size)), 1)
+                self.uncertainty[place] = to_numpy((100 * (1 - likeliest)).round())
 
-    def _decode(self, logits: Tensor) -> Tensor:
-        info = self.info
+    def _decoded(self, logits: Array, box: Box) -> np.ndarray:
+        info, size = self.info, (self.classes.shape[1], self.classes.shape[2])
         if info.decoding.layers == "free":
-            return best_class(logits)
-        layers = info.classes_of(info.description.layers)
-        classes = ordered_classes(logits, layers, info.background, info.decoding.layers == "gaps")
-        if self.doubt:
-            ordered, free = classes[..., ::4], best_class(logits[..., ::4])
-            foreground = torch.tensor(info.foreground, device=logits.device)
-            labelled = torch.isin(ordered, foreground) | torch.isin(free, foreground)
-            self.reordered += int((labelled & (ordered != free)).sum())
-            self.labelled += int(labelled.sum())
-        return classes
+            classes = best_class_resized(logits, size, box)
+        else:
+            layers, gaps = info.classes_of(info.description.layers), info.decoding.layers == "gaps"
+            classes, free = ordered_classes(logits, layers, info.background, gaps, size, box[0])
+            if self.doubt:
+                reordered, labelled = disorder(classes, free, info.foreground)
+                self.reordered, self.labelled = self.reordered + reordered, self.labelled + labelled
+        xp = namespace(classes)
+        return to_numpy(xp.asarray(classes, dtype=xp.uint8))
 
     def cleaned(self) -> np.ndarray:
-        """Remove from `classes` the stray pieces that the model removes, and return them."""
+        """Remove from `classes` the stray components that the model removes, and return them."""
         if not self._is_clean:
             info, self._is_clean = self.info, True
             if self.doubt:
-                self.evidence()  # while the pieces are still there
-            least = {
+                self.evidence()  # while the components are still there
+            min_sizes = {
                 info.values.index(label): size * self.stack.fineness
-                for label, size in info.decoding.least_piece.items()
+                for label, size in info.decoding.min_component_size.items()
             }
             largest = info.classes_of(info.decoding.largest_only)
             keep_largest(self.classes, largest, info.background[0])
-            remove_specks(self.classes, least, info.background[0])
+            remove_small(self.classes, min_sizes, info.background[0])
         return self.classes
 
     def evidence(self) -> Evidence:
-        """Of the classes with their stray pieces, since those are evidence too."""
+        """The evidence of the classes before cleaning, since stray components are evidence too."""
         assert self.doubt is not None
         foreground = self.info.foreground
         self._evidence = self._evidence or Evidence(
@@ -98,3 +111,62 @@ class Segmenter:
             profile=profile(self.stack, self.classes, foreground),
         )
         return self._evidence
+
+
+class Probabilities:
+    """A decoder that keeps every class's probability, as values[slice, row, column, class]."""
+
+    def __init__(self, info: ModelInfo, stack: Stack) -> None:
+        self.info = info
+        self.values = np.empty((*stack.volume.shape[:3], len(info.values)), np.float32)
+
+    def add(self, chunk: slice, views: Sequence[Array]) -> None:
+        mean, size = _mean_logits(self.info, views), (self.values.shape[1], self.values.shape[2])
+        for plane, logits in zip(self.values[chunk], mean, strict=True):
+            plane[:] = to_numpy(softmax(resize(logits[None], size)))[0].transpose(1, 2, 0)
+
+
+class Doubt:
+    """The sums, over chunks of slices, that `Evidence.doubt` and `.disagreement` are made from."""
+
+    def __init__(self, classes: int) -> None:
+        self.classes = classes
+        self.soft = np.zeros((2, classes))  # the overlap and the total of each class's Dice
+        self.between = np.zeros((2, classes))
+
+    def add(self, mean: Array, views: Sequence[Array]) -> None:
+        # Every second row and column tells as much, for a quarter of the work.
+        probabilities = softmax(mean[..., ::2, ::2])
+        chosen = best_class(probabilities)
+        counts = self._count(chosen)
+        self.soft[0] += self._count(chosen, namespace(mean).amax(probabilities, 1))
+        self.soft[1] += counts + to_numpy(probabilities.sum((0, 2, 3)))
+        for view in views if len(views) > 1 else ():
+            own = best_class(view[..., ::2, ::2])
+            self.between[0] += self._count(own[own == chosen])
+            self.between[1] += counts + self._count(own)
+
+    def doubt(self, foreground: Sequence[int]) -> tuple[float | None, ...]:
+        overlap, total = self.soft[:, foreground].tolist()
+        return tuple(1 - 2 * o / t if o else None for o, t in zip(overlap, total, strict=True))
+
+    def disagreement(self, foreground: Sequence[int]) -> float:
+        overlap, total = self.between[:, foreground]
+        seen = total > 0
+        return float((1 - 2 * overlap[seen] / total[seen]).mean()) if seen.any() else 0.0
+
+    def _count(self, classes: Array, weights: Array | None = None) -> np.ndarray:
+        weights = None if weights is None else weights.ravel()
+        return to_numpy(namespace(classes).bincount(classes.ravel(), weights, self.classes))
+
+
+def _mean_logits(info: ModelInfo, views: Sequence[Array]) -> Array:
+    """The mean over flips and ensemble members, with the model's logit bias."""
+    mean = views[0] if len(views) == 1 else sum(views[1:], views[0]) / len(views)
+    if bias := info.decoding.logit_bias:
+        return mean + like([bias.get(v, 0) for v in info.values], mean, np.float32)[:, None, None]
+    return mean
+
+
+def _all_of(logits: Array) -> Box:
+    return slice(0, logits.shape[2]), slice(0, logits.shape[3])

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
-
-import torch
-from torch import distributed
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lamina.core.errors import LaminaError
-from lamina.runtime.hardware import Hardware
+
+if TYPE_CHECKING:
+    from lamina.runtime.hardware import Hardware
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=24)  # one process may check or predict for hours while another waits
@@ -20,6 +19,8 @@ _PATIENCE = timedelta(hours=24)  # one process may check or predict for hours wh
 
 @dataclass(frozen=True)
 class Processes:
+    """This process's `rank` among the `size` that work together."""
+
     rank: int = 0
     size: int = 1
 
@@ -36,6 +37,9 @@ class Processes:
         """Each process's JSON `value`, by rank. (torch's own object gathering uses pickle.)"""
         if self.size == 1:
             return [value]
+        import torch
+        from torch import distributed
+
         data = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
         longest = torch.tensor(len(data))
         distributed.all_reduce(longest, distributed.ReduceOp.MAX)
@@ -64,13 +68,16 @@ class Processes:
 
 
 @contextmanager
-def join_processes(hardware: Hardware) -> Iterator[Processes]:
+def join_processes(hardware: "Hardware | None") -> Iterator[Processes]:
+    """Connect to the other processes that `torchrun` started, if there are any."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Processes()
         return
+    from torch import distributed
+
     ours = not distributed.is_initialized()
     if ours:
-        backend = "cpu:gloo,cuda:nccl" if hardware.is_cuda else "gloo"
+        backend = "cpu:gloo,cuda:nccl" if hardware and hardware.is_cuda else "gloo"
         distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
         yield Processes(distributed.get_rank(), distributed.get_world_size())

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from lamina.core.settings import Settings
-from lamina.model.postprocessing import best_class, pieces
+from lamina.model.postprocessing import bounds_of, components, is_among
 from lamina.model.preprocessing import Stack
 
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -47,24 +44,28 @@ def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Pro
     """Describe classes[slice, row, column] and the stack that they label."""
     stride = int(np.ceil(np.sqrt(classes.size / _SAMPLED_VOXELS)))
     sample = np.ascontiguousarray(classes[:, ::stride, ::stride])
-    areas = np.stack([np.bincount(p.ravel(), minlength=256)[foreground] for p in sample])
+    box = bounds_of(is_among(sample, foreground)) or (slice(0), slice(0), slice(0))
+    held = sample[:, *box[1:]]
+    areas = np.stack([np.bincount(p.ravel(), minlength=256)[foreground] for p in held])
     pixel = stack.size[0] * stack.size[1] / sample[0].size
     counts = {
         index: int((sizes >= _SMALLEST_PIECE * sizes.sum()).sum())
-        for index, _, _, sizes in pieces(sample, foreground)
+        for index, _, _, sizes in components(held, foreground)
     }
     occupied = np.flatnonzero(areas.any(axis=1)) if areas.any() else np.arange(len(sample))
     places = (np.arange(_SAMPLED_SLICES) + 0.5) / _SAMPLED_SLICES * len(occupied)
     chosen = np.unique(occupied[places.astype(int)])
-    images = torch.cat([stack.images(slice(n, n + 1))[:, :1] for n in chosen])
-    native = torch.from_numpy(classes[chosen].astype(np.float32))[:, None]
-    labels = functional.interpolate(native, stack.size, mode="nearest-exact").numpy()
-    pixels = images.numpy()
+    pixels = np.concatenate([stack.images(slice(n, n + 1), None)[:, 0] for n in chosen])
+    rows, columns = (
+        ((np.arange(side) + 0.5) * own / side).astype(int)
+        for side, own in zip(stack.size, classes.shape[1:], strict=True)
+    )
+    labels = classes[chosen].take(rows, axis=1).take(columns, axis=2)
     under = [pixels[labels == index] for index in foreground]
     return Profile(
         appearance=(
-            *(_texture(images, scale) for scale in TEXTURE_SCALES),
-            *np.quantile(pixels[..., ::2, ::2], QUANTILES).tolist(),
+            *(_texture(pixels, scale) for scale in TEXTURE_SCALES),
+            *_quantiles(pixels[..., ::2, ::2]),
             *(float(values.mean()) if values.size else None for values in under),
         ),
         sizes=tuple(float(np.log(a[a > 0].mean() * pixel)) if a.any() else None for a in areas.T),
@@ -72,40 +73,28 @@ def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Pro
     )
 
 
-def _texture(images: Tensor, scale: int) -> float:
-    coarse = functional.avg_pool2d(images, scale, ceil_mode=True)
-    checker = coarse.diff(dim=2).diff(dim=3).abs()
-    return float((checker.sum() / max(1, checker.numel()) + 1e-3).log())
+def _quantiles(values: np.ndarray) -> list[float]:
+    """As `np.quantile` gives them, which takes several times as long as sorting does."""
+    ordered = np.sort(values, axis=None)
+    places = np.multiply(QUANTILES, len(ordered) - 1)
+    low, high = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return (low + (high - low) * (places % 1)).tolist()
 
 
-class Doubt:
-    """Sums, over chunks of slices, what `Evidence.doubt` and `.disagreement` are made from."""
+def _texture(images: np.ndarray, scale: int) -> float:
+    """The log of the mean mixed second difference of images[slice, row, column], once pooled."""
+    coarse = _pooled(_pooled(images, scale).swapaxes(1, 2), scale).swapaxes(1, 2)
+    checker = np.abs(np.diff(np.diff(coarse, axis=1), axis=2))
+    return float(np.log(checker.sum() / max(1, checker.size) + 1e-3))
 
-    def __init__(self, classes: int) -> None:
-        self.classes = classes
-        self.soft = torch.zeros(2, classes, dtype=torch.float64)  # overlap and total of each Dice
-        self.between = torch.zeros(2, classes, dtype=torch.float64)
 
-    def add(self, mean: Tensor, views: Sequence[Tensor]) -> None:
-        # Every second row and column tells as much, for a quarter of the work.
-        probabilities = mean[..., ::2, ::2].softmax(dim=1)
-        confidence, chosen = probabilities.max(dim=1)
-        counts = self._count(chosen)
-        self.soft[0] += self._count(chosen, confidence)
-        self.soft[1] += counts + probabilities.sum(dim=(0, 2, 3)).cpu()
-        for view in views if len(views) > 1 else ():
-            own = best_class(view[..., ::2, ::2])
-            self.between[0] += self._count(own, (own == chosen).float())
-            self.between[1] += counts + self._count(own)
-
-    def doubt(self, foreground: Sequence[int]) -> tuple[float | None, ...]:
-        overlap, total = self.soft[:, foreground].tolist()
-        return tuple(1 - 2 * o / t if o else None for o, t in zip(overlap, total, strict=True))
-
-    def disagreement(self, foreground: Sequence[int]) -> float:
-        overlap, total = self.between[:, foreground]
-        return float((1 - 2 * overlap / total)[total > 0].mean()) if total.any() else 0.0
-
-    def _count(self, classes: Tensor, weights: Tensor | None = None) -> Tensor:
-        weights = None if weights is None else weights.flatten()
-        return torch.bincount(classes.flatten(), weights, self.classes).cpu()
+def _pooled(images: np.ndarray, scale: int) -> np.ndarray:
+    """The mean of each run of `scale` rows. The last run may be shorter."""
+    if scale == 1:
+        return images
+    total, counts = images[:, ::scale].copy(order="K"), np.ones(-(-images.shape[1] // scale), "f")
+    for first in range(1, scale):
+        rows = images[:, first::scale]
+        total[:, : rows.shape[1]] += rows
+        counts[: rows.shape[1]] += 1
+    return total / counts[:, None]

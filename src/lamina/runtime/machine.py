@@ -1,0 +1,111 @@
+"""What the machine offers: cores, memory and a GPU. Nothing here loads torch."""
+
+import ctypes
+import gc
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from math import inf
+from pathlib import Path
+from typing import Literal
+
+FloatPrecision = Literal["auto", "float32", "bfloat16", "float16"]
+Precision = Literal["auto", "int8", "float32", "bfloat16", "float16"]  # of prediction
+
+PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
+_USABLE_SHARE = 0.8
+_PROCESS_BYTES = 600 * 2**20  # Python with torch loaded
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def cores() -> int:
+    """How many cores to use: OMP_NUM_THREADS if it is set, else all that this process may."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    from loky import cpu_count  # which knows of affinity and of containers' quotas
+
+    return cpu_count(only_physical_cores=True)
+
+
+def may_have_gpu() -> bool:
+    """False where no GPU can be present, which spares loading torch to ask."""
+    if sys.platform == "darwin":
+        return platform.machine() == "arm64"
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return Path("/dev/kfd").exists()  # AMD's
+    return True
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Python, torch or onnxruntime ran out of memory. Most say so only in words."""
+    words = "out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|Failed to allocate"
+    typed = isinstance(error, MemoryError) or type(error).__qualname__ == "OutOfMemoryError"
+    return typed or bool(re.search(words, str(error)))
+
+
+def spare_bytes() -> float:
+    """The main memory that this process may plan on.
+
+    A share of the machine or container decides, so that the answer is the same from run to run.
+    What is free at the moment counts only if it is less. psutil knows no container's limit.
+    """
+    import psutil
+
+    memory = psutil.virtual_memory()
+    whole, free = min([memory.total, *_cgroup_limits()]), memory.available
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    unmapped = _read_number(PROC / "self/limits", "Max address space")  # `ulimit -v`
+    if unmapped < inf:
+        unmapped -= _read_number(PROC / "self/status", "VmSize:") * 1024
+    return min(_USABLE_SHARE * whole / neighbours - _PROCESS_BYTES, free / neighbours, unmapped)
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For large imports, whose many objects Python would search for garbage again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def keep_freed_memory() -> None:
+    """Keep freed memory in the process, on Linux. Commands call this, and the library does not.
+
+    By default glibc returns each large tensor to the kernel, which must then clear the same pages
+    for the next layer. On a CPU that takes a tenth of a step or more.
+    """
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 128 * 2**20)
+        libc.mallopt(_TRIM_THRESHOLD, -1)  # never: each training step frees gigabytes
+
+
+def _cgroup_limits() -> Iterator[float]:
+    """Those of this process's control group and of each above it, as Docker and Slurm set them."""
+    with suppress(OSError):
+        for line in (PROC / "self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            group = Path(name.lstrip("/"))
+            for level in (group, *group.parents):
+                if not controllers:  # version 2
+                    yield _read_number(CGROUPS / level / "memory.max")
+                elif "memory" in controllers.split(","):
+                    yield _read_number(CGROUPS / "memory" / level / "memory.limit_in_bytes")
+
+
+def _read_number(file: Path, label: str = "") -> float:
+    """The number after `label`. A missing file, or a word such as "max", sets no bound."""
+    try:
+        found = re.search(rf"^{label}\s*(\d+)", file.read_text(), re.MULTILINE)
+    except OSError:
+        return inf
+    return int(found[1]) if found else inf
