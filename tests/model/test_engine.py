@@ -3,8 +3,8 @@ import torch
 
 from lamina import create_network
 from lamina.model.engine import TorchEngine
+from lamina.model.inference import tiled, views
 from lamina.model.info import Decoding
-from lamina.model.tiling import tiled, views
 from lamina.runtime.graphs import Graphs
 from lamina.runtime.hardware import Hardware
 

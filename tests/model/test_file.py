@@ -21,7 +21,7 @@ def altered(trained, path, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda v, w: v.update(format_version=2), "format version 2.*Upgrade"),
+        (lambda v, w: v.update(format_version=3), "format version 3.*Upgrade"),
         (lambda v, w: v.pop("values"), "values is missing"),
         (lambda v, w: v["network"].update(name="os.system"), "no network 'os.system'"),
         (lambda v, w: v["network"]["options"].update(widths=[4096] * 6), "do not fit"),

@@ -29,12 +29,14 @@ def test_the_export_is_one_file_that_predicts_the_same(trained, exported, phanto
 
 
 def test_an_export_that_differs_is_not_written(trained, tmp_path, monkeypatch):
+    fold = lamina.networks.fold_for_inference
+
     def wrongly_folded(network):
-        folded = lamina.networks.fold_for_inference(network)
+        folded = fold(network)
         folded.head.bias.add_(1)
         return folded
 
-    monkeypatch.setattr(exporting, "fold_for_inference", wrongly_folded)
+    monkeypatch.setattr(lamina.networks, "fold_for_inference", wrongly_folded)
     with pytest.raises(LaminaError, match="differs"):
         exporting.export(trained.model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

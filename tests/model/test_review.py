@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from lamina.model.review.evidence import Doubt, Evidence, Profile
+from lamina.model.review.evidence import Evidence, Profile
 from lamina.model.review.reviewer import Reviewer
+from lamina.model.segmenter import Doubt
 
 NAMES = ["liver", "spleen"]
 

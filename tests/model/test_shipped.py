@@ -52,7 +52,7 @@ def test_a_name_stands_for_its_model_unless_a_file_or_a_run_has_it(tmp_path, mon
     Path("retina-oct").touch()
     own = [Path("cardiac-mri/model.safetensors"), Path("retina-oct")]
     assert model_files(["cardiac-mri", "retina-oct"]) == own
-    with pytest.raises(lamina.LaminaError, match="cardiac-mri or retina-oct"):
+    with pytest.raises(lamina.LaminaError, match="cardiac-mri, retina-oct"):
         lamina.load_model("cardiac")
 
 

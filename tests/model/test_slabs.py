@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from lamina.core.description import Description
-from lamina.model import slabs
+from lamina.model import inference
 from lamina.model.info import Decoding, ModelInfo
 from lamina.model.preprocessing import Stack, Window, chunks
 
@@ -27,7 +27,7 @@ def walk(volume, scale, flips=()):
         return images.clone()
 
     stack = Stack(volume[..., None], volume.shape[1:], (PLAIN,), scale_between=scale)
-    walker = slabs.Slabs(copy, info, stack, torch.device("cpu"), 1)
+    walker = inference.Slabs(copy, info, stack, torch.device("cpu"), 1)
     for chunk in chunks(len(volume), 3):
         parts.append(torch.stack(walker.views(chunk))[:, :, 0])
         held = max(held, len(walker.means) // len(parts[0]))
@@ -50,5 +50,5 @@ def test_resampling_between_slices_shifts_nothing(scale):
 
 
 def test_slabs_grow_thinner_where_the_logits_would_be_too_many(monkeypatch):
-    monkeypatch.setattr(slabs, "MOST_LOGITS", 2 * 16 * 16 * 5)
+    monkeypatch.setattr(inference, "MOST_LOGITS", 2 * 16 * 16 * 5)
     assert walk(np.zeros((20, 16, 16), np.float32), 1)[1] == {(4, 16, 16)}

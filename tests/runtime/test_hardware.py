@@ -20,7 +20,7 @@ def test_a_gpu_that_torch_cannot_use_gives_way_to_the_cpu(monkeypatch, set_devic
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
     with pytest.warns(LaminaWarning, match=f"{cause}.*on the CPU"):
         assert Hardware.choose().device.type == "cpu"
-    with pytest.raises(LaminaError, match=f"{cause}.*--device cpu"):
+    with pytest.raises(LaminaError, match=f'{cause}.*device="cpu"'):
         Hardware.choose("cuda")
 
 

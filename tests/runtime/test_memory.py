@@ -1,21 +1,24 @@
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from lamina.runtime import memory
+from lamina.runtime import machine
+from lamina.runtime.hardware import saved_bytes
 
 GIB = 2**30
 
 
-def spare_gib(monkeypatch, root, files):
+def spare_gib(monkeypatch, root, files, free_gib=100):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(str(text))
-    monkeypatch.setattr(memory, "PROC", root / "proc")
-    monkeypatch.setattr(memory, "CGROUPS", root / "groups")
-    monkeypatch.setattr(memory, "_installed_bytes", lambda: 100 * GIB)
-    return memory.spare_bytes() / GIB
+    monkeypatch.setattr(machine, "PROC", root / "proc")
+    monkeypatch.setattr(machine, "CGROUPS", root / "groups")
+    memory = SimpleNamespace(total=100 * GIB, available=free_gib * GIB)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: memory)
+    return machine.spare_bytes() / GIB
 
 
 @pytest.mark.parametrize(
@@ -30,21 +33,48 @@ def spare_gib(monkeypatch, root, files):
             "proc/self/cgroup": "5:cpu:/\n4:memory:/seen/from/the/host\n",
             "groups/memory/memory.limit_in_bytes": 10 * GIB,
         },
-        {"proc/meminfo": f"MemTotal: 99999999 kB\nMemAvailable:   {8 * 2**20} kB\n"},
         {
             "proc/self/limits": f"Max processes 5 5\nMax address space  {12 * GIB}  unlimited\n",
             "proc/self/status": f"VmPeak:\t1 kB\nVmSize:\t{4 * 2**20} kB\n",
         },
     ],
-    ids=["Slurm", "Docker", "busy", "ulimit"],
+    ids=["Slurm", "Docker", "ulimit"],
 )
 def test_the_tightest_limit_counts(monkeypatch, tmp_path, files):
     assert 7 < spare_gib(monkeypatch, tmp_path, files) <= 8
 
 
 def test_free_memory_changes_nothing_while_there_is_enough(monkeypatch, tmp_path):
-    idle, in_use = ({"proc/meminfo": f"MemAvailable: {n * 2**20} kB"} for n in (99, 85))
-    assert spare_gib(monkeypatch, tmp_path, idle) == spare_gib(monkeypatch, tmp_path, in_use)
+    idle, in_use, full = (spare_gib(monkeypatch, tmp_path, {}, free) for free in (99, 85, 8))
+    assert idle == in_use and full == 8
+
+
+def test_memory_and_cores_are_known_without_what_windows_lacks(monkeypatch, tmp_path):
+    monkeypatch.delattr("os.sysconf")
+    monkeypatch.delattr("os.sched_getaffinity", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 12 if logical else 6)
+    assert 79 < spare_gib(monkeypatch, tmp_path, {}) < 80
+    assert machine.cores() == 6
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"proc/self/cgroup": "0::/job\n", "groups/job/cpu.max": "250000 100000"},
+        {
+            "proc/self/cgroup": "5:cpu,cpuacct:/\n",
+            "groups/cpu/cpu.cfs_quota_us": 300000,
+            "groups/cpu/cpu.cfs_period_us": 100000,
+        },
+    ],
+)
+def test_a_container_s_quota_limits_the_cores(monkeypatch, tmp_path, files):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 64)
+    spare_gib(monkeypatch, tmp_path, files)
+    assert machine.cores() == 3
 
 
 def test_what_a_backward_pass_needs_is_counted_and_not_kept():
@@ -58,4 +88,4 @@ def test_what_a_backward_pass_needs_is_counted_and_not_kept():
         assert [storage() is not None for storage in alive] == [False, False, True]
 
     # The input and three activations, each of 500 floats; two operations share the inner ones.
-    assert memory.saved_bytes(forward, [weight]) == 4 * 500 * 4
+    assert saved_bytes(forward, [weight]) == 4 * 500 * 4

@@ -25,6 +25,7 @@ COMMANDS = (
     "measure",
     "report",
     "export",
+    "quantise",
     "study",
     "networks",
 )

@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from lamina.model.arrays import Array, Box, Device, like, namespace, softmax, to_numpy, zeros
-from lamina.model.postprocessing import bounds_of, is_among
 from lamina.model.inference import Inference
+from lamina.model.postprocessing import bounds_of, is_among
 from lamina.model.preprocessing import Stack
 from lamina.model.segmenter import Segmenter
 
@@ -107,7 +107,9 @@ def _reach(found: Segmenter) -> list[tuple[float, float]] | None:
     if box is None:
         return None
     zooms = np.divide(found.stack.size, classes.shape[1:]).tolist()
-    return [(part.start * zoom, part.stop * zoom) for part, zoom in zip(box[1:], zooms, strict=True)]
+    return [
+        (part.start * zoom, part.stop * zoom) for part, zoom in zip(box[1:], zooms, strict=True)
+    ]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,17 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 import numpy as np
 
 from lamina.core.errors import LaminaError
-from lamina.model.arrays import Array, Device, like, mix_slices, namespace, pad_to, resize, slice_weights, zeros
+from lamina.model.arrays import (
+    Array,
+    Device,
+    like,
+    mix_slices,
+    namespace,
+    pad_to,
+    resize,
+    slice_weights,
+    zeros,
+)
 from lamina.model.info import Decoding, ModelInfo
 from lamina.model.preprocessing import chunks
 from lamina.networks import NETWORKS
@@ -83,9 +93,8 @@ class Inference:
         self.members, self.hardware = members, hardware
         self.device = hardware.device if hardware else None
         self.batch_pixels = BATCH_PIXELS[hardware.device.type if hardware else "cpu"]
-        network = NETWORKS.get(members[0].info.network.name)  # an ONNX file may name any
-        if network and hardware and hardware.device.type == "cpu":
-            self.batch_pixels *= network.batch_factor
+        if hardware and hardware.device.type == "cpu" and members[0].info.network.name in NETWORKS:
+            self.batch_pixels *= NETWORKS[members[0].info.network.name].batch_factor
 
     def run(self, volumes: Sequence[Slices], new_decoder: Callable[[], AnyDecoder]) -> AnyDecoder:
         """Feed a new decoder the logits of one volume, which each member has prepared its way.
@@ -110,7 +119,7 @@ class Inference:
                 raise OutOfMemoryError(
                     f"One slice of {columns} × {rows} pixels does not fit in the memory of the "
                     f"device ({self.hardware or 'CPU'}). Close other programs, or choose "
-"another `device=`."
+                    "another `device=`."
                 )
             batch_pixels = max(1, batch_pixels // 2)
 
@@ -202,7 +211,9 @@ class Slabs:
             shares.append(weight / self.weights[n])
         for view, logits in enumerate(views(self.engine, images, self.decoding, self.pixels)):
             for n, share in zip(numbers, shares, strict=True):
-                self.means[view, n] = _running_mean(self.means.get((view, n)), logits[0, :, n - first], share)
+                self.means[view, n] = _running_mean(
+                    self.means.get((view, n)), logits[0, :, n - first], share
+                )
             del logits  # before the next view is made
 
 
@@ -215,9 +226,7 @@ def _running_mean(mean: Array | None, new: Array, share: float) -> Array:
     return mean.to(torch.float16, memory_format=torch.contiguous_format)
 
 
-def views(
-    engine: Engine, images: Array, decoding: Decoding, batch_pixels: int
-) -> Iterator[Array]:
+def views(engine: Engine, images: Array, decoding: Decoding, batch_pixels: int) -> Iterator[Array]:
     """Logits of the images as they are, then of each combination of flips, flipped back."""
     axes = [_FLIP_AXES[flip] for flip in decoding.flips]
     flipped = [c for count in range(len(axes)) for c in combinations(axes, count + 1)]

@@ -140,6 +140,25 @@ class ModelInfo(Settings):
         return self
 
     @property
+    def has_int8(self) -> bool:
+        """Whether the model file also holds the network in 8 bits."""
+        return self.quantisation is not None and self.quantisation.kept
+
+    @property
+    def ignores_orientation(self) -> bool:
+        """Whether slices may lie any way up: the model learned from pictures with no orientation,
+        or from slices that were mirrored both ways, with no label that has a side.
+        """
+        if self.preprocessing.plane is None and self.axis_code is None:
+            return True
+        settings = self.provenance.get("settings")
+        changes = settings.get("augmentation") if isinstance(settings, dict) else None
+        mirrored = (
+            isinstance(changes, dict) and changes.get("flip_across") and changes.get("flip_down")
+        )
+        return bool(mirrored) and not self.description.mirror_pairs and self.decoding.slab == 1
+
+    @property
     def background(self) -> list[int]:
         """The classes that are neither scored nor measured."""
         return [n for n, value in enumerate(self.values) if value in self.description.background]
@@ -163,7 +182,7 @@ class ModelInfo(Settings):
 
     @property
     def cleanable(self) -> list[int]:
-        """The classes that may lose stray components. Vessels cut layers, and overlaps cut parts."""
+        """The classes that may lose stray components: all but layers and overlapping labels."""
         description = self.description
         shared = {*description.memberships, *labels_in(description.overlaps, description.overlaps)}
         return [n for n in self.foreground if self.values[n] not in {*shared, *description.layers}]

@@ -2,18 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from lamina.core.errors import LaminaError
 from lamina.datasets.own_output import FOLDS_FILE, is_run
 
 MODEL_NAME = "model.safetensors"
-# The models that come with Lamina, and their terms in brief. TERMS.md beside them has the rest.
-SHIPPED: Mapping[str, str] = {
-    "cardiac-mri": "for non-commercial research only; cite ACDC (Bernard et al., 2018)",
-    "retina-oct": "for research only; cite the Duke DME set (Chiu et al., 2015)",
-}
 
 
 def shipped_folder() -> Path:
@@ -22,10 +18,27 @@ def shipped_folder() -> Path:
     return packaged if packaged.is_dir() else Path(__file__).parents[3] / "models"
 
 
+def shipped_models() -> dict[str, str]:
+    """The names of the models that come with Lamina, and their terms in brief.
+
+    Those are the line of each model's card, NAME.md, that starts with "Terms:".
+    """
+    found = {}
+    for file in sorted(shipped_folder().glob("*.safetensors")):
+        card = file.with_suffix(".md")
+        text = card.read_text("utf-8") if card.is_file() else ""
+        line = re.search(r"^Terms: (.+?)\.?$", text, re.MULTILINE)
+        found[file.stem] = line[1] if line else f"for research only; see {card.with_stem('TERMS')}"
+    return found
+
+
+SHIPPED = shipped_models()  # MOVED
+
+
 def is_shipped(model: str | Path) -> bool:
     """Whether `model` means a shipped model. A file or a run of that name wins."""
     path = Path(model)
-    if str(model) not in SHIPPED:
+    if str(model) not in shipped_models():
         return False
     return not (path.is_file() or (path / MODEL_NAME).is_file() or is_run(path))
 
@@ -47,12 +60,26 @@ def locate(path: str | Path) -> Path:
     if not os.path.isfile(file):  # noqa: PTH113 (never raises)
         raise LaminaError(
             f"{file} does not exist. Give a model file, a finished run folder, or the name of a "
-            f"shipped model: {' or '.join(SHIPPED)}."
+            f"shipped model: {', '.join(shipped_models())}."
         )
     return file
 
 
-def locate_all(path: str | Path) -> list[Path]:
+def model_files(models: str | Path | Sequence[str | Path]) -> list[Path]:
+    """The files behind a model, a run folder, or several of either joined by commas."""
+    if isinstance(models, str | os.PathLike):
+        is_one = os.path.exists(models)  # noqa: PTH110  (Path's own raises for a long name)
+        models = [models] if is_one else os.fspath(models).split(",")
+    if not isinstance(models, Sequence) or not all(
+        isinstance(m, str | os.PathLike) for m in models
+    ):
+        raise LaminaError(f"{models!r:.80} is no model. Give model files, run folders or names.")
+    if not models or not all(models):
+        raise LaminaError("A model's name is empty. Give model files or run folders.")
+    return [file for model in models for file in _locate_all(model)]
+
+
+def _locate_all(path: str | Path) -> list[Path]:
     """As `locate`, but a run of several folds gives the model of each."""
     if not _has_folds(path):
         return [locate(path)]
@@ -66,8 +93,8 @@ def locate_all(path: str | Path) -> list[Path]:
         ) from None
     if done < count:
         raise LaminaError(
-            f"{run} has finished {done} of its {count} folds. Continue it with `lamina train "
-            "--resume`, or give the finished folds, joined by commas."
+            f"{run} has finished {done} of its {count} folds. Continue its training with "
+            "`resume=True`, or give the finished folds, joined by commas."
         )
     return [locate(fold_folder(run, fold)) for fold in range(count)]
 

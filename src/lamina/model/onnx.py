@@ -1,112 +1,162 @@
-"""A model as one ONNX file: the network's graph, with the `ModelInfo` in its metadata."""
+"""Networks as ONNX graphs: running them with onnxruntime, and writing and reading exports.
+
+An export is one file: the graph, with the `ModelInfo` in its metadata.
+"""
 
 import logging
 import os
+import warnings
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from lamina.core.errors import LaminaError, warn
 from lamina.core.files import write_bytes
 from lamina.formats.limits import MAX_MODEL_METADATA_BYTES
-from lamina.model.engine import Combined
-from lamina.model.file import KEY, locate, parse_versioned, read_model
+from lamina.model.arrays import Array, like, to_numpy
+from lamina.model.file import KEY, parse_info, read_model
 from lamina.model.info import ModelInfo
-from lamina.networks import fold_for_inference
-from lamina.runtime.hardware import Hardware
+from lamina.model.locating import locate
+from lamina.networks import NetworkChoice
+from lamina.runtime.machine import cores, is_out_of_memory
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from lamina.networks.base import Network
+    from lamina.runtime.hardware import Hardware
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 
 PARITY = 1e-3  # the largest difference in a logit, over the largest logit
 _CUDA = "CUDAExecutionProvider"
 
 
 class OnnxEngine:
-    def __init__(self, graph: bytes, hardware: Hardware, path: Path) -> None:
-        runtime = _require("onnxruntime")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+    """Runs an ONNX graph from the file `path`, on arrays or tensors. It can be pickled."""
+
+    def __init__(self, graph: bytes, path: Path, gpu: int | None = None) -> None:
+        self.graph, self.path, self.gpu, self.threads = graph, path, gpu, 0
+        self.use_threads(cores())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxEngine, (self.graph, self.path, self.gpu)
+
+    def use_threads(self, threads: int) -> None:
+        import onnxruntime
+
+        if threads == self.threads:
+            return
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
         options.log_severity_level = 4
-        # Waiting threads would otherwise hold the cores that torch needs between batches.
+        # Waiting threads would otherwise hold the cores that are needed between batches.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         providers: list[object] = ["CPUExecutionProvider"]
-        if hardware.is_cuda and _CUDA in runtime.get_available_providers():
-            providers.insert(0, (_CUDA, {"device_id": hardware.device.index}))
-        self.path = path
+        if self.gpu is not None and _CUDA in onnxruntime.get_available_providers():
+            providers.insert(0, (_CUDA, {"device_id": self.gpu}))
         try:
-            self.session = runtime.InferenceSession(graph, options, providers)
+            self.session = onnxruntime.InferenceSession(self.graph, options, providers)
         except Exception as error:  # onnxruntime's errors share no other base
-            raise _damaged(path, error) from None
-        if hardware.device.type != "cpu" and _CUDA not in self.session.get_providers():
-            warn(
-                f"{path} runs on the CPU, since this onnxruntime cannot use {hardware.device}. "
-                "Give the safetensors model instead or, for CUDA, install onnxruntime-gpu."
-            )
+            raise _damaged(self.path, error) from None
+        self.threads = threads
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def check_classes(self, count: int) -> None:
+        """Refuse a graph that does not give the logits of `count` classes."""
+        if [output.shape[1:2] for output in self.session.get_outputs()] != [[count]]:
+            raise _damaged(self.path, "its output does not fit its labels")
+
+    def __call__(self, images: Array) -> Array:
         try:
-            (logits,) = self.session.run(None, {"images": images.contiguous().cpu().numpy()})
+            (logits,) = self.session.run(None, {"images": np.ascontiguousarray(to_numpy(images))})
         except Exception as error:
-            if "Failed to allocate memory" in str(error):
+            if is_out_of_memory(error):
                 raise MemoryError(str(error)) from None
             raise _damaged(self.path, error) from None
-        return torch.from_numpy(logits).to(images.device)
+        return like(logits, images)
 
 
-def export(model: str | Path, out: str | Path) -> float:
+def export(model: str | Path, out: str | Path, network: NetworkChoice | None = None) -> float:
     """Write `model` as ONNX if it gives the same logits, and return their relative difference.
 
     Args:
-        model: A model file or a run folder.
+        model: A model file, a run folder or a shipped model's name.
         out: The file to write, which must end in .onnx.
+        network: Your own network's class, or its name as "module:Class", if the model has one.
+            The export then opens without it.
     """
     out, source = Path(out), locate(model)
     if out.suffix.lower() != ".onnx":
-        raise LaminaError(f"{out} does not end in .onnx. Give --out a name that does.")
-    _require("onnxscript")
-    info, network = read_model(source)
-    example, other = _examples(info, network.input_size)
+        raise LaminaError(f"{out} does not end in .onnx. Give `out=` a name that does.")
+    info, module = read_model(source, network)
+    try:
+        graph, difference = to_graph(info, module)
+    except LaminaError as error:
+        raise LaminaError(
+            f"{out} was not written, since {error}. Use {source} itself, or upgrade torch and "
+            "onnxruntime."
+        ) from None
+    in_float32 = info.model_copy(update={"quantisation": None})
+    graph.metadata_props.add(key=KEY, value=in_float32.model_dump_json())
+    write_bytes(out, graph.SerializeToString())
+    return difference
+
+
+def to_graph(info: ModelInfo, network: "Network") -> tuple["ModelProto", float]:
+    """The network as a graph from "images" to "logits", and how far it differs from it.
+
+    It is checked on images of another batch and size than it was traced with.
+    """
+    import torch
+
+    from lamina.model.engine import Combined
+    from lamina.networks import fold_for_inference
+
+    example, other = map(torch.from_numpy, _examples(info, network.input_size))
     axes = {0: torch.export.Dim("batch")}
-    if network.input_size is None:
+    if network.input_size is None and not info.decoding.exact_tile:
         named = list(zip(("slices", "rows", "columns"), info.decoding.multiple, strict=True))
         for axis, (name, multiple) in enumerate(named[5 - example.ndim :], start=2):
             axes[axis] = (
                 torch.export.Dim(name) if multiple == 1 else multiple * torch.export.Dim(name)
             )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    program = torch.onnx.export(
-        Combined(fold_for_inference(network)).eval(),
-        (example,),
-        input_names=["images"],
-        output_names=["logits"],
-        dynamic_shapes=(axes,),
-        dynamo=True,
-        verbose=False,
-    )
-    assert program is not None
-    graph = program.model_proto
-    for node in graph.graph.node:  # stack traces, which name the exporting machine's files
-        del node.metadata_props[:]
-    graph.metadata_props.add(key=KEY, value=info.model_dump_json())
-    content = graph.SerializeToString()
-
-    engine = OnnxEngine(content, Hardware.choose("cpu"), out)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                Combined(fold_for_inference(network)).eval(),
+                (example,),
+                input_names=["images"],
+                output_names=["logits"],
+                dynamic_shapes=(axes,),
+                dynamo=True,
+                verbose=False,
+            )
+        assert program is not None
+        graph = program.model_proto
+        for node in graph.graph.node:  # stack traces, which name the exporting machine's files
+            del node.metadata_props[:]
+        found = OnnxEngine(graph.SerializeToString(), Path("The graph"))(other)
+    except (torch.onnx.OnnxExporterError, LaminaError) as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise LaminaError(f"torch cannot export {info.network.name} to ONNX ({cause})") from None
     with torch.no_grad():
         expected = Combined(network)(other)
-    difference = float((engine(other) - expected).abs().max() / expected.abs().max())
+    same_shape = found.shape == expected.shape
+    difference = float((found - expected).abs().max() / expected.abs().max()) if same_shape else 1
     if not difference <= PARITY:
         raise LaminaError(
-            f"The export of {source} differs from it by {difference:.2g} of the largest logit, so "
-            f"{out} was not written. Use the safetensors file, or upgrade torch and onnxruntime."
+            f"the ONNX graph differs from the network by {difference:.2g} of the largest logit"
         )
-    write_bytes(out, content)
-    return difference
+    return graph, difference
 
 
-def read_onnx(path: Path, hardware: Hardware) -> tuple[ModelInfo, OnnxEngine]:
-    onnx = _require("onnx")
+def read_onnx(path: Path, hardware: "Hardware | None") -> tuple[ModelInfo, OnnxEngine]:
+    import onnx
+
     content = path.read_bytes()
     try:
         graph = onnx.load_model_from_string(content)
@@ -115,13 +165,18 @@ def read_onnx(path: Path, hardware: Hardware) -> tuple[ModelInfo, OnnxEngine]:
     text = next((entry.value for entry in graph.metadata_props if entry.key == KEY), "")
     if len(text) > MAX_MODEL_METADATA_BYTES:
         raise _damaged(path, f"over {MAX_MODEL_METADATA_BYTES:,} bytes of metadata")
-    info = ModelInfo.parse(parse_versioned(text, path), f"{path} is damaged")
+    info = parse_info(text, path)
     if any(map(onnx.external_data_helper.uses_external_data, _tensors(graph))):
         raise _damaged(path, "it refers to other files")
-    outputs = [[d.dim_value for d in o.type.tensor_type.shape.dim][1:2] for o in graph.graph.output]
-    if outputs != [[len(info.values)]]:
-        raise _damaged(path, "its output does not fit its labels")
-    return info, OnnxEngine(content, hardware, path)
+    gpu = hardware.device.index if hardware and hardware.is_cuda else None
+    engine = OnnxEngine(content, path, gpu)
+    engine.check_classes(len(info.values))
+    if hardware and hardware.device.type != "cpu" and _CUDA not in engine.session.get_providers():
+        warn(
+            f"{path} runs on the CPU, since this onnxruntime cannot use {hardware.device}. "
+            "Give the safetensors model instead or, for CUDA, install onnxruntime-gpu."
+        )
+    return info, engine
 
 
 def _tensors(message: object) -> Sequence[object]:
@@ -137,32 +192,26 @@ def _tensors(message: object) -> Sequence[object]:
     ]
 
 
-def _examples(info: ModelInfo, input_size: int | None) -> tuple[Tensor, Tensor]:
+def _examples(info: ModelInfo, input_size: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Images to trace with, and others to check with, of another batch and any other size."""
-    channels, random = info.preprocessing.channels, torch.Generator().manual_seed(0)
+    channels, random = info.preprocessing.channels, np.random.default_rng(0)
     sizes: list[tuple[int, ...]] = [(96, 128), (160, 64)]
     slices, rows, columns = info.decoding.multiple
     if info.decoding.slab > 1:
         sizes = [(2 * slices, 3 * rows, 4 * columns), (3 * slices, 4 * rows, 2 * columns)]
+    elif info.decoding.exact_tile:
+        sizes = [info.decoding.tile] * 2
     elif input_size is not None:
         side = -(-(info.preprocessing.size or 0) // rows) * rows
-        sizes = [info.decoding.tile if info.decoding.exact_tile else (side, side)] * 2
+        sizes = [(side, side)] * 2
     return (
-        torch.rand(2, channels, *sizes[0], generator=random),
-        torch.rand(3, channels, *sizes[1], generator=random),
+        random.random((2, channels, *sizes[0]), np.float32),
+        random.random((3, channels, *sizes[1]), np.float32),
     )
-
-
-def _require(name: str) -> ModuleType:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    try:
-        return import_module(name)
-    except ImportError:
-        raise LaminaError(f"ONNX needs {name}. Install Lamina with its `onnx` extra.") from None
 
 
 def _damaged(path: Path, cause: object) -> LaminaError:
-    return LaminaError(
-        f"{path} is damaged or is not a Lamina export ({str(cause)[:200]}). "
-        "Write it again with `lamina export`."
-    )
+    fix = "Write it again with `lamina export`."
+    if path.suffix.lower() != ".onnx":
+        fix = 'Use a whole copy of it, or `precision="float32"`.'
+    return LaminaError(f"{path} is damaged or is not Lamina's ({str(cause)[:200]}). {fix}")

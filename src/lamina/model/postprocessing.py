@@ -58,7 +58,9 @@ def ordered_classes(
     return classes, free
 
 
-def _best_path(logits: Array, layers: Sequence[int], background: Sequence[int], gaps: bool) -> Array:
+def _best_path(
+    logits: Array, layers: Sequence[int], background: Sequence[int], gaps: bool
+) -> Array:
     """The best ordered classes [..., row] of logits[class, ..., row], by dynamic programming.
 
     A column is a run of states: background, each layer, background. Any state may be empty, and

@@ -13,7 +13,17 @@ from lamina.core.errors import LaminaError
 from lamina.core.geometry import Geometry
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.settings import Settings
-from lamina.model.arrays import WHOLE, Array, Box, Device, like, mix_slices, on_device, resize, slice_weights
+from lamina.model.arrays import (
+    WHOLE,
+    Array,
+    Box,
+    Device,
+    like,
+    mix_slices,
+    on_device,
+    resize,
+    slice_weights,
+)
 
 MAX_SIDE = 8192  # of a slice after resampling
 LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)

@@ -35,7 +35,7 @@ from lamina.model.predictor import Model, Prediction, load_model, model_files
 from lamina.networks import NetworkChoice
 from lamina.prediction.pipeline import run_cases
 from lamina.prediction.splits import cases_of, open_split
-from lamina.runtime.hardware import Precision
+from lamina.runtime.machine import Precision
 from lamina.runtime.processes import Processes, join_processes
 
 if TYPE_CHECKING:

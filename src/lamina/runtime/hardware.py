@@ -78,6 +78,10 @@ class Hardware:
                     setattr(parent, name, FrozenLinear(layer))
         return module
 
+    def graphs(self) -> "Graphs | None":
+        """A new pool of CUDA graphs, if the device has them."""
+        return Graphs() if self.is_cuda else None
+
     def autocast(self) -> AbstractContextManager[object]:
         if self.dtype == torch.float32:
             return nullcontext()
@@ -108,7 +112,8 @@ def _device(name: str) -> torch.device:
     if kind not in present or (index and not (index.isdecimal() and int(index) < counts[kind])):
         raise LaminaError(
             f"This machine has no device {name!r}. Use "
-            + " or ".join(f'`device="{kind}"`' for kind in present) + "."
+            + " or ".join(f'`device="{kind}"`' for kind in present)
+            + "."
         )
     if kind != "cuda":
         return torch.device(kind)

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from math import inf
+from math import ceil, inf
 from pathlib import Path
 from typing import Literal
 
@@ -26,9 +26,11 @@ def cores() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return int(asked)
-    from loky import cpu_count  # which knows of affinity and of containers' quotas
+    import psutil
 
-    return cpu_count(only_physical_cores=True)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else inf
+    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    return max(1, int(min(physical, allowed, *_cgroup_quotas())))
 
 
 def may_have_gpu() -> bool:
@@ -45,7 +47,8 @@ def may_have_gpu() -> bool:
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether Python, torch or onnxruntime ran out of memory. Most say so only in words."""
     words = "out of memory|can't allocate memory|not enough memory|ALLOC_FAILED|Failed to allocate"
-    typed = isinstance(error, MemoryError) or type(error).__qualname__ == "OutOfMemoryError"
+    torch = sys.modules.get("torch")
+    typed = isinstance(error, (MemoryError, torch.OutOfMemoryError) if torch else MemoryError)
     return typed or bool(re.search(words, str(error)))
 
 
@@ -89,17 +92,34 @@ def keep_freed_memory() -> None:
         libc.mallopt(_TRIM_THRESHOLD, -1)  # never: each training step frees gigabytes
 
 
-def _cgroup_limits() -> Iterator[float]:
-    """Those of this process's control group and of each above it, as Docker and Slurm set them."""
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's control group and each above it, where Docker and Slurm set their limits."""
     with suppress(OSError):
         for line in (PROC / "self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
             group = Path(name.lstrip("/"))
             for level in (group, *group.parents):
                 if not controllers:  # version 2
-                    yield _read_number(CGROUPS / level / "memory.max")
-                elif "memory" in controllers.split(","):
-                    yield _read_number(CGROUPS / "memory" / level / "memory.limit_in_bytes")
+                    yield CGROUPS / level
+                elif controller in controllers.split(","):
+                    yield CGROUPS / controller / level
+
+
+def _cgroup_limits() -> Iterator[float]:
+    """Limits on memory in bytes, by the names of versions 2 and 1."""
+    for group in _cgroups("memory"):
+        yield min(_read_number(group / "memory.max"), _read_number(group / "memory.limit_in_bytes"))
+
+
+def _cgroup_quotas() -> Iterator[float]:
+    """Limits on CPU time in cores, by the names of versions 2 and 1."""
+    for group in _cgroups("cpu"):
+        quota = min(_read_number(group / "cpu.max"), _read_number(group / "cpu.cfs_quota_us"))
+        period = min(
+            _read_number(group / "cpu.max", r"\d+ "), _read_number(group / "cpu.cfs_period_us")
+        )
+        if max(quota, period) < inf:
+            yield ceil(quota / period)
 
 
 def _read_number(file: Path, label: str = "") -> float:
