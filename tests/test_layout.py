@@ -31,12 +31,6 @@ LAYOUT = (
     "__main__",
     "__init__",
 )
-DOWNWARD = {
-    ("core/scan.py", "formats"),
-    ("datasets/gathering.py", "cohort"),
-    ("datasets/own_output.py", "cohort"),
-    ("datasets/layouts/structure_folders.py", "cohort"),
-}
 TORCH = {"torch", "torchvision", "timm", "triton"}
 
 
@@ -65,7 +59,7 @@ def test_imports_point_up():
         for file, place, parts in imports()
         if parts[0] == "lamina" and parts[1:] and rank(parts[1]) > rank(place)
     }
-    assert downward <= DOWNWARD
+    assert not downward
 
 
 def test_nothing_above_the_networks_imports_torch():

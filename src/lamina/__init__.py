@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lamina.core.findings import Finding
     from lamina.core.geometry import Geometry
     from lamina.core.scan import LabelMap, Scan
-    from lamina.formats import read_mask, read_scan
+    from lamina.formats import as_mask, as_scan, read_mask, read_scan
     from lamina.losses import MutationLoss
     from lamina.measures import measure
     from lamina.model import load_model
@@ -28,6 +28,8 @@ __all__ = [
     "LaminaWarning",
     "MutationLoss",
     "Scan",
+    "as_mask",
+    "as_scan",
     "compare",
     "create_network",
     "evaluate",
@@ -44,8 +46,7 @@ _HOMES = {
     "core.errors": ("LaminaError", "LaminaWarning"),
     "core.findings": ("Finding",),
     "core.geometry": ("Geometry",),
-    "core.scan": ("LabelMap", "Scan"),
-    "formats": ("read_mask", "read_scan"),
+    "formats": ("LabelMap", "Scan", "as_mask", "as_scan", "read_mask", "read_scan"),
     "cohort": ("open_cohort",),
     "scoring": ("compare", "evaluate"),
     "measures": ("measure",),

@@ -8,10 +8,9 @@ import pytest
 from lamina import LaminaError
 from lamina.core.description import Description
 from lamina.datasets import Case, open_masks
-from lamina.datasets.common_grid import read_pair
 from lamina.datasets.gathering import gather, under_one_numbering
 from lamina.datasets.numbering import combined
-from lamina.datasets.pairing import pair
+from lamina.datasets.pairing import pair, read_pair
 from tests.datasets.builders import (
     AFFINE,
     SHAPE,

@@ -5,7 +5,7 @@ import pytest
 
 from lamina import LaminaError, evaluate, measure
 from lamina.datasets import assign_splits, check, open_dataset, read_description, write_description
-from lamina.datasets.checks.overview import in_words
+from lamina.datasets.checks.result import in_words
 from tests.datasets.builders import messages, noise, save
 
 SHAPE = (40, 40, 20)

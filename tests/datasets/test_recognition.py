@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from lamina import LaminaError, LaminaWarning
 from lamina.datasets import check, open_dataset, open_inputs, open_masks
-from lamina.datasets.recognition import is_dataset
+from lamina.datasets.opening import is_dataset
 from tests.datasets.builders import (
     blocks,
     dicom_series,

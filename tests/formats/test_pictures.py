@@ -6,7 +6,8 @@ import tifffile
 from PIL import Image
 
 from lamina import LabelMap, LaminaError, LaminaWarning, read_mask, read_scan
-from lamina.formats import colours, mask_ending
+from lamina.core.palette import label_text
+from lamina.formats import mask_ending
 
 RNG = np.random.default_rng(0)
 GREY = RNG.integers(0, 256, (20, 30), np.uint8)
@@ -92,7 +93,7 @@ def test_colours_are_labels_and_come_out_again(tmp_path, mode, ending):
     mask = read_mask(tmp_path / f"a{ending}")
     values = np.array([0, 2**24 + 0xFF0000, 2**24 + 0x0080FF])
     assert np.array_equal(mask.slices[0], values[CLASSES])
-    assert [colours.label_text(value) for value in values] == ["0", "#ff0000", "#0080ff"]
+    assert [label_text(value) for value in values] == ["0", "#ff0000", "#0080ff"]
     mask.save(tmp_path / f"out{ending}")
     with Image.open(tmp_path / f"out{ending}") as written:
         assert np.array_equal(written, PALETTE[CLASSES])

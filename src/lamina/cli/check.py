@@ -22,7 +22,7 @@ def check(data: Path, /, *more: Path, json: Path | None = None, sheet: Path | No
     """
     from lamina import datasets
     from lamina.core.files import write_json
-    from lamina.datasets.checks import overview
+    from lamina.datasets.checks.result import LABEL_COLUMNS, as_json, in_words, label_rows
     from lamina.report.contact_sheet import default_sheet_path, write_contact_sheet
 
     dataset = datasets.open_together([data, *more], strict=False)
@@ -31,14 +31,14 @@ def check(data: Path, /, *more: Path, json: Path | None = None, sheet: Path | No
             dataset.check_output(path, ending)
     findings = datasets.check(dataset)
 
-    for line in overview.in_words(dataset, findings):
+    for line in in_words(dataset, findings):
         say(line)
     if findings.summaries:
-        table(overview.LABEL_COLUMNS, overview.label_rows(findings))
+        table(LABEL_COLUMNS, label_rows(findings))
     for problem in findings.problems:
         say(f"{'Error' if problem.fatal else 'Warning'}: {problem.message}", error=True)
     if json:
-        write_json(json, overview.as_json(dataset, findings))
+        write_json(json, as_json(dataset, findings))
     sheet = sheet or default_sheet_path(dataset)
     if drawn := write_contact_sheet(dataset, findings, sheet):
         say(f"Look at {sheet}: it shows the masks of {drawn} of the cases over their scans.")

@@ -29,6 +29,7 @@ def _fits_dicom(code: object) -> object:
 
 Label = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-(2**31), lt=2**31)]
 Drawn = Literal["all", "slices"]
+MaskHeader = Literal["own", "scan"]
 
 
 class Description(Settings):
@@ -54,7 +55,7 @@ class Description(Settings):
     spellings: dict[Label, tuple[str, ...]] = {}
     unlisted: Literal["refuse", "skip"] | None = None
     codes: dict[str, Annotated[Code, BeforeValidator(_fits_dicom)]] = {}
-    mask_header: Literal["own", "scan"] = "own"
+    mask_header: MaskHeader = "own"
     # True of this data set's masks alone, so it is never passed on to a model or its predictions.
     drawn: Drawn = Field(default="all", exclude=True)
 

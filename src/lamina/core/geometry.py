@@ -1,39 +1,139 @@
-"""Where a grid of voxels lies in the world, and how it is cut into slices."""
+"""Where a grid of voxels lies in the world, and how it is cut into slices.
+
+Axes come in three orders, and each has a name. `voxels` are [i, j, k], as the file stores them.
+`slices` are [slice, row, column], as a radiologist views them. A spacing that a user gives is
+(across, down, between slices), as devices print it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
-from typing import Literal, Self
+from itertools import permutations, product
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from lamina.core import views
-from lamina.core.axes import (
-    AS_PAGES,
-    PLANES,
-    UNCHANGED,
-    AxisOrder,
-    FundusDirection,
-    PictureSpacing,
-    Plane,
-    Raster,
-    SliceSpacing,
-    StoredSpacing,
-)
 from lamina.core.errors import LaminaError
-from lamina.core.views import SAME_SPACING, THICK_SLICES
 
-__all__ = [
-    "SAME_POSITION_VOXELS",
-    "SAME_SPACING",
-    "AxisOrder",
-    "FundusDirection",
-    "Geometry",
-    "Raster",
-]
+Plane = Literal["sagittal", "coronal", "axial"]
+PLANES: tuple[Plane, ...] = ("sagittal", "coronal", "axial")  # normal to x, y and z
+
+StatedAxis = Literal["frames", "channels"]
+FourthAxis = Literal["frames", "channels", "colour", "unstated"]
+FundusDirection = Literal["right", "left", "up", "down"]
+
+SAME_SPACING = 0.01  # relative
+THICK_SLICES = 1.51  # the step between them, over the next largest step
+
+# For a plane's normal along x, y or z: the RAS directions of (slices, down, across), as
+# radiologists view sagittal, coronal and axial images.
+_VIEWS = np.array(
+    [
+        [[-1, 0, 0], [0, 0, -1], [0, -1, 0]],
+        [[0, -1, 0], [0, 0, -1], [-1, 0, 0]],
+        [[0, 0, 1], [0, -1, 0], [-1, 0, 0]],
+    ]
+)
+# A slight turn, so that an axis at exactly 45° falls the same way in every storage order.
+_TIE_BREAK = np.array([[1, -7e-4, 3e-4], [7e-4, 1, -1.1e-3], [-3e-4, 1.1e-3, 1]])
 
 SAME_POSITION_VOXELS = 0.1  # what rounding in a header may move a corner of the grid
+
+
+class Raster(NamedTuple):
+    """Which way an OCT volume's columns and slices run across the picture of the fundus."""
+
+    columns: FundusDirection = "right"
+    slices: FundusDirection = "up"
+
+
+class StoredSpacing(NamedTuple):
+    """Millimetres along the axes of voxels[i, j, k]; None where unknown."""
+
+    i: float | None
+    j: float | None
+    k: float | None
+
+
+class SliceSpacing(NamedTuple):
+    """Millimetres along the axes of slices[slice, row, column]; None where unknown."""
+
+    between: float | None
+    down: float | None
+    across: float | None
+
+
+class PictureSpacing(NamedTuple):
+    """Millimetres in the order in which users and devices give them; None where unknown."""
+
+    across: float | None = None
+    down: float | None = None
+    between: float | None = None
+
+
+class AxisOrder(NamedTuple):
+    """A reordering of the first three axes: new axis n is old `axes[n]`, reversed if `flips[n]`."""
+
+    axes: tuple[int, ...]
+    flips: tuple[bool, ...]
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        return self._flip(array.transpose(*self.axes, *range(3, array.ndim)))
+
+    def undo(self, array: np.ndarray) -> np.ndarray:
+        return self._flip(array).transpose(*np.argsort(self.axes), *range(3, array.ndim))
+
+    def then_undo(self, other: "AxisOrder") -> "AxisOrder":
+        """The one order that does `apply`, and then `other.undo`."""
+        back = np.argsort(other.axes).tolist()
+        flips = tuple(self.flips[n] != other.flips[n] for n in back)
+        return AxisOrder(tuple(self.axes[n] for n in back), flips)
+
+    def _flip(self, array: np.ndarray) -> np.ndarray:
+        return np.flip(array, tuple(axis for axis in range(3) if self.flips[axis]))
+
+
+UNCHANGED = AxisOrder((0, 1, 2), (False, False, False))
+AS_PAGES = AxisOrder((2, 1, 0), (False, False, False))  # voxels[i, j, k] as a stack of pictures
+
+
+def unit_directions(affine: np.ndarray) -> np.ndarray:
+    """The unit vectors of i, j and k as columns."""
+    return _TIE_BREAK @ (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
+
+
+def acquisition_axis(steps: Sequence[float], directions: np.ndarray) -> int:
+    """The axis whose step differs from a square pixel's, or else the one nearest to axial."""
+    fine, middle, coarse = np.argsort(steps).tolist()
+    lower, upper = steps[middle] / steps[fine], steps[coarse] / steps[middle]
+    if upper > THICK_SLICES or lower < 1 + SAME_SPACING < upper:
+        return int(coarse)
+    # Square pixels with thinner slices. A far finer axis is the depth of an OCT volume.
+    if upper < 1 + SAME_SPACING < lower < 2.51:
+        return int(fine)
+    return int(np.abs(directions[2]).argmax())
+
+
+def nearest_normal(directions: np.ndarray, slice_axis: int) -> int:
+    """Which of x, y and z lies nearest to the slices' normal."""
+    return int(np.abs(np.cross(*np.delete(directions.T, slice_axis, axis=0))).argmax())
+
+
+def radiological_order(directions: np.ndarray, slice_axis: int) -> AxisOrder:
+    """The order that turns [i, j, k] into [slice, row, column]."""
+    cosines = _VIEWS[nearest_normal(directions, slice_axis)] @ directions
+    down, across = max(
+        permutations(axis for axis in range(3) if axis != slice_axis),
+        key=lambda a: abs(cosines[1, a[0]]) + abs(cosines[2, a[1]]),
+    )
+    axes = (slice_axis, down, across)
+    return AxisOrder(axes, tuple(bool(cosines[n, axis] < 0) for n, axis in enumerate(axes)))
+
+
+def axis_code(directions: np.ndarray) -> str:
+    """The sides of the patient that i, j and k run towards, such as "LPS"."""
+    nearest = enumerate(np.abs(directions).argmax(axis=0))
+    return "".join(("RAS" if directions[n, axis] > 0 else "LPI")[n] for axis, n in nearest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,13 +228,13 @@ class Geometry:
     @property
     def plane(self) -> Plane | None:
         """The anatomical plane nearest to that of the slices; None without an orientation."""
-        normal = views.nearest_normal(self._directions, self.slice_axis)
+        normal = nearest_normal(self._directions, self.slice_axis)
         return PLANES[normal] if self.oriented else None
 
     @property
     def axis_code(self) -> str | None:
         """The sides of the patient that i, j and k run towards, such as "LPS"; None if unknown."""
-        return views.axis_code(self._directions) if self.oriented else None
+        return axis_code(self._directions) if self.oriented else None
 
     def cut_in(self, plane: Plane | None) -> Self:
         """The same grid, with its slices in `plane`. Thick slices stay as they were acquired."""
@@ -152,12 +252,12 @@ class Geometry:
             return self.shape.index(1)
         if self.cut is not None:
             return int(np.abs(self._directions[PLANES.index(self.cut)]).argmax())
-        return views.acquisition_axis(self.steps, self._directions)
+        return acquisition_axis(self.steps, self._directions)
 
     @cached_property
     def slicing(self) -> AxisOrder:
         """The order that turns [i, j, k] into [slice, row, column], in radiological view."""
-        return views.radiological_order(self._directions, self.slice_axis)
+        return radiological_order(self._directions, self.slice_axis)
 
     def to_slices(self, voxels: np.ndarray) -> np.ndarray:
         """A view of voxels[i, j, k, ...] as [slice, row, column, ...]."""
@@ -230,11 +330,11 @@ class Geometry:
         spacing = " × ".join("?" if step is None else f"{step:.4g}" for step in self.spacing_mm)
         if not self.oriented:
             return f"{size} voxels of {spacing} mm"
-        code = views.axis_code(self._directions)
+        code = axis_code(self._directions)
         origin = ", ".join(f"{value:.2f}" for value in self.affine[:3, 3])
         uneven = " (unevenly spaced)" if self.slice_offsets_mm else ""
         return f"{size} voxels of {spacing} mm{uneven}, towards {code}, from ({origin})"
 
     @cached_property
     def _directions(self) -> np.ndarray:
-        return views.unit_directions(self.affine)
+        return unit_directions(self.affine)

@@ -1,16 +1,15 @@
 """Scans and label maps: voxels with the geometry that places them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from lamina.core.axes import FourthAxis, Plane, StatedAxis
 from lamina.core.errors import LaminaError
-from lamina.core.geometry import Geometry
+from lamina.core.geometry import FourthAxis, Geometry, Plane, StatedAxis
 from lamina.core.overlaps import Overlaps, has_label
 
 Modality = Literal["ct", "mr", "oct", "other"]
@@ -33,6 +32,7 @@ class Source:
         order_taken: In words, the order in which a mask was laid on its scan, if one of them
             has no orientation and that order is not the standard view.
         left_out: The names of the structures in a mask's file that were not asked for.
+        on_disk: False for an image in memory, whose `path` is only what messages call it.
     """
 
     path: Path
@@ -45,6 +45,7 @@ class Source:
     numbered_as_drawn: bool = False
     order_taken: str | None = None
     left_out: tuple[str, ...] = ()
+    on_disk: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +183,9 @@ class LabelMap(_Voxels):
     codes: Mapping[str, Code] = field(default_factory=dict)
     undrawn: tuple[int, ...] = field(default=(), kw_only=True)
 
+    # What `save` calls. `lamina.formats`, where every mask comes from, supplies it.
+    writer: ClassVar[Callable[["LabelMap", Path], None]]
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.voxels.dtype.kind not in "iu":
@@ -240,6 +244,4 @@ class LabelMap(_Voxels):
         Example:
             >>> lamina.read_mask("mask.nii.gz").save("mask.seg.nrrd")
         """
-        from lamina.formats import write_mask  # formats builds on this module
-
-        write_mask(self, Path(path))
+        LabelMap.writer(self, Path(path))

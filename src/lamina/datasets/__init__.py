@@ -2,9 +2,11 @@
 
 from lamina.datasets.case import Author, Case, PredictionRecord, Split
 from lamina.datasets.checks.case_summary import CaseSummary, Intensity
-from lamina.datasets.checks.survey import CheckResult, check
+from lamina.datasets.checks.result import CheckResult
+from lamina.datasets.checks.survey import check
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.description_file import read_description, write_description
+from lamina.datasets.gathering import as_dataset
 from lamina.datasets.inputs import open_inputs
 from lamina.datasets.joining import open_together
 from lamina.datasets.names import pairing_key
@@ -21,6 +23,7 @@ __all__ = [
     "PredictionRecord",
     "Problem",
     "Split",
+    "as_dataset",
     "assign_splits",
     "check",
     "open_dataset",

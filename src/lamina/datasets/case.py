@@ -249,7 +249,7 @@ class Case:
         if "review_score" not in row:
             return None
         return PredictionRecord(
-            failed=row.get("status", "").casefold() == "failed",
+            failed=row.get("status", "").casefold() in ("failed", "pending"),
             message=row.get("message", ""),
             review_score=None if "review_score" in self.unread else row.number("review_score"),
             reasons=tuple(filter(None, row.get("reasons", "").split("; "))),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +14,15 @@ from lamina.core.errors import LaminaError, warn
 from lamina.core.labels import count_labels
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.structures import as_described, names_labels
+from lamina.core.text import some
 from lamina.datasets.case import Case, Split
-from lamina.datasets.checks.mask_values import refuse_scan
 from lamina.datasets.numbering import Numbering
 from lamina.datasets.partial_labels import with_ignore, with_undrawn_slices
-from lamina.datasets.text import some
 from lamina.formats.finding import container_of
+from lamina.formats.objects import as_mask
 from lamina.formats.reading import read_listed
 from lamina.formats.table import DICOM
+from lamina.formats.values import refuse_scan
 
 BARE_MASKS = "masks"  # the layout of masks that come with no scans
 
@@ -158,6 +160,22 @@ class Dataset:
         return not mask.geometry.oriented or self.description.mask_header == "scan"
 
 
+@dataclass(frozen=True, repr=False)
+class GivenMasks(Dataset):
+    """Masks that a caller gave one by one. `held` has those in memory, by their cases' `label`.
+
+    Two of these that are `listed`, and so have no names of the caller's, pair by position.
+    """
+
+    held: Mapping[Path, object] = field(default_factory=dict, compare=False)
+    listed: bool = False
+
+    def read_file(self, path: Path, like: Scan | LabelMap | None = None) -> LabelMap:
+        if path not in self.held:
+            return super().read_file(path, like)
+        return as_mask(self.held[path], like, self.description.mask_header)
+
+
 def refuse(problems: Iterable[Problem]) -> None:
     """Raise the fatal ones of `problems`, if there are any, as one refusal."""
     messages = [problem.message for problem in problems if problem.fatal]
@@ -193,3 +211,27 @@ def _as_channel(channel: Scan, first: Scan) -> np.ndarray:
             f"({first.geometry}). Register and resample a case's channels to one grid."
         )
     return order.apply(channel.voxels).reshape(first.geometry.shape)
+
+
+Masks = str | Path | Dataset
+AnyMasks = Any  # those, a mask in any form that `as_mask` takes, or a list or dict of masks
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Masks | None]) -> None:
+    """Refuse to write a result over a mask, a scan or the table of a data set."""
+    files: list[Path | None] = []
+    for given in inputs:
+        if isinstance(given, Dataset):
+            files += [given.root / name for name in ("cases.csv", "dataset.json", "dataset.toml")]
+            files += [path for case in given.cases for path in (*case.images, case.label)]
+        elif isinstance(given, str | os.PathLike):
+            files.append(Path(given))
+    for output in outputs:
+        if output and output.is_dir():
+            raise LaminaError(f"{output} is a folder. Give the name of a file to write.")
+        if (
+            output
+            and output.exists()
+            and any(f and f.exists() and output.samefile(f) for f in files)
+        ):
+            raise LaminaError(f"{output} is one of the inputs. Write the result somewhere else.")

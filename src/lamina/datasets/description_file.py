@@ -11,8 +11,8 @@ from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import write_text
 from lamina.core.labels import name_key
+from lamina.core.palette import label_text, to_labels
 from lamina.core.settings import read_toml
-from lamina.formats.colours import label_text, to_labels
 
 DESCRIPTION_FILE = "dataset.toml"
 

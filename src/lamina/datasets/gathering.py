@@ -1,35 +1,96 @@
 """Masks from several places, under one numbering, with what a data set knows of their scans."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
-from lamina.cohort.reading import unread_corrections
+from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.labels import LabelTable, meaningful
 from lamina.datasets.case import SCAN_COLUMNS, Case
-from lamina.datasets.dataset import Dataset, is_present
+from lamina.datasets.dataset import BARE_MASKS, AnyMasks, Dataset, GivenMasks, is_present
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
-from lamina.datasets.layouts.acdc import ACDC
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.layouts.challenges import ACDC
 from lamina.datasets.names import named
 from lamina.datasets.numbering import Numbering, combined, renumbered
 from lamina.datasets.opening import open_masks
-from lamina.datasets.pairing import CaseIndex, Masks, patient_of
+from lamina.datasets.pairing import CaseIndex, patient_of
+from lamina.formats.filenames import case_name
+from lamina.formats.objects import file_behind, is_image
 
+_IN_MEMORY = Path("(in memory)")
 _ACDC_NAME = re.compile(r"patient\d{3}_(frame\d\d|4d)(_gt)?")
 
 
-def as_dataset(masks: Masks) -> Dataset:
-    return masks if isinstance(masks, Dataset) else open_masks(masks)
+def as_dataset(masks: AnyMasks) -> Dataset:
+    """Masks in any form as a data set.
+
+    Args:
+        masks: What `open_masks` takes, a data set, a mask in any form that `as_mask` takes, a list
+            of masks, or a dict of them by their cases' names.
+
+    Example:
+        >>> mask = lamina.read_mask("mask.nii.gz")
+        >>> [case.name for case in lamina.datasets.as_dataset({"a": mask, "b": mask}).cases]
+        ['a', 'b']
+    """
+    if isinstance(masks, Dataset):
+        return masks
+    if isinstance(masks, str | os.PathLike):
+        return open_masks(Path(masks))
+    listed = not isinstance(masks, Mapping)
+    items = _as_list(masks) if listed else list(masks.values())
+    if not items:
+        raise LaminaError("There is no mask. Give a mask, a folder or a data set.")
+    names = [_name_of(item, n) for n, item in enumerate(items, 1)] if listed else map(str, masks)
+    # Each is its own patient unless its name says otherwise, even if two share a name.
+    cases = named([Case(name, (), _IN_MEMORY / "mask") for name in names])
+    labels = [
+        _IN_MEMORY / case.name if is_image(item) else _as_path(item)
+        for case, item in zip(cases, items, strict=True)
+    ]
+    cases = tuple(replace(case, label=label) for case, label in zip(cases, labels, strict=True))
+    held = {label: item for label, item in zip(labels, items, strict=True) if is_image(item)}
+    return GivenMasks(_IN_MEMORY, BARE_MASKS, Description(), cases, held=held, listed=listed)
 
 
-def as_reference(dataset: Masks) -> Dataset:
+def as_sources(masks: AnyMasks) -> list[AnyMasks]:
+    """One or several places with masks, as a list. Those in memory become one data set."""
+    if isinstance(masks, Mapping):
+        return [as_dataset(masks)]
+    items = _as_list(masks)
+    held = [item for item in items if is_image(item)]
+    return [item for item in items if not is_image(item)] + ([as_dataset(held)] if held else [])
+
+
+def _as_list(masks: AnyMasks) -> list[AnyMasks]:
+    one = is_image(masks) or isinstance(masks, str | os.PathLike | Dataset)
+    return [masks] if one or not isinstance(masks, Iterable) else list(masks)
+
+
+def _as_path(item: object) -> Path:
+    if not isinstance(item, str | os.PathLike):
+        raise LaminaError(
+            f"A {type(item).__name__} is not a mask. Give a path, a nibabel or SimpleITK image, a "
+            "NumPy array, or what `read_mask` returns."
+        )
+    return Path(item)
+
+
+def _name_of(item: object, number: int) -> str:
+    """A predicted mask is named after its scan, so that it finds its true mask in a folder."""
+    file = file_behind(item) if is_image(item) else _as_path(item)
+    return case_name(file) if file else "mask" if number == 1 else f"mask_{number}"
+
+
+def as_reference(dataset: AnyMasks) -> Dataset:
     """The data set that describes the masks. A dataset.toml will do, alone or alone in a folder."""
-    if isinstance(dataset, Dataset):
-        return dataset
+    if not isinstance(dataset, str | os.PathLike):
+        return as_dataset(dataset)
     path = Path(dataset)
     file = path / DESCRIPTION_FILE if path.is_dir() else path
     if file.suffix.lower() != ".toml" or not file.is_file():
@@ -71,7 +132,7 @@ def _joined(dataset: Dataset, table: LabelTable, first: Dataset) -> Dataset:
 
 
 def gather(
-    masks: Sequence[Masks], reference: Dataset | None
+    masks: AnyMasks, reference: Dataset | None
 ) -> tuple[list[tuple[Dataset, Case]], list[str]]:
     """Each case once, under a name of its own, with the data set that reads it; and any notes.
 
@@ -81,7 +142,7 @@ def gather(
     found: dict[Path, tuple[Dataset, Case]] = {}
     notes = set()
     leaders: dict[object, Dataset] = {}
-    for source in map(as_dataset, masks):
+    for source in map(as_dataset, as_sources(masks)):
         source = _under_reference(source, reference, leaders)
         labels = source.description.labels
         unnamed = not meaningful(labels) and labels.keys() <= {1, 2, 3}
@@ -92,8 +153,6 @@ def gather(
                 "The files have ACDC's names, so labels 1, 2 and 3 were taken as its right "
                 "ventricle, myocardium and left ventricle. A dataset.toml can name them otherwise."
             )
-        if note := unread_corrections(source):
-            notes.add(note)
         for case in source.cases:
             if case.label is None and not case.prediction:
                 notes.add(f"Scans in {source.root} that have no mask were left out.")

@@ -1,6 +1,8 @@
-"""What `predict` is asked to segment: the scans alone, each with an output name of its own."""
+"""What `predict` is asked to segment: the scans in files, folders, exports and data sets."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,19 +10,29 @@ from pathlib import Path
 from lamina import formats
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError, warn
+from lamina.core.text import folded, some
+from lamina.datasets.case import Case, parse_eye
 from lamina.datasets.dataset import Dataset, is_present, refuse
-from lamina.datasets.layouts import acdc
+from lamina.datasets.layouts.challenges import with_cines
 from lamina.datasets.layouts.folders import FOLDERS_LAYOUT, is_mask_folder
-from lamina.datasets.listing import entries
-from lamina.datasets.loose_scans import LooseScans
-from lamina.datasets.names import folded, named, scan_of_mask
-from lamina.datasets.opening import completed
-from lamina.datasets.own_output import is_own_output, is_run
-from lamina.datasets.patients import from_headers, with_identifiers
-from lamina.datasets.recognition import passed_over, recognise
-from lamina.datasets.text import some
+from lamina.datasets.listing import entries, is_own_output, is_run
+from lamina.datasets.names import named, scan_of_mask
+from lamina.datasets.opening import completed, passed_over, recognise
+from lamina.datasets.patients import from_headers, is_named_in, with_identifiers
+from lamina.datasets.short_axis import Choice, short_axis_cines
+from lamina.formats import Found
+from lamina.formats.filenames import is_picture, is_stack, name_part
+from lamina.formats.finding import container_of
 
 _SCANS = "scans"  # the layout of scans that belong to no data set
+
+_PARTS = {
+    "patient": "(?P<patient>[^/]+?)",
+    "visit": "(?P<visit>[^/]+?)",
+    "eye": "(?P<eye>o[sd]|left|right|[lr])(?:[ _-]?eye)?",
+    "*": "[^/]*?",
+}
+_EYE_FOLDER = re.compile(r"(?<![a-z])(o[sd]|(left|right)[ _-]?eye)(?![a-z])", re.IGNORECASE)
 
 
 def open_inputs(
@@ -81,31 +93,6 @@ def _merged(inputs: Sequence[Path], parts: list[Dataset]) -> Dataset:
     return Dataset(first.root, _SCANS, description, tuple(cases.values()))
 
 
-def _open(path: Path, loose: LooseScans) -> Dataset:
-    if not (os.path.lexists(path) or is_present(path)):
-        raise LaminaError(f"{path} does not exist. Give a scan or a folder of scans.")
-    if is_run(path):
-        raise LaminaError(f"{path} is a training run. Give it first, as the model, then the scans.")
-    dataset = recognise(path, prefer_drawn=True) if path.exists() else None
-    if dataset and not _only_predicted(dataset):
-        if loose.stack or loose.folders:
-            raise LaminaError(
-                f"{path} is a data set ({dataset.layout}), which says itself what its cases are. "
-                "Leave out --stack and --folders, or give its folder of scans."
-            )
-        dataset = completed(acdc.with_cines(dataset))
-        refuse(dataset.problems)
-    else:
-        walk = _Walk()
-        found = {os.path.realpath(scan.path): scan for scan in formats.find_scans(path, walk.skips)}
-        if walk.masks:
-            warn(f"Left out, as masks: {some(walk.masks)}. To segment one, name it as an input.")
-        dataset = Dataset(path, _SCANS, Description(), loose.cases(path, list(found.values())))
-    for problem in passed_over(path, path) if path.is_dir() and dataset.layout != _SCANS else ():
-        warn(problem.message)
-    return dataset
-
-
 def _only_predicted(dataset: Dataset) -> bool:
     """Predicting scans/ into masks/ makes no data set of their parent, which may hold others."""
     drawn = (case.label and case.author == "person" for case in dataset.cases)
@@ -134,3 +121,174 @@ class _Walk:
             scans = filter(formats.is_scan_file, entries(path.parent))
             self.names[path.parent] = {folded(formats.case_name(file)) for file in scans}
         return scan in self.names[path.parent]
+
+
+@dataclass
+class LooseScans:
+    """The choices of `open_inputs`. `picked` has each picked cine, and what sets its name apart."""
+
+    short_axis: bool
+    stack: bool
+    folders: str | None
+    picked: dict[Path, str] = field(default_factory=dict)
+
+    def cases(self, root: Path, found: list[Found]) -> tuple[Case, ...]:
+        cases = {scan: Case(scan.name, (scan.path,), None) for scan in found}
+        if self.short_axis:
+            self._pick(cases)
+            _note_names([scan for scan in cases if scan.path in self.picked], root)
+        listed = list(cases.values())
+        if self.stack:
+            listed = stacked(listed, root)
+        elif root.is_dir() and not self.folders and in_eye_folders(listed, root):
+            warn(
+                f"{root} has pictures in folders that are named for eyes, and each picture is "
+                "taken as a patient of its own. For volumes, give --stack. For patients, visits "
+                "and eyes, describe the folders, as in --folders patient/visit/eye."
+            )
+        if self.folders:
+            listed = from_folders(listed, root, self.folders)
+        return tuple(listed)
+
+    def renamed(self, case: Case) -> Case:
+        """An export's folders are named for nothing, or for the patient, so a cine is not."""
+        if case.file not in self.picked or not case.visit:
+            return case
+        words = (case.patient, case.visit, self.picked[case.file])
+        return replace(case, name="_".join(filter(None, words)).replace(" ", "_"))
+
+    def _pick(self, cases: dict[Found, Case]) -> None:
+        studies = defaultdict(set)
+        for scan in cases:
+            studies[_home(scan)].add(scan.outline and scan.outline.exam.key)
+        for choice in short_axis_cines(list(cases)):
+            _note(choice)
+            if not choice.kept:
+                continue
+            for scan in choice.left_out:
+                del cases[scan]
+            for scan in choice.kept:
+                cases[scan] = replace(cases[scan], left_out=_listed(choice))
+                if choice.left_out or len(studies[_home(scan)]) > 1:
+                    self.picked[scan.path] = name_part(str(scan.outline)) * (len(choice.kept) > 1)
+
+
+def _open(path: Path, loose: LooseScans) -> Dataset:
+    if not (os.path.lexists(path) or is_present(path)):
+        raise LaminaError(f"{path} does not exist. Give a scan or a folder of scans.")
+    if is_run(path):
+        raise LaminaError(f"{path} is a training run. Give it first, as the model, then the scans.")
+    dataset = recognise(path, prefer_drawn=True) if path.exists() else None
+    if dataset and not _only_predicted(dataset):
+        if loose.stack or loose.folders:
+            raise LaminaError(
+                f"{path} is a data set ({dataset.layout}), which says itself what its cases are. "
+                "Leave out --stack and --folders, or give its folder of scans."
+            )
+        dataset = completed(with_cines(dataset))
+        refuse(dataset.problems)
+    else:
+        walk = _Walk()
+        found = {os.path.realpath(scan.path): scan for scan in formats.find_scans(path, walk.skips)}
+        if walk.masks:
+            warn(f"Left out, as masks: {some(walk.masks)}. To segment one, name it as an input.")
+        dataset = Dataset(path, _SCANS, Description(), loose.cases(path, list(found.values())))
+    for problem in passed_over(path, path) if path.is_dir() and dataset.layout != _SCANS else ():
+        warn(problem.message)
+    return dataset
+
+
+def _home(scan: Found) -> Path:
+    """The folder that a scan is named after, or its own file or zip."""
+    if scan.path.is_dir() or scan.path.suffix.lower() == ".zip":
+        return scan.path
+    file = container_of(scan.path) or scan.path
+    return file.parent if scan.parts or scan.name != file.stem else file
+
+
+def _listed(choice: Choice) -> str:
+    return "; ".join(f"{scan.outline} ({why})" for scan, why in choice.left_out.items())
+
+
+def _note_names(picked: list[Found], root: Path) -> None:
+    """Codes in the tables must not suggest that nothing there identifies anyone."""
+    for scan in picked:
+        if scan.outline and is_named_in(scan.path.relative_to(root.parent), scan.outline.exam):
+            warn(
+                f"Files or folders in {root} are named after their patients, and cases.csv and "
+                "the report hold their paths. Rename them if you will share those."
+            )
+            return
+
+
+def _note(choice: Choice) -> None:
+    if not choice.kept and len(choice.left_out) > 1:
+        warn(
+            f"The study of {next(iter(choice.left_out)).path} has no short-axis cine, so all its "
+            f"series are segmented: {_listed(choice)}."
+        )
+    elif choice.kept and choice.left_out:
+        warn(
+            f"The short-axis cine in the study of {choice.kept[0].path} is "
+            f"{some(scan.outline for scan in choice.kept)}. Left out: {_listed(choice)}. "
+            "To segment those too, give --all-series."
+        )
+
+
+def stacked(cases: Sequence[Case], root: Path) -> list[Case]:
+    """`cases`, with each folder of numbered pictures as one volume."""
+    folders = {case.file.parent for case in cases if is_picture(case.file)}
+    volumes = set(filter(is_stack, folders))
+    found = {}
+    for case in cases:
+        if case.file.parent in volumes and is_picture(case.file):
+            case = Case(_name(case.file.parent, root), (case.file.parent,), None)
+        found[case.file] = case
+    return list(found.values())
+
+
+def in_eye_folders(cases: Sequence[Case], root: Path) -> bool:
+    """Whether pictures lie in folders that are named for an eye, as B-scans of a study do."""
+    folders = {case.file.parent for case in cases if is_picture(case.file)}
+    return any(_EYE_FOLDER.search("/".join(f.relative_to(root).parts)) for f in folders)
+
+
+def from_folders(cases: Sequence[Case], root: Path, pattern: str) -> list[Case]:
+    """`cases` with what `pattern`, such as `patient/visit/eye`, finds in their paths in `root`."""
+    expression, found = _compiled(pattern), []
+    for case in cases:
+        path = "/".join(_parts(case.file, root))
+        if not (match := expression.match(path)):
+            raise LaminaError(
+                f"{case.file} lies at {path!r} in {root}, which does not fit --folders {pattern}. "
+                "Describe the folders from the top, with * for one that says nothing. An eye is "
+                "OD, OS, right, left, R or L."
+            )
+        cells = match.groupdict()
+        patient = cells.pop("patient", "")
+        if "eye" in cells:
+            cells["eye"] = parse_eye(cells["eye"])
+        found.append(replace(case.with_cells(cells), name=_name(case.file, root), patient=patient))
+    return found
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    plain = re.sub(r"[{}]", "", pattern).replace("\\", "/").strip("/").casefold()
+    pieces = re.split(r"(patient|visit|eye|\*)", plain)
+    words = [piece for piece in pieces[1::2] if piece != "*"]
+    if not words or len(set(words)) < len(words) or any(map(str.isalpha, "".join(pieces[::2]))):
+        raise LaminaError(
+            f"--folders {pattern} is not a pattern. Use patient, visit and eye, each at most once, "
+            "and * for anything else, as in patient/visit/eye or */patient_eye/visit."
+        )
+    parts = (_PARTS[piece] if n % 2 else re.escape(piece) for n, piece in enumerate(pieces))
+    return re.compile("".join(parts) + "(?=/|$)", re.IGNORECASE)
+
+
+def _parts(path: Path, root: Path) -> list[str]:
+    *folders, last = path.relative_to(root).parts or (path,)
+    return [*folders, formats.case_name(last)]
+
+
+def _name(path: Path, root: Path) -> str:
+    return "_".join(_parts(path, root))

@@ -12,18 +12,18 @@ from lamina.core.errors import LaminaError, LaminaWarning, warn
 from lamina.core.labels import LabelTable, meaningful, moved
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.structures import as_described, names_labels, with_structures
-from lamina.datasets.benchmarks import Benchmark
+from lamina.core.text import folded, some
 from lamina.datasets.case import Case, Split
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
-from lamina.datasets.names import folded, named
+from lamina.datasets.layouts.challenges import Benchmark
+from lamina.datasets.names import named
 from lamina.datasets.numbering import combined, renumbered
 from lamina.datasets.opening import open_dataset
 from lamina.datasets.partial_labels import with_ignore
 from lamina.datasets.splits import assign_splits
-from lamina.datasets.text import some
 
-Data = str | Path | Sequence[str | Path]
+Data = str | Path | Dataset | Sequence[str | Path | Dataset]
 
 _TRUST = ("model", "accepted", "person", "corrected")
 
@@ -65,7 +65,7 @@ def open_together(
     alone, so that a model that was trained on it can be compared fairly with the next.
 
     Args:
-        data: One or more of what `open_dataset` takes. The first gives the label values.
+        data: One or more data sets, or their paths. The first gives the label values.
         benchmark: As for `open_dataset`; it applies to the first.
         strict: As for `open_dataset`.
         pooled: True if the patients will be dealt into folds afresh.
@@ -74,7 +74,7 @@ def open_together(
         >>> len(lamina.datasets.open_together(["data", "masks"]).cases)  # the same 20 scans
         20
     """
-    paths = [data] if isinstance(data, str | os.PathLike) else list(data)
+    paths = [data] if isinstance(data, str | os.PathLike | Dataset) else list(data)
     if not paths:
         raise LaminaError("There is no data set. Give a folder or a cases.csv.")
     first = open_dataset(paths[0], benchmark, strict=strict)

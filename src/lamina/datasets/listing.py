@@ -1,25 +1,39 @@
 """What lies in a folder, less what is hidden there and what Lamina itself wrote."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from lamina import formats
 from lamina.core.errors import LaminaError
-from lamina.datasets.names import composed, folded, natural
-from lamina.datasets.own_output import is_own_output
+from lamina.core.tables import read_table
+from lamina.core.text import composed, folded, natural
 from lamina.formats import Found
-from lamina.formats.links import is_dangling
+from lamina.formats.filenames import is_dangling, is_hidden
 from lamina.formats.table import DICOM
+
+TABLE_FILE = "cases.csv"
+FOLDS_FILE = "folds.json"
+LABELLING_NOTES = ".lamina-label.json"
+
+# The two signs of a folder of predictions. Only `lamina.cohort` reads more of it than its table.
+_RECORDS = ".lamina"
+_PREDICTED_COLUMNS = frozenset(("status", "review_score"))
+# A PNG text chunk, which a contact sheet carries before its pixels.
+_FIGURE_MARK = b"tEXtSoftware\0Lamina"
+_HEAD_BYTES = 512
+_SHEET_PAPER = (18, 18, 20)
+_MAPS = re.compile(r".+-thickness\.(png|npz)")
+_REPORT_DATA = re.compile(r"scans-[0-9a-f]{12}")
 
 
 def entries(folder: Path, wanted: Callable[[os.DirEntry[str]], bool] = bool) -> list[Path]:
     """What a folder holds, in order, less what operating systems and editors hide there."""
-    hidden = (".", "__MACOSX", "~$")
     try:
         with os.scandir(folder) as found:
-            names = [one.name for one in found if not one.name.startswith(hidden) and wanted(one)]
+            names = [one.name for one in found if not is_hidden(one.name) and wanted(one)]
         return [folder / name for name in sorted(names, key=natural)]
     except OSError as error:
         raise LaminaError(f"{folder} cannot be listed: {error.strerror}. Check it.") from None
@@ -77,3 +91,52 @@ def find_masks(folder: Path) -> list[Found]:
 def may_be_slice(path: Path) -> bool:
     """Whether a scan's file is, by its name, one that a DICOM series may be made of."""
     return formats.format_of(path) in (None, DICOM) and path.suffix.lower() != ".zip"
+
+
+def is_own_output(path: Path) -> bool:
+    """Whether `path` is Lamina's predictions, drawn masks, run, report data or figure."""
+    if _MAPS.fullmatch(path.name):
+        return all(path.with_suffix(ending).is_file() for ending in (".png", ".npz"))
+    if path.suffix.lower() == ".png":
+        return _is_contact_sheet(path)
+    if not os.path.isdir(path):  # noqa: PTH112 (never raises)
+        return False
+    if os.path.isfile(path / LABELLING_NOTES):  # noqa: PTH113 (never raises)
+        return True
+    return is_predictions(path) or is_run(path) or bool(_REPORT_DATA.fullmatch(path.name))
+
+
+def is_predictions(path: Path) -> bool:
+    """Whether `path` is a folder that `predict` wrote, or the table of one."""
+    with suppress(OSError, LaminaError):
+        if (path / _RECORDS).is_dir():
+            return True
+        table = path / TABLE_FILE if path.is_dir() else path
+        if table.suffix.lower() == ".csv" and table.is_file():
+            return {*read_table(table, _PREDICTED_COLUMNS).columns} >= _PREDICTED_COLUMNS
+    return False
+
+
+def is_run(folder: Path) -> bool:
+    """Whether `lamina train` wrote this folder."""
+    if os.path.isfile(folder / FOLDS_FILE):  # noqa: PTH113 (never raises)
+        return b'"recipe"' in (folder / FOLDS_FILE).read_bytes()
+    if not os.path.isfile(folder / "plan.json"):  # noqa: PTH113 (never raises)
+        return False
+    return any(folder.glob("*.safetensors")) or b'"recipe"' in (folder / "plan.json").read_bytes()
+
+
+def _is_contact_sheet(file: Path) -> bool:
+    """Those of Lamina 0.1.0 carry no mark, and are known by their name and their paper."""
+    try:
+        with file.open("rb") as stream:
+            if _FIGURE_MARK in stream.read(_HEAD_BYTES):
+                return True
+        if not file.name.endswith("-check.png"):
+            return False
+        from PIL import Image
+
+        with Image.open(file) as picture:
+            return picture.getpixel((0, 0)) == _SHEET_PAPER
+    except OSError:
+        return False

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lamina.core.text import composed as composed  # MOVED
 from lamina.core.text import folded, safe_name
 from lamina.core.text import natural as natural
 from lamina.datasets.case import Case

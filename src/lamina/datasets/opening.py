@@ -1,37 +1,70 @@
-"""Opening a data set or a set of masks: its layout, its cases' names and its dataset.toml."""
+"""Opening a data set or a set of masks: its layout, its cases' names and its dataset.toml.
 
+To add a layout, write a function from a folder to a `Dataset` or None, and list it in `_LAYOUTS`.
+"""
+
+import os
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError, warn
-from lamina.datasets.benchmarks import Benchmark, apply_benchmark
+from lamina.core.text import some
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import BARE_MASKS, Dataset, Problem, refuse
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
-from lamina.datasets.layouts.acdc import with_body_size
-from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.layouts.cases_csv import TABLE_FILE, open_predicted, open_table
+from lamina.datasets.layouts.challenges import (
+    Benchmark,
+    apply_benchmark,
+    open_acdc,
+    open_prepared,
+    open_raw_synapse,
+    with_body_size,
+)
 from lamina.datasets.layouts.dicom_export import open_export
-from lamina.datasets.layouts.nnunet import describe_masks
-from lamina.datasets.layouts.structure_folders import without_scans
-from lamina.datasets.listing import entries, file_named, find_masks
+from lamina.datasets.layouts.folders import open_folders, open_subjects, without_scans
+from lamina.datasets.layouts.nnunet import MANIFEST_FILE, describe_masks, open_nnunet
+from lamina.datasets.listing import (
+    entries,
+    file_named,
+    find_masks,
+    is_predictions,
+    is_run,
+)
 from lamina.datasets.names import named
-from lamina.datasets.own_output import is_run
 from lamina.datasets.partial_labels import as_stated
 from lamina.datasets.patients import with_patients
-from lamina.datasets.recognition import passed_over, recognise
-from lamina.datasets.text import some
 from lamina.formats import Found
+from lamina.formats.filenames import dangling_message, is_dangling
+
+_LAYOUTS = (open_nnunet, open_acdc, open_raw_synapse, open_folders, open_prepared, open_subjects)
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_COPY = r"([ _-]*(\(\d+\)|copy))*"
+# What editors, browsers and spreadsheets make of each name, and how to mend it.
+_NEAR_MISSES = {
+    TABLE_FILE: (
+        re.compile(rf"cases?{_COPY}(\.(csv|tsv|txt|xls[xm]?|ods|numbers))+"),
+        f'save it as "CSV UTF-8" under the name {TABLE_FILE}',
+    ),
+    DESCRIPTION_FILE: (
+        re.compile(rf"data[ _]?sets?{_COPY}(\.(toml|tml|txt|rtf|docx?|ya?ml|ini))+"),
+        f"save it as plain text under the name {DESCRIPTION_FILE}",
+    ),
+}
 
 
 def open_dataset(
-    path: str | Path, benchmark: Benchmark | None = None, *, strict: bool = True
+    path: str | Path | Dataset, benchmark: Benchmark | None = None, *, strict: bool = True
 ) -> Dataset:
     """List the cases of a folder or a table, reading no voxels.
 
     Args:
-        path: A folder in any of the layouts of docs/datasets.md, or a table such as cases.csv.
+        path: A folder in any of the layouts of docs/datasets.md, or a table such as cases.csv. A
+            data set that is already open will do too.
         benchmark: Applies the organs and splits that the MERIT paper uses for that public data set.
         strict: If false, fatal faults of the listing are kept in `problems`, for `check` to list.
 
@@ -39,15 +72,18 @@ def open_dataset(
         >>> len(lamina.datasets.open_dataset("data").cases)
         20
     """
-    path = Path(path)
+    dataset = path if isinstance(path, Dataset) else _listed(Path(path))
+    if strict:
+        refuse(dataset.problems)
+    return apply_benchmark(dataset, benchmark) if benchmark else dataset
+
+
+def _listed(path: Path) -> Dataset:
     dataset = recognise(path, prefer_drawn=True) or _as_export(path)
     if dataset is None:
         raise LaminaError(_not_a_dataset(path))
     dataset = completed(dataset)
-    dataset = replace(dataset, problems=(*dataset.problems, *passed_over(path, dataset.root)))
-    if strict:
-        refuse(dataset.problems)
-    return apply_benchmark(dataset, benchmark) if benchmark else dataset
+    return replace(dataset, problems=(*dataset.problems, *passed_over(path, dataset.root)))
 
 
 def open_masks(path: str | Path) -> Dataset:
@@ -132,3 +168,56 @@ def _not_a_dataset(path: Path) -> str:
         f"{TABLE_FILE} with the columns image and label."
     )
     return " ".join([f"{path} is not a data set that Lamina knows: it {held}.", fix, *hints])
+
+
+def recognise(path: Path, *, prefer_drawn: bool = False) -> Dataset | None:
+    """The data set or the predictions at `path`, as its layout alone describes them.
+
+    A folder can hold both. It then counts as predictions, unless `prefer_drawn`.
+    """
+    if is_dangling(path):
+        raise LaminaError(dangling_message(path))
+    if not os.path.exists(path):  # noqa: PTH110 (never raises)
+        raise LaminaError(f"{path} does not exist. Check the path.")
+    if path.name.lower() in (DESCRIPTION_FILE, MANIFEST_FILE) and path.is_file():
+        path = path.parent
+    if is_predictions(path):
+        drawn = _by_folders(path) if prefer_drawn and path.is_dir() else None
+        if drawn and any(case.label and case.author == "person" for case in drawn.cases):
+            message = (
+                f"{path} also holds predictions, which are left out. Move them, with their "
+                f"{TABLE_FILE} and {DESCRIPTION_FILE}, to a folder of their own."
+            )
+            return replace(drawn, problems=(*drawn.problems, Problem(path, message, fatal=False)))
+        return open_predicted(path)
+    if path.is_dir():
+        table = file_named(path, TABLE_FILE)
+        return open_table(table) if table else _by_folders(path)
+    if path.suffix.lower() in _WORKBOOKS:
+        raise LaminaError(f'{path} is a workbook. Save it as "CSV UTF-8".')
+    return open_table(path) if path.suffix.lower() in (".csv", ".tsv") else None
+
+
+def is_dataset(folder: Path) -> bool:
+    """Whether `folder` holds a data set other than predictions, be it sound or not."""
+    try:
+        if is_predictions(folder):
+            found = _by_folders(folder)
+            return bool(found and any(c.label and c.author == "person" for c in found.cases))
+        return folder.is_dir() and recognise(folder) is not None
+    except LaminaError:
+        return True
+
+
+def passed_over(given: Path, root: Path) -> Iterator[Problem]:
+    """The files in `root` that look like a table or a description, but are not read as one."""
+    files = entries(root)
+    for name, (pattern, fix) in _NEAR_MISSES.items():
+        if file_named(root, name) or (name == TABLE_FILE and not given.is_dir()):
+            continue
+        for file in (file for file in files if pattern.fullmatch(file.name.lower())):
+            yield Problem(file, f"{file} is not used. To use it, {fix}.", fatal=False)
+
+
+def _by_folders(folder: Path) -> Dataset | None:
+    return next(filter(None, (layout(folder) for layout in _LAYOUTS)), None)

@@ -7,12 +7,12 @@ import numpy as np
 
 from lamina.core.description import Description, Drawn
 from lamina.core.errors import LaminaError
+from lamina.core.palette import label_text
 from lamina.core.scan import LabelMap
 from lamina.core.structures import label_named
 from lamina.core.tables import id_key
+from lamina.core.text import some
 from lamina.datasets.case import Case
-from lamina.datasets.text import some
-from lamina.formats.colours import label_text
 
 LABEL_SEPARATOR = "|"
 LONE_SLICES = 0.5  # the `abruptness` of slices that were drawn in pairs

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from lamina import formats
 from lamina.core.tables import parse_number
+from lamina.core.text import safe_name, some
 from lamina.datasets.case import BODY, Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
-from lamina.datasets.names import patient_in, safe_name, visit_in
-from lamina.datasets.text import some
+from lamina.datasets.names import patient_in, visit_in
 from lamina.formats.exam import Exam
 from lamina.formats.table import DICOM
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from lamina.core.errors import LaminaError, warn
+from lamina.core.text import some
 from lamina.datasets.case import SPLIT_NAMES, Case, Split
 from lamina.datasets.dataset import Dataset
-from lamina.datasets.text import some
 
 FOLDS = 5
 MOSTLY_UNDRAWN = 0.5  # less `ignore` than this is a rim of doubt around a complete mask

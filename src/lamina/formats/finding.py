@@ -3,37 +3,21 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from lamina.core.errors import LaminaError, warn
-from lamina.formats.endings import case_name
-from lamina.formats.exam import Outline
-from lamina.formats.links import dangling_message, is_dangling
-from lamina.formats.sniffing import is_dicom_file, is_hidden, is_scan_file
+from lamina.formats.filenames import (
+    Found,
+    case_name,
+    dangling_message,
+    is_dangling,
+    is_dicom_file,
+    is_hidden,
+    is_scan_file,
+)
 from lamina.formats.streams import refusing
 from lamina.formats.table import DICOM, ending, format_of
-
-
-@dataclass(frozen=True)
-class Found:
-    """A scan that `read_scan(path)` reads. `name` is safe as a file name, but may repeat.
-
-    Args:
-        name: What to call its case.
-        path: What `read_scan` takes.
-        outline: For DICOM, its study and what kind of series it is.
-        parts: For a stack that is joined from several series, those series.
-
-    Example:
-        >>> (found,) = lamina.formats.find_scans("scan.nii.gz")
-        >>> scan = lamina.read_scan(found.path)
-    """
-
-    name: str
-    path: Path
-    outline: Outline | None = field(default=None, compare=False, repr=False)
-    parts: tuple["Found", ...] = field(default=(), compare=False, repr=False)
 
 
 def find_scans(path: str | Path, skip: Callable[[Path], bool] = lambda _: False) -> list[Found]:
@@ -140,7 +124,7 @@ def _less_exported(files: list[Path]) -> list[Path]:
             from lamina.formats import heidelberg
 
             with suppress(LaminaError):
-                named |= heidelberg.xml_export.picture_names(path)
+                named |= heidelberg.picture_names(path)
     kinds = {ending(Path(name)) for name in named}
     if strays := [path for path in files if ending(path) in kinds and path.name not in named]:
         warn(
@@ -165,6 +149,6 @@ def _in_file(path: Path) -> list[Found]:
         if ending(path) == ".e2e":
             from lamina.formats import heidelberg
 
-            if (count := heidelberg.e2e.count_series(path)) > 1:
+            if (count := heidelberg.count_series(path)) > 1:
                 return [Found(f"{name}_{n}", path / str(n)) for n in range(1, count + 1)]
     return [Found(name, path)]

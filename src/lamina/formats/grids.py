@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lamina.core.axes import UNCHANGED
-from lamina.core.geometry import SAME_POSITION_VOXELS, Geometry
+from lamina.core.geometry import SAME_POSITION_VOXELS, UNCHANGED, Geometry
 
 _MOST_SLICES_PER_SLICE = 16
 

@@ -1,6 +1,6 @@
-"""MetaImage: .mha, or .mhd with its voxels in a second file.
+"""ITK's own formats: MetaImage (.mha, or .mhd with its voxels in a second file) and GIPL.
 
-The header is parsed here, since ITK follows any path in it and reads absent spacing as 1 mm.
+MetaImage's header is parsed here, as ITK follows any path in it and reads no spacing as 1 mm.
 """
 
 import zlib
@@ -12,10 +12,9 @@ import numpy as np
 
 from lamina.core.errors import LaminaError
 from lamina.core.geometry import Geometry
-from lamina.formats import notes
-from lamina.formats.links import beside
-from lamina.formats.stored import LPS, Stored, as_volume
-from lamina.formats.streams import Inflating, header_lines, read_voxels, skip_to_voxels
+from lamina.formats.filenames import beside
+from lamina.formats.stored import LPS, NOTE_KEY, Stored, annotate, as_volume, restore
+from lamina.formats.streams import Inflating, header_lines, read_voxels, reader_of, skip_to_voxels
 
 _TYPES = {
     "MET_CHAR": "i1",
@@ -39,6 +38,8 @@ _SYNONYMS = {
     "ElementByteOrderMSB": "BinaryDataByteOrderMSB",
 }
 
+_GIPL_HEADER_BYTES = 256
+
 
 def read(path: Path, *, mask: bool) -> Stored:
     with ExitStack() as stack:
@@ -57,7 +58,7 @@ def read(path: Path, *, mask: bool) -> Stored:
     geometry = _geometry(fields, len(sizes), voxels.shape[:3])
     if mask and not {"TransformMatrix", "Offset"} & fields.keys():  # it is wherever its scan is
         geometry = Geometry.unoriented(geometry.shape, geometry.spacing_mm)
-    return notes.restore(Stored(voxels, geometry), fields.get(notes.KEY))
+    return restore(Stored(voxels, geometry), fields.get(NOTE_KEY))
 
 
 def files(path: Path) -> list[Path]:
@@ -66,7 +67,7 @@ def files(path: Path) -> list[Path]:
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
-    stored, note = notes.annotate(stored, path)
+    stored, note = annotate(stored, path)
     voxels, geometry = stored.voxels, stored.geometry
     affine = LPS @ geometry.affine
     packer, little = zlib.compressobj(1), voxels.dtype.newbyteorder("<")
@@ -84,7 +85,7 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         "ElementSpacing": _text(geometry.steps),
         "DimSize": _text(geometry.shape),
         "ElementNumberOfChannels": voxels.shape[3] if voxels.ndim == 4 else 1,
-        **({notes.KEY: note} if note else {}),
+        **({NOTE_KEY: note} if note else {}),
         "ElementType": next(name for name, code in _TYPES.items() if code == little.str[1:]),
         "ElementDataFile": "LOCAL",
     }
@@ -133,3 +134,15 @@ def _geometry(fields: dict[str, str], axes: int, shape: Any) -> Geometry:
     affine[:3, 3] = np.array(fields.get("Offset", "0 0 0").split()[:3], float)
     known = bool(spacing.size)
     return Geometry(shape, LPS @ affine, (known, known, known))
+
+
+def read_gipl(path: Path, *, mask: bool) -> Stored:
+    """GIPL, which nnU-Net takes, states a spacing and no orientation."""
+    import SimpleITK as sitk
+
+    with reader_of(path, "GiplImageIO") as reader:
+        image = reader.Execute()
+    voxels = as_volume(sitk.GetArrayFromImage(image).T, path)
+    if path.stat().st_size < _GIPL_HEADER_BYTES + voxels.nbytes:  # which ITK lets pass
+        raise LaminaError(f"{path} is cut short. Copy or export it again.")
+    return Stored(voxels, Geometry.unoriented(voxels.shape[:3], image.GetSpacing()))

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,14 @@ import numpy as np
 
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import SAME_SPACING, Geometry
-from lamina.formats import notes
 from lamina.formats.limits import check_header
-from lamina.formats.stored import Stored, as_volume
+from lamina.formats.stored import NOTE_KEY, Stored, annotate, as_volume, restore
 from lamina.formats.streams import read_voxels, write_voxels
 from lamina.formats.values import rescale
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; files that name no unit mean mm
 _COMMENT = 6  # the extension code for plain text
-_NOTE = f"{notes.KEY}=".encode()
+_NOTE = f"{NOTE_KEY}=".encode()
 _RGB = np.dtype([("R", "u1"), ("G", "u1"), ("B", "u1")])
 
 
@@ -32,27 +32,24 @@ class _Header:
 
 
 def read(path: Path, *, mask: bool) -> Stored:
-    with gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb") as file:
+    with _open(path) as file:
         header = _read_header(file, path)
         voxels = read_voxels(file, path, header.get_data_shape(), header.get_data_dtype())
+    step, slope = 0.0, float(header["scl_slope"])
+    if voxels.dtype.names is None and np.isfinite(slope) and slope != 0:
+        step = abs(slope) if voxels.dtype.kind in "iu" else 0.0
+        voxels = rescale(as_volume(voxels, path), slope, float(np.nan_to_num(header["scl_inter"])))
+    return replace(with_header(voxels, header, path), value_step=step)
+
+
+def with_header(voxels: np.ndarray, header: Any, path: Path) -> Stored:
+    """True values, with what a NIfTI header and Lamina's note in it say of them."""
     voxels = as_volume(voxels, path)
-    step = 0.0
     if rgb := voxels.dtype.names is not None:
         voxels = np.stack([voxels[name] for name in "RGB"], axis=-1)
-    elif np.isfinite(slope := float(header["scl_slope"])) and slope != 0:
-        step = abs(slope) if voxels.dtype.kind in "iu" else 0.0
-        voxels = rescale(voxels, slope, float(np.nan_to_num(header["scl_inter"])))
-    geometry = geometry_of(header, voxels.shape[:3], path)
-    comments = [item.content for item in header.extensions if item.get_code() == _COMMENT]
-    note = next((text[len(_NOTE) :] for text in comments if text.startswith(_NOTE)), None)
-    stored = Stored(
-        voxels,
-        geometry,
-        rgb=rgb,
-        placeholder_pose=_sform_lacks_scale(header),
-        value_step=step,
-    )
-    stored = notes.restore(stored, note)
+    geometry = _geometry(header, voxels.shape[:3], path)
+    stored = Stored(voxels, geometry, rgb=rgb, placeholder_pose=_sform_lacks_scale(header))
+    stored = restore(stored, _note_in(header))
     same = stored.geometry.slice_offsets_mm is None
     return replace(stored, header=_Header(header, stored.geometry) if same else None)
 
@@ -60,7 +57,7 @@ def read(path: Path, *, mask: bool) -> Stored:
 def write(stored: Stored, path: Path, scratch: Path) -> None:
     own = stored.header
     copied = isinstance(own, _Header) and _same(own.geometry, stored.geometry)
-    stored, note = notes.annotate(stored, path)
+    stored, note = annotate(stored, path)
     voxels = stored.voxels
     if stored.rgb and voxels.dtype == np.uint8:
         voxels = np.ascontiguousarray(voxels).view(_RGB)[..., 0]
@@ -81,6 +78,22 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
             write_voxels(file, voxels, header.get_data_dtype())
 
 
+def noted_label(path: Path) -> int | None:
+    """The label that Lamina noted in a file of one structure. No voxel is read."""
+    with _open(path) as file:
+        note = _note_in(_read_header(file, path))
+    return json.loads(note).get("label") if note else None
+
+
+def _open(path: Path) -> Any:
+    return gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
+
+
+def _note_in(header: Any) -> bytes | None:
+    comments = [item.content for item in header.extensions if item.get_code() == _COMMENT]
+    return next((text[len(_NOTE) :] for text in comments if text.startswith(_NOTE)), None)
+
+
 def _read_header(file: Any, path: Path) -> Any:
     """Leave `file` at the first voxel."""
     block = file.read(348)
@@ -96,7 +109,7 @@ def _read_header(file: Any, path: Path) -> Any:
     return header
 
 
-def geometry_of(header: Any, shape: Any, path: Path) -> Geometry:
+def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
     pixdim, given = _pixdim(header)
     to_mm = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
     qform = _qform(header, pixdim)

@@ -1,14 +1,18 @@
-"""NRRD, with its header attached or in a .nhdr file.
+"""NRRD, with its header attached or in a .nhdr file, and 3D Slicer's segmentations.
 
 pynrrd parses the header. Its voxel reader unpacks without limit and opens any path, and its writer
-takes only ASCII names, so both are done here.
+takes only ASCII names, so both are done here. A segmentation is a NRRD file with named segments,
+often cropped, and sometimes in layers.
 """
 
 import bz2
 import gzip
 import io
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +21,15 @@ import numpy as np
 
 from lamina.core.errors import LaminaError
 from lamina.core.geometry import Geometry
-from lamina.formats import notes
+from lamina.core.overlaps import has_label, values_of
+from lamina.core.palette import label_colour, label_text
+from lamina.formats import anatomy
+from lamina.formats.filenames import beside
 from lamina.formats.limits import check_shape
-from lamina.formats.links import beside
-from lamina.formats.nrrd_header import Header, escape, read_header
-from lamina.formats.stored import LPS, Stored, as_volume
+from lamina.formats.segments import Canvas, check_count, segments_of
+from lamina.formats.stored import LPS, NOTE_KEY, Stored, annotate, as_volume, overlaps_in, restore
 from lamina.formats.streams import header_lines, read_voxels, skip_to_voxels, write_voxels
+from lamina.formats.values import integer_type, label_values
 
 _FLOATS = {"float32": "float", "float64": "double"}
 _UNPACKERS = {"gz": gzip, "gzip": gzip, "bz2": bz2, "bzip2": bz2}
@@ -31,6 +38,15 @@ _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
 _MM_PER_UNIT = {"": 1, "mm": 1, "m": 1e3, "cm": 10, "nm": 1e-6}
 _MM_PER_UNIT |= dict.fromkeys(("um", "µm", "micron", "microns"), 1e-3)
 _IN_SPACE = ("domain", "space", "???", "none")
+
+Header = dict[str, Any]
+
+# A list's name, a category, a type and its modifier; then the same for where in the body it lies.
+_TERM = re.compile(r"TerminologyEntry:[^~|]*~[^~|]*~([^~|^]*)\^([^~|^]*)\^([^~|^]*)~")
+_TAGS = (
+    "TerminologyEntry:Segmentation category and type - DICOM master list~{}~{}~{}~"
+    "Anatomic codes - DICOM master list~^^~^^|"
+)
 
 
 def read(path: Path, *, mask: bool) -> Stored:
@@ -53,10 +69,8 @@ def read(path: Path, *, mask: bool) -> Stored:
         stated_axis="frames" if "time" in kinds else None,
     )
     if "Segment0_ID" in keys or "Segment0_Name" in keys:
-        from lamina.formats.slicer import merge_segments  # which builds on this module
-
         stored = merge_segments(stored, keys, path)
-    return notes.restore(stored, keys.get(notes.KEY))
+    return restore(stored, keys.get(NOTE_KEY))
 
 
 def files(path: Path) -> list[Path]:
@@ -65,8 +79,8 @@ def files(path: Path) -> list[Path]:
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
-    stored, note = notes.annotate(stored, path)
-    write_with_keys(stored, scratch, {notes.KEY: note} if note else {})
+    stored, note = annotate(stored, path)
+    write_with_keys(stored, scratch, {NOTE_KEY: note} if note else {})
 
 
 def write_with_keys(
@@ -163,3 +177,122 @@ def _units(header: Header, field: str, path: Path) -> list[float]:
     if field == "space units" and (unknown := set(units[:3]) - _MM_PER_UNIT.keys()):
         raise LaminaError(f"{path} measures space in '{min(unknown)}'. Save it in millimetres.")
     return [_MM_PER_UNIT.get(unit, np.nan) for unit in units] + [1.0] * 16
+
+
+def escape(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", " ")
+
+
+def _unescape(text: str) -> str:
+    text = text.encode(errors="surrogateescape").decode(errors="replace")
+    return re.sub(r"\\([\\n])", lambda match: match[1].replace("n", "\n"), text)
+
+
+def read_header(file: Any, path: Path) -> tuple[Header, dict[str, str]]:
+    """The standard's fields and the free keys. `file` is left at the first voxel."""
+    magic, *lines = [*takewhile(bool, header_lines(file, path))] or [""]
+    if not magic.startswith("NRRD"):
+        raise LaminaError(f"{path} has no NRRD header: it is damaged or of another format.")
+    parts = [line.partition(":")[::2] for line in lines if ":" in line]
+    # pynrrd would mix the free keys with the fields, whose names they may share.
+    keys = {name: _unescape(value[1:]) for name, value in parts if value.startswith("=")}
+    fields = [_tidy(name, value) for name, value in parts if not value.startswith("=")]
+    header: Header = pynrrd.read_header([magic, *fields])
+    if missing := {"type", "sizes", "encoding"} - header.keys():
+        raise LaminaError(f"{path} has no {min(missing)} in its header. Export it again.")
+    return header, keys
+
+
+def _tidy(name: str, value: str) -> str:
+    """The standard allows capitals in a field's name and spaces in a vector; pynrrd does not."""
+    name = re.sub(r"^(data|line|byte)(?=file|skip)", r"\1 ", name.lower())
+    if name in ("space directions", "space origin", "measurement frame"):
+        value = " ".join(re.findall(r"none|\([^)]*\)", "".join(value.split())))
+    return f"{name}: {value}"
+
+
+def read_segmentation(path: Path, *, mask: bool) -> Stored:
+    return replace(read(path, mask=mask), partial=True)
+
+
+def merge_segments(stored: Stored, keys: dict[str, str], path: Path) -> Stored:
+    """One label map from the layers. A value that two layers use is renumbered in the second."""
+    numbers = {int(m[1]) for key in keys if (m := re.match(r"Segment(\d+)_", key))}
+    check_count(path, len(numbers))
+    prefixes = [f"Segment{number}_" for number in sorted(numbers)]
+    # Before Slicer 4.11, each segment had a layer to itself and no value.
+    own = [int(keys.get(f"{prefix}LabelValue", 0)) for prefix in prefixes]
+    unused = (value for value in count(1) if value not in own)
+    names: dict[int, str] = {}
+    colours, codes = {}, {}
+    for index, prefix in enumerate(prefixes):
+        value = own[index] if own[index] and own[index] not in names else next(unused)
+        names[value] = keys.get(f"{prefix}Name", label_text(value))
+        if colour := keys.get(f"{prefix}Color"):
+            red, green, blue = (round(255 * min(max(float(c), 0), 1)) for c in colour.split())
+            colours[value] = (red, green, blue)
+        term = _TERM.search(keys.get(f"{prefix}Tags", ""))
+        if term and (code := anatomy.telling((term[1], term[2], term[3]))):
+            codes[names[value]] = code
+    stored = replace(stored, names=names, colours=colours, codes=codes, partial=True)
+    known = overlaps_in(keys.get(NOTE_KEY))
+    if stored.voxels.ndim == 3 and list(names) == own and not known:
+        return stored  # with any values that no segment names, for checks to find
+    layers = stored.voxels if stored.voxels.ndim == 4 else stored.voxels[..., None]
+    canvas = Canvas(layers.shape[:3], names, path)
+    for index, (prefix, value) in enumerate(zip(prefixes, names, strict=True)):
+        layer = layers[..., int(keys.get(f"{prefix}Layer", 0 if own[index] else index))]
+        canvas.paint(layer == own[index] if own[index] else layer != 0, value)
+    voxels, overlaps = canvas.finished(known)
+    return replace(stored, voxels=voxels, overlaps=overlaps)
+
+
+def write_segmentation(stored: Stored, path: Path, scratch: Path) -> None:
+    if stored.voxels.ndim == 4:
+        raise LaminaError(f"{path} cannot hold a mask with several frames. Use .nii.gz or .nrrd.")
+    even, note = annotate(replace(stored, names={}, colours={}), path)
+    keys = {
+        "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
+        "Segmentation_MasterRepresentation": "Binary labelmap",
+        "Segmentation_ReferenceImageExtentOffset": "0 0 0",
+    }
+    layers = _layers(stored)
+    for index, (value, layer) in enumerate(layers.items()):
+        colour = stored.colours.get(value) or label_colour(value)
+        segment = {
+            "ID": f"Segment_{value}",
+            "Name": stored.names.get(value, label_text(value)),
+            "NameAutoGenerated": "0",
+            "Color": " ".join(f"{part / 255:.6f}" for part in colour),
+            "ColorAutoGenerated": "0",
+            "LabelValue": str(value),
+            "Layer": str(layer),
+            "Extent": " ".join(f"0 {size - 1}" for size in even.geometry.shape),
+        }
+        if term := anatomy.term_for(segment["Name"], stored.codes):
+            segment["Tags"] = _TAGS.format(*("^".join(code or ("", "", "")) for code in term))
+        keys |= {f"Segment{index}_{key}": text for key, text in segment.items()}
+    if stored.overlaps and layers:
+        even = replace(even, voxels=_in_layers(even, layers))
+    write_with_keys(even, scratch, keys | ({NOTE_KEY: note} if note else {}), layered=True)
+
+
+def _layers(stored: Stored) -> dict[int, int]:
+    """The layer of each segment: the first in which it overlaps no other."""
+    present = set(label_values(stored.voxels))
+    filled: list[set[int]] = []
+    layers = {}
+    for label in segments_of(stored):
+        own = present.intersection(values_of(label, stored.overlaps))
+        layer = next((n for n, values in enumerate(filled) if not values & own), len(filled))
+        filled[layer : layer + 1] = [own.union(*filled[layer : layer + 1])]
+        layers[label] = layer
+    return layers
+
+
+def _in_layers(stored: Stored, layers: dict[int, int]) -> np.ndarray:
+    shape = (*stored.voxels.shape, max(layers.values()) + 1)
+    voxels = np.zeros(shape, integer_type(min(layers), max(layers)), order="F")
+    for label, layer in layers.items():
+        np.copyto(voxels[..., layer], label, where=has_label(stored.voxels, label, stored.overlaps))
+    return voxels if shape[3] > 1 else voxels[..., 0]

@@ -1,4 +1,8 @@
-"""Scans that are already in memory, as in a notebook: nibabel and SimpleITK images, and arrays."""
+"""Scans and masks in any form that a caller has: paths, nibabel and SimpleITK images, and arrays.
+
+An image keeps its own order of axes in `voxels`, as its file would. A bare array is always
+[slice, row, column] or [row, column], with any frames, channels or colours last.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from lamina.core.description import Description
+from lamina.core.description import Description, MaskHeader
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry
-from lamina.core.scan import LabelMap, Scan
-from lamina.formats.reading import read_scan
+from lamina.core.scan import LabelMap, Scan, Source
+from lamina.formats.placing import place
+from lamina.formats.reading import checked_mask, read_mask, read_scan
 from lamina.formats.stored import LPS, Stored, as_volume
+from lamina.formats.table import ARRAYS, NIFTI
 from lamina.formats.values import as_intensities
 
 Answer = Callable[[LabelMap], Any]  # gives a mask the kind of object that its scan came as
@@ -21,77 +27,140 @@ Answer = Callable[[LabelMap], Any]  # gives a mask the kind of object that its s
 _FEW_COLUMNS = 24
 
 
-def as_scan(image: Any, spacing_mm: Sequence[float] | None = None) -> tuple[Scan, Answer]:
-    """The scan in `image`, and the way back. `spacing_mm` fills in what the image lacks."""
+def as_scan(image: Any, spacing_mm: Sequence[float] | None = None) -> Scan:
+    """Take a scan in any form.
+
+    Args:
+        image: A path, a `Scan`, a nibabel or SimpleITK image, or an array as [slice, row, column].
+        spacing_mm: (across, down[, between slices]), for an image that states none.
+
+    Example:
+        >>> import nibabel
+        >>> lamina.as_scan(nibabel.load("scan.nii.gz")).geometry.plane
+        'axial'
+    """
+    return scan_and_answer(image, spacing_mm)[0]
+
+
+def as_mask(mask: Any, like: Any = None, header: MaskHeader = "own") -> LabelMap:
+    """Take a mask in any form.
+
+    Args:
+        mask: A path, a `LabelMap`, a nibabel or SimpleITK image, or an array as
+            [slice, row, column].
+        like: Its scan, in any form. The mask comes back on that grid, or is refused.
+        header: As for `read_mask`.
+
+    Example:
+        >>> import nibabel
+        >>> lamina.as_mask(nibabel.load("mask.nii.gz"), like="scan.nii.gz").geometry.plane
+        'axial'
+    """
+    grid = like if like is None or isinstance(like, LabelMap) else as_scan(like)
+    if isinstance(mask, str | os.PathLike):
+        return read_mask(Path(mask), grid, header)
+    if isinstance(mask, Scan):
+        raise LaminaError(f"{mask.title} was read as a scan. Read a mask with `read_mask`.")
+    if not isinstance(mask, LabelMap):
+        stored, source, _ = _unpacked(mask, "mask")
+        return checked_mask(stored, source, grid, header)
+    return mask if grid is None else place(mask, grid, header)
+
+
+def is_image(thing: object) -> bool:
+    """Whether this is a scan or a mask in memory, and not a path or a collection of them."""
+    return isinstance(thing, Scan | LabelMap | np.ndarray) or bool(_library(thing))
+
+
+def file_behind(image: Any) -> Path | None:
+    """The file that an image in memory was read from, if it remembers one."""
+    if isinstance(image, Scan | LabelMap):
+        return image.source.path if image.source and image.source.on_disk else None
+    name = image.get_filename() if _library(image) == "nibabel" else None
+    return Path(name) if name else None
+
+
+def scan_and_answer(image: Any, spacing_mm: Sequence[float] | None = None) -> tuple[Scan, Answer]:
+    """`as_scan`, with the function that turns a mask of that scan into an object like `image`."""
     spacing = None if spacing_mm is None else np.ravel(spacing_mm).tolist()
-    spacing = Description.parse({"spacing_mm": spacing}, "predict").spacing_mm
-    scan, answer = _taken(image)
+    spacing = Description.parse({"spacing_mm": spacing}, "The arguments").spacing_mm
+    answer: Answer = _unchanged
+    if isinstance(image, LabelMap):
+        raise LaminaError(f"{image.title} was read as a mask. Read a scan with `read_scan`.")
+    if isinstance(image, Scan):
+        scan = image
+    elif isinstance(image, str | os.PathLike):
+        scan = read_scan(Path(image))
+    else:
+        stored, source, answer = _unpacked(image, "scan")
+        scan = Scan(as_intensities(stored.voxels, source.path), stored.geometry, source)
+        scan = replace(scan, rgb=stored.rgb)
     geometry = scan.geometry.with_spacing(spacing)
     if spacing and geometry.known == scan.geometry.known:
-        warn(f"{scan.title} has its own spacing ({geometry}), so spacing_mm is not used.")
+        warn(f"{scan.title} has its own spacing ({geometry}), so `spacing_mm=` is not used.")
     return replace(scan, geometry=geometry) if spacing else scan, answer
 
 
-def _taken(image: Any) -> tuple[Scan, Answer]:
-    if isinstance(image, Scan):
-        return image, lambda mask: mask
-    if isinstance(image, str | os.PathLike):
-        return read_scan(Path(image)), lambda mask: mask
-    # By their libraries' names, so that neither is imported for the other's sake.
-    kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(image).__mro__}
-    if "nibabel.SpatialImage" in kinds:
-        return _from_nibabel(image)
-    if "SimpleITK.Image" in kinds:
-        return _from_itk(image)
-    if isinstance(image, np.ndarray):
-        return _from_array(np.asarray(image))
-    raise LaminaError(
-        f"A {type(image).__name__} cannot be segmented. Give a path, a Scan, a nibabel or "
-        "SimpleITK image, or a NumPy array."
-    )
+def _unchanged(mask: LabelMap) -> LabelMap:
+    return mask
 
 
-def _scan(stored: Stored, title: str) -> Scan:
+def _library(thing: object) -> str | None:
+    """By their libraries' names, so that neither is imported for the other's sake."""
+    kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(thing).__mro__}
+    known = kinds & {"nibabel.SpatialImage", "SimpleITK.Image"}
+    return known.pop().partition(".")[0] if known else None
+
+
+def _unpacked(image: Any, role: str) -> tuple[Stored, Source, Answer]:
+    """The content of an image or an array. Its voxels are read-only, as they are the caller's."""
+    library, file = _library(image), file_behind(image)
+    title = file or Path(f"The {library} image" if library else "The array")
+    if library == "nibabel":
+        stored, answer = _from_nibabel(image, title)
+    elif library == "SimpleITK":
+        stored, answer = _from_itk(image)
+    elif isinstance(image, np.ndarray):
+        stored, answer = _from_array(np.asarray(image), may_be_colour=role == "scan")
+    else:
+        raise LaminaError(
+            f"A {type(image).__name__} is not a {role}. Give a path, a nibabel or SimpleITK image, "
+            f"a NumPy array, or what `read_{role}` returns."
+        )
     voxels = stored.voxels.view()
-    voxels.flags.writeable = False  # the caller's own, so any NaN is filled in a copy
-    voxels = as_intensities(voxels, Path(title))
-    return Scan(voxels, stored.geometry, rgb=stored.rgb)
+    voxels.flags.writeable = False
+    kind = NIFTI if library else ARRAYS
+    source = Source(title, kind.name, placeholder_pose=stored.placeholder_pose, on_disk=bool(file))
+    return replace(stored, voxels=voxels), source, answer
 
 
-def _from_array(array: np.ndarray) -> tuple[Scan, Answer]:
+def _from_array(array: np.ndarray, *, may_be_colour: bool) -> tuple[Stored, Answer]:
     """[row, column] or [slice, row, column], with any colours, channels or frames last."""
     if array.ndim not in (2, 3, 4) or not array.size:
         raise LaminaError(
             f"The array has the shape {array.shape}. Give it as [slice, row, column] or as "
             "[row, column], with any frames, channels or colours last."
         )
-    rgb = array.ndim == 3 and array.shape[2] in (3, 4) and array.dtype == np.uint8
+    rgb = may_be_colour and array.ndim == 3 and array.shape[2] in (3, 4) and array.dtype == np.uint8
     one_picture = array.ndim == 2 or rgb
     slices = array[None, ..., :3] if rgb else array[None] if one_picture else array
-    if slices.shape[2] < _FEW_COLUMNS and len(slices) > 2 * slices.shape[2]:
+    if may_be_colour and slices.shape[2] < _FEW_COLUMNS and len(slices) > 2 * slices.shape[2]:
         warn(
             f"The array is taken as {len(slices)} slices of only {slices.shape[2]} columns. If it "
             "came from nibabel, give the image itself, or the array's transpose."
         )
     stored = Stored.from_slices(as_volume(slices, Path("The array")), rgb=rgb)
-    scan = _scan(stored, "The array")
-    return scan, lambda mask: np.array(mask.slices[0] if one_picture else mask.slices, order="C")
+    return stored, lambda mask: np.array(mask.slices[0] if one_picture else mask.slices, order="C")
 
 
-def _from_nibabel(image: Any) -> tuple[Scan, Answer]:
+def _from_nibabel(image: Any, title: Path) -> tuple[Stored, Answer]:
     import nibabel as nib
 
-    from lamina.formats.nifti import geometry_of
-
-    title = Path(image.get_filename() or "The nibabel image")
-    voxels = as_volume(np.asarray(image.dataobj), title)
-    if rgb := voxels.dtype.names is not None:
-        voxels = np.stack([voxels[name] for name in "RGB"], axis=-1)
     # A new image brings the header up to date with the affine.
     kind = type(image) if isinstance(image, nib.Nifti1Pair) else nib.Nifti1Image
     own = image.header if isinstance(image, nib.Nifti1Pair) else None
     header = kind(image.dataobj, image.affine, own).header
-    geometry = geometry_of(header, voxels.shape[:3], title)
+    stored = NIFTI.module.with_header(np.asarray(image.dataobj), header, title)
 
     def answer(mask: LabelMap) -> Any:
         shape = image.shape if mask.voxels.size == np.prod(image.shape) else image.shape[:3]
@@ -102,10 +171,10 @@ def _from_nibabel(image: Any) -> tuple[Scan, Answer]:
             result.header.extensions.clear()  # a converter's can hold the patient's name
         return result
 
-    return _scan(Stored(voxels, geometry, rgb=rgb), str(title)), answer
+    return stored, answer
 
 
-def _from_itk(image: Any) -> tuple[Scan, Answer]:
+def _from_itk(image: Any) -> tuple[Stored, Answer]:
     import SimpleITK as sitk
 
     axes, channels = image.GetDimension(), image.GetNumberOfComponentsPerPixel()
@@ -134,5 +203,4 @@ def _from_itk(image: Any) -> tuple[Scan, Answer]:
         result.CopyInformation(grid)
         return result
 
-    stored = Stored(voxels[..., :3] if rgb else voxels, geometry, rgb=rgb)
-    return _scan(stored, "The SimpleITK image"), answer
+    return Stored(voxels[..., :3] if rgb else voxels, geometry, rgb=rgb), answer

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -12,14 +13,13 @@ import numpy as np
 from lamina.core.errors import LaminaError
 from lamina.core.labels import meaningful, name_key
 from lamina.core.overlaps import has_label
+from lamina.core.palette import Colour, label_text
 from lamina.core.scan import LabelMap, Source
-from lamina.formats import nifti
-from lamina.formats.colours import Colour, label_text
-from lamina.formats.endings import case_name
+from lamina.formats.filenames import case_name, is_hidden
 from lamina.formats.segments import Canvas, check_count, segments_of
-from lamina.formats.sniffing import is_hidden
 from lamina.formats.stored import Stored
-from lamina.formats.table import PER_LABEL, format_of
+from lamina.formats.streams import refusing
+from lamina.formats.table import NIFTI, PER_LABEL, format_of
 from lamina.formats.values import label_values
 
 _NUMBERED = re.compile(r"(?:(?:.*\.)?label[ _-]?)?(-?[1-9]\d{0,8})", re.IGNORECASE)
@@ -43,6 +43,14 @@ def volumes_in(folder: Path) -> list[Path]:
     return sorted(
         path for path in paths if (row := format_of(path)) and row.volume and not path.is_dir()
     )
+
+
+def is_written_per_label(folder: Path) -> bool:
+    """Whether the first volume in a folder says that Lamina wrote it as one structure of a mask."""
+    for path in volumes_in(folder)[:1]:
+        with suppress(LaminaError), refusing(path):
+            return format_of(path) is NIFTI and NIFTI.module.noted_label(path) is not None
+    return False
 
 
 def merged(
@@ -134,7 +142,7 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         voxels = has_label(stored.voxels, label, stored.overlaps).view(np.uint8)
         own = replace(stored, voxels=voxels, names={1: name}, colours=colours, overlaps={})
         name = f"{stem}.nii.gz"
-        nifti.write(replace(own, label=label), path / name, scratch / name)
+        NIFTI.write(replace(own, label=label), path / name, scratch / name)
 
 
 def _number(stem: str) -> int | None:
@@ -143,4 +151,4 @@ def _number(stem: str) -> int | None:
 
 def _files_behind(path: Path) -> list[Path]:
     row = format_of(path)
-    return [path] if row is None or row.self_contained else list(row.module.files(path))
+    return row.files(path) if row else [path]

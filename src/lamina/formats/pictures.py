@@ -1,14 +1,21 @@
-"""PNG, JPEG, BMP and GIF. Their dots per inch describe paper, so spacing stays unknown."""
+"""PNG, JPEG, BMP and GIF, alone or as a folder of numbered slices, as OCT devices export them.
 
+Their dots per inch describe paper, so spacing stays unknown.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFile, ImageSequence, PngImagePlugin
 
 from lamina.core.errors import LaminaError, warn
-from lamina.formats import colours
+from lamina.core.palette import FIRST_COLOUR, is_colour, to_labels, to_rgb
+from lamina.formats.filenames import is_picture, stack_files
 from lamina.formats.limits import check_shape
 from lamina.formats.stored import PLANE_KEY, Stored
+from lamina.formats.streams import refusing
+from lamina.formats.table import ENDINGS, ending
 from lamina.formats.values import label_values
 
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "TIFF")  # not EPS, which Pillow hands to Ghostscript
@@ -31,7 +38,7 @@ def as_stored(slices: np.ndarray, colour: bool, path: Path, *, mask: bool) -> St
         return Stored.from_slices(rgb[..., 0].copy() if grey else rgb, rgb=not grey)
     if not grey and rgb.dtype != np.uint8:
         raise LaminaError(f"{path} has {rgb.dtype} colours. Save a colour mask with 8 bits.")
-    labels = rgb[..., 0] if grey else colours.to_labels(rgb)
+    labels = rgb[..., 0] if grey else to_labels(rgb)
     if alpha is not None and alpha.any() and not alpha.all():
         # What cannot be seen is background. A mask drawn in black lies in its opacity alone.
         labels = np.where(alpha > 0, labels, 0) if labels[alpha > 0].any() else alpha
@@ -41,10 +48,10 @@ def as_stored(slices: np.ndarray, colour: bool, path: Path, *, mask: bool) -> St
 def as_pixels(stored: Stored) -> tuple[np.ndarray, bool]:
     """Undo `as_stored`: the slices, and whether they are in colour."""
     slices, rgb = stored.slices, stored.rgb
-    if slices.dtype == np.int32 and slices.ndim == 3 and slices.max() >= colours.FIRST_COLOUR:
+    if slices.dtype == np.int32 and slices.ndim == 3 and slices.max() >= FIRST_COLOUR:
         values = label_values(slices)
-        if rgb := all(0 <= value < 256 or colours.is_colour(value) for value in values):
-            slices = colours.to_rgb(slices)
+        if rgb := all(0 <= value < 256 or is_colour(value) for value in values):
+            slices = to_rgb(slices)
     return slices, rgb
 
 
@@ -105,7 +112,35 @@ def _read_deep(path: Path, decoder: str, shape: tuple[int, ...]) -> np.ndarray:
     """Pillow keeps only 8 bits of a 16-bit picture that has several channels."""
     import SimpleITK as sitk
 
-    from lamina.formats.itk import reader_of
+    from lamina.formats.streams import reader_of
 
     with reader_of(path, decoder) as reader:
         return sitk.GetArrayFromImage(reader.Execute()).reshape(*shape[:3], -1)
+
+
+def read_stack(folder: Path, *, mask: bool) -> Stored:
+    paths = stack_files(folder)
+    if others := sorted({*filter(is_picture, folder.iterdir())} - {*paths}):
+        names = ", ".join(other.name for other in others[:6])
+        warn(f"Left out of the volume in {folder}, as not numbered like its slices: {names}.")
+    pages: list[Stored] = []
+    for path in paths:
+        with refusing(path):
+            pages.append(page := ENDINGS[ending(path)].read(path, mask=mask))
+        columns, rows, count = page.geometry.shape
+        check_shape(folder, (columns, rows, len(paths)))
+        if (columns, rows, count) != (*pages[0].geometry.shape[:2], 1):
+            raise LaminaError(
+                f"{path} ({page.geometry}) is no slice like {paths[0].name} "
+                f"({pages[0].geometry}). Move any picture that is not a slice out of the folder."
+            )
+    planes, rgb = [page.voxels for page in pages], any(page.rgb for page in pages)
+    if rgb:
+        planes = [plane if plane.ndim == 4 else np.stack([plane] * 3, axis=3) for plane in planes]
+    voxels, grid = np.concatenate(planes, axis=2), pages[0].geometry
+    grid = replace(grid, shape=voxels.shape[:3], known=(*grid.known[:2], False))
+    return Stored(voxels, grid, rgb=rgb)
+
+
+def files_stack(folder: Path) -> list[Path]:
+    return stack_files(folder)

@@ -1,18 +1,15 @@
 """Laying a mask on its scan. It lands where it was drawn, or is refused by name."""
 
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
-from lamina.core.axes import AS_PAGES
+from lamina.core.description import MaskHeader
 from lamina.core.errors import LaminaError, warn
-from lamina.core.geometry import Geometry
+from lamina.core.geometry import AS_PAGES, Geometry
 from lamina.core.scan import LabelMap, Scan
 from lamina.formats import grids
 from lamina.formats.table import format_behind
-
-MaskHeader = Literal["own", "scan"]
 
 _SETTING = 'set mask_header = "scan" in dataset.toml (header="scan" in read_mask)'
 _STORED = "the order in which the scan is stored, which is not the standard radiological view"

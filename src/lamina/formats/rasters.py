@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.core.axes import FundusDirection, Raster
 from lamina.core.errors import warn
+from lamina.core.geometry import FundusDirection, Raster
 
 _LARGEST_TILT_DEGREES = 15  # a raster along the line from fovea to disc is tilted by about 7
 

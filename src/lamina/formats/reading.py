@@ -2,18 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import get_args
 
-from lamina.core.description import Description
+from lamina.core.description import Description, MaskHeader
 from lamina.core.errors import LaminaError
+from lamina.core.palette import to_labels
 from lamina.core.scan import LabelMap, Scan, Source
-from lamina.formats import choosing, colours, picture_stack, values
+from lamina.core.structures import as_described, label_named, names_labels
+from lamina.formats import values
+from lamina.formats.filenames import (
+    dangling_message,
+    is_dangling,
+    is_dicom_file,
+    is_picture,
+    is_stack,
+)
 from lamina.formats.finding import container_of, dicom_series, find_scans, note_broken_links
-from lamina.formats.links import dangling_message, is_dangling
-from lamina.formats.placing import MaskHeader, place
-from lamina.formats.sniffing import is_dicom_file
+from lamina.formats.placing import place
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 from lamina.formats.table import (
@@ -74,33 +82,39 @@ def read_mask(
         raise LaminaError(f'The header of {path} can be "own" or "scan", not {header!r}.')
     if structures is None:
         return read_listed(Path(path), like, header, Description())
-    description = choosing.description_of(structures)
-    return choosing.chosen(read_listed(Path(path), like, header, description), description)
+    description = description_of(structures)
+    return chosen(read_listed(Path(path), like, header, description), description)
 
 
 def read_listed(
     path: Path, like: Scan | LabelMap | None, header: MaskHeader, description: Description
 ) -> LabelMap:
     """A mask. Of an RTSTRUCT or a folder of structures, only those that the description lists."""
-    wanted = choosing.wanted_by(description)
+    wanted = wanted_by(description)
 
     def read(file: Path, first: LabelMap | None) -> tuple[LabelMap, int | None]:
         with refusing(file):
             stored, source = _read(file, mask=True, like=like, wanted=wanted)
-            voxels = colours.to_labels(stored.voxels) if stored.rgb else stored.voxels
-            voxels = values.as_labels(voxels, file, stored.value_step)
-            facts = stored.laterality, stored.names, stored.colours, stored.overlaps, stored.codes
-            mask = LabelMap(voxels, stored.geometry, source, *facts)
-            picture = format_behind(source).picture
-            values.check_crisp(mask.slices, file, picture=picture, named=bool(stored.names))
-            grid = like or first
-            return mask if grid is None else place(mask, grid, header), stored.label
+            return checked_mask(stored, source, like or first, header), stored.label
 
     with refusing(path):
         if _holds_volumes(path):
             scan = like.source.path if isinstance(like, Scan) and like.source else None
             return PER_LABEL.module.merged(path, read, wanted, scan)
         return read(path, None)[0]
+
+
+def checked_mask(
+    stored: Stored, source: Source, like: Scan | LabelMap | None, header: MaskHeader
+) -> LabelMap:
+    """What a reader gave as a mask of whole numbers, on the grid of `like` if that is given."""
+    voxels = to_labels(stored.voxels) if stored.rgb else stored.voxels
+    voxels = values.as_labels(voxels, source.path, stored.value_step)
+    facts = stored.laterality, stored.names, stored.colours, stored.overlaps, stored.codes
+    mask = LabelMap(voxels, stored.geometry, source, *facts)
+    picture = format_behind(source).picture
+    values.check_crisp(mask.slices, source.path, picture=picture, named=bool(stored.names))
+    return mask if like is None else place(mask, like, header)
 
 
 def files_of(path: str | Path) -> list[Path]:
@@ -116,10 +130,9 @@ def files_of(path: str | Path) -> list[Path]:
     path = Path(path)
     with suppress(LaminaError), refusing(path):
         if _holds_volumes(path):
-            return list(PER_LABEL.module.files(path))
+            return PER_LABEL.files(path)
         file = _mask_file(path)
-        row = _format(file)
-        return [file] if row.self_contained else list(row.module.files(file))
+        return _format(file).files(file)
     return [container_of(path) or path]
 
 
@@ -138,7 +151,7 @@ def _read(
     row = _format(file)
     with refusing(file):
         asked = {"like": like, "wanted": wanted} if row.names_its_scan else {}
-        stored = row.module.read(file, mask=mask, **asked)
+        stored = row.read(file, mask=mask, **asked)
         if like is not None and row.names_its_scan:
             stored = row.module.fit(stored, like, path)
     return stored, Source(
@@ -167,8 +180,8 @@ def only_file(path: Path) -> Path:
         if series := dicom_series(path):
             note_broken_links(sorted(path.iterdir()))
         paths = [found.path for found in series or find_scans(path)]
-        loose = all(file.parent == path and picture_stack.is_picture(file) for file in paths)
-        if loose and picture_stack.is_stack(path):
+        loose = all(file.parent == path and is_picture(file) for file in paths)
+        if loose and is_stack(path):
             return path
     elif ending(path) == ".zip" and path.is_file():
         paths = [found.path for found in dicom_series(path)]
@@ -201,4 +214,38 @@ def _format(path: Path) -> Format:
     raise LaminaError(
         f"{path} is not a DICOM image, and has none of the endings that Lamina reads: "
         f"{', '.join(ENDINGS)}. Convert it to one of them."
+    )
+
+
+def description_of(structures: Sequence[str | Sequence[str]]) -> Description:
+    """The labels 1, 2 and so on, for names or lists of spellings."""
+    listed = [structures] if isinstance(structures, str) else structures
+    spellings = {n: [own] if isinstance(own, str) else own for n, own in enumerate(listed, 1)}
+    if not spellings or not all(spellings.values()):
+        raise LaminaError('structures lists no name. Give at least one, as in ["liver"].')
+    labels = {label: names[0] for label, names in spellings.items()}
+    values = {"labels": labels, "spellings": spellings, "unlisted": "skip"}
+    return Description.parse(values, "structures")
+
+
+def wanted_by(description: Description) -> Callable[[str], bool] | None:
+    """Whether a structure is worth reading, by its name. None if they all are."""
+    if not names_labels(description) or description.unlisted == "refuse":
+        return None
+    return lambda name: label_named(name, description) is not None
+
+
+def chosen(mask: LabelMap, description: Description) -> LabelMap:
+    """`mask` with just the description's structures, each of which it must name."""
+    found = {label_named(name, description) for name in mask.names.values()}
+    for label in sorted(description.labels.keys() - found):
+        names = [*mask.names.values(), *(mask.source.left_out if mask.source else ())]
+        raise LaminaError(
+            f"{mask.title} has no structure {description.labels[label]!r}. "
+            + (f"Choose among {', '.join(map(repr, names))}." if names else "It names none.")
+        )
+    return as_described(
+        replace(mask, source=mask.source and replace(mask.source, numbered_as_drawn=True)),
+        description,
+        (),
     )

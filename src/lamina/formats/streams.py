@@ -2,11 +2,13 @@
 
 import io
 import math
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import numpy as np
@@ -139,3 +141,19 @@ def write_voxels(file: IO[bytes] | Any, voxels: np.ndarray, dtype: np.dtype) -> 
     """Write an array with its first axis running fastest."""
     for index in np.ndindex(voxels.shape[:1:-1]):
         file.write(voxels.T[index].astype(dtype, copy=False).tobytes())
+
+
+@contextmanager
+def reader_of(path: Path, decoder: str) -> Iterator[Any]:
+    """An ITK reader that has seen the header and found its size within the limit."""
+    import SimpleITK as sitk
+
+    with TemporaryDirectory() as folder:
+        # ITK opens only names that are valid UTF-8, with endings in lower case.
+        copy = shutil.copyfile(path, Path(folder, f"image{path.suffix.lower()}"))
+        reader = sitk.ImageFileReader()
+        reader.SetImageIO(decoder)
+        reader.SetFileName(str(copy))
+        reader.ReadImageInformation()
+        check_shape(path, reader.GetSize())
+        yield reader

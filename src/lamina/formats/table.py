@@ -1,12 +1,17 @@
-"""The table of formats. Each has a module of its own, which loads on first use."""
+"""The table of formats. Each has a module, which loads on first use.
+
+To add a format, write a module with `read(path, *, mask) -> Stored`, and add a row to `FORMATS`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from lamina.core.scan import Scan, Source
+from lamina.formats.stored import Stored
 
 RTSTRUCT = ".rtstruct.dcm"  # the ending under which a mask is written as one; any is read
 
@@ -33,6 +38,7 @@ class Format:
         volume: Whether libraries load a scan in two orders, [i, j, k] and [k, j, i].
         self_contained: Whether a scan is one file. If not, the module's `files` lists them.
         names_its_scan: Whether a mask says what it was drawn on, for the module's `fit`.
+        suffix: What ends the names of its functions, if its module serves two formats.
     """
 
     name: str
@@ -50,10 +56,25 @@ class Format:
     volume: bool = False
     self_contained: bool = True
     names_its_scan: bool = False
+    suffix: str = ""
 
     @property
     def module(self) -> ModuleType:
         return import_module(f"lamina.formats.{self.module_name}")
+
+    def read(self, path: Any, *, mask: bool, **asked: Any) -> Stored:
+        """The content of a file, as a mask or as a scan."""
+        return getattr(self.module, f"read{self.suffix}")(path, mask=mask, **asked)
+
+    def write(self, stored: Stored, path: Path, scratch: Path) -> None:
+        """Write into `scratch` what is to become `path`."""
+        getattr(self.module, f"write{self.suffix}")(stored, path, scratch)
+
+    def files(self, path: Any) -> list[Path]:
+        """The files on disk that reading `path` reads."""
+        if self.self_contained:
+            return [path]
+        return list(getattr(self.module, f"files{self.suffix}")(path))
 
 
 def _nifti_ending(_: Scan, source: Source) -> str:
@@ -69,7 +90,7 @@ NIFTI = Format(
     "nifti", "nifti", (".nii.gz", ".nii"), (".nii.gz", ".nii"), _nifti_ending, volume=True
 )
 SLICER = Format(
-    "slicer", "slicer", (".seg.nrrd",), (".seg.nrrd",),
+    "slicer", "nrrd", (".seg.nrrd",), (".seg.nrrd",), suffix="_segmentation",
     takes_scans=False, mask_only=True, partial=True, numbered_as_drawn=True, volume=True,
 )
 NRRD = Format(
@@ -80,7 +101,7 @@ METAIMAGE = Format(
     "metaimage", "metaimage", (".mha", ".mhd"), (".mha",), lambda *_: ".mha",
     volume=True, self_contained=False,
 )
-GIPL = Format("gipl", "gipl", (".gipl",), volume=True)
+GIPL = Format("gipl", "metaimage", (".gipl",), volume=True, suffix="_gipl")
 PICTURES = Format(
     "pictures", "pictures", (".png", ".jpg", ".jpeg", ".bmp", ".gif"), (".png",), _picture_ending,
     bare=True, picture=True,
@@ -89,7 +110,9 @@ TIFF = Format(
     "pictures", "tiff", (".tif", ".tiff"), (".tif", ".tiff"), _picture_ending,
     picture=True, self_contained=False,
 )
-PICTURE_STACK = Format("pictures", "picture_stack", (), picture=True, self_contained=False)
+PICTURE_STACK = Format(
+    "pictures", "pictures", (), picture=True, self_contained=False, suffix="_stack"
+)
 ARRAYS = Format(
     "arrays", "arrays", (".npy.h5", ".npy", ".npz", ".h5", ".hdf5"), (".npy",), lambda *_: ".npy",
     bare=True, array=True,

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from lamina.core.axes import PictureSpacing, StatedAxis
 from lamina.core.errors import LaminaError, warn
-from lamina.core.geometry import Geometry
+from lamina.core.geometry import Geometry, PictureSpacing, StatedAxis
 from lamina.formats import pictures
 from lamina.formats.limits import check_header, check_shape
 from lamina.formats.stored import PLANE_KEY, Stored

@@ -1,15 +1,20 @@
 """From stored numbers to true intensities, and to labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from lamina.core.errors import LaminaError, warn
+from lamina.core.labels import count_labels
+from lamina.core.scan import LabelMap
 from lamina.formats.limits import MAX_LABELS
 
 _FEW_LABELS = 32
 _BLUR_FIX = "Export it again as PNG or NIfTI, and resize masks only with nearest neighbours."
+SCAN_VALUES = 64
+SCAN_SHARE = 0.9  # of the voxels outside the commonest value
+THIN_SHARE = 0.25  # of a value's voxels that lie in a solid 2 × 2 block
 
 
 def planes(voxels: np.ndarray) -> Iterator[np.ndarray]:
@@ -155,3 +160,29 @@ def _real(voxels: np.ndarray, path: Path) -> np.ndarray:
     if voxels.dtype.kind == "f" and voxels.dtype.itemsize not in (4, 8):
         return voxels.astype(np.float32)
     return voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
+
+
+def refuse_scan(mask: LabelMap, counts: Mapping[int, int]) -> None:
+    """A scan has many values, and few of its voxels lie among their like. A blurred mask's do."""
+    if len(counts) < SCAN_VALUES or mask.names:
+        return
+    thin = sum(counts[value] for value in thin_values(mask, counts))
+    if thin > (sum(counts.values()) - max(counts.values())) * SCAN_SHARE:
+        raise LaminaError(
+            f"{mask.title} looks like a scan and not a mask: its {len(counts)} values lie in "
+            "specks. Give masks here; `lamina predict` makes them from scans."
+        )
+
+
+def thin_values(mask: LabelMap, counts: Mapping[int, int]) -> set[int]:
+    slices = mask.slices
+    if min(slices.shape[1:3]) < 2:
+        return set()
+    solid = dict.fromkeys(counts, 0)
+    for plane in slices:
+        corner = plane[:-1, :-1]
+        block = (corner == plane[1:, :-1]) & (corner == plane[:-1, 1:]) & (corner == plane[1:, 1:])
+        if block.any():
+            for value, count in count_labels(corner[block]).items():
+                solid[value] += count
+    return {value for value, count in counts.items() if solid[value] < THIN_SHARE * count}

@@ -27,6 +27,9 @@ def write_mask(mask: LabelMap, path: str | Path, like: Scan | None = None) -> No
     _write(_stored(mask, like), Path(path), MASK_ENDINGS)
 
 
+LabelMap.writer = write_mask
+
+
 def write_per_label(mask: LabelMap, folder: str | Path, like: Scan | None = None) -> None:
     """Write a binary NIfTI file for each structure, named after it, as TotalSegmentator does.
 
@@ -42,7 +45,7 @@ def write_per_label(mask: LabelMap, folder: str | Path, like: Scan | None = None
         {1: 'left ventricle'}
     """
     with atomic_folder(Path(folder)) as scratch:
-        PER_LABEL.module.write(_stored(mask, like), Path(folder), scratch)
+        PER_LABEL.write(_stored(mask, like), Path(folder), scratch)
 
 
 def _stored(mask: LabelMap, like: Scan | None) -> Stored:
@@ -82,4 +85,4 @@ def _write(stored: Stored, path: Path, endings: tuple[str, ...]) -> None:
     if ending(path) not in endings:
         raise LaminaError(f"{path} cannot be written. End its name with {', '.join(endings)}.")
     with atomic(path) as scratch:
-        ENDINGS[ending(path)].module.write(stored, path, scratch)
+        ENDINGS[ending(path)].write(stored, path, scratch)

@@ -14,7 +14,7 @@ import numpy as np
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry
 from lamina.core.scan import LabelMap, Scan
-from lamina.formats.objects import as_scan
+from lamina.formats.objects import scan_and_answer
 from lamina.model.info import ModelInfo
 
 RADIOLOGICAL = "radiological"
@@ -54,7 +54,7 @@ def take_scan(
     orientation: str | None = None,
 ) -> tuple[Scan, WayBack]:
     """The scan in a path, a `Scan`, a nibabel or SimpleITK image or an array, and the way back."""
-    scan, answer = as_scan(image, spacing_mm)
+    scan, answer = scan_and_answer(image, spacing_mm)
     if not isinstance(image, np.ndarray):
         if orientation is not None:
             raise LaminaError(f"{scan.title} is no array. Leave `orientation=` out.")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lamina.core.axes import Plane
 from lamina.core.description import Description
+from lamina.core.geometry import Plane
 from lamina.core.labels import count_labels
 from lamina.core.scan import LabelMap, Scan
 
@@ -47,6 +47,7 @@ class CaseSummary:
     labelled_slices: int = 0  # those that hold foreground, counted in every frame
     thickness: tuple[float, float] = (0.0, 0.0)  # of the foreground in those: down and across
     drawn_slices: float = 0.0  # the labelled slices, each counted by the share that is drawn
+    axis_code: str | None = None  # the order in which the scan is stored, such as "RAS"
 
     def in_colour(self) -> "CaseSummary":
         """A grey picture as a model of colour pictures sees it: with three equal channels."""
@@ -118,6 +119,7 @@ def summarise(
         intensity=tuple(Intensity(*values) for values in np.transpose(table).tolist()),
         digest=digest.hexdigest()[:32],
         plane=scan.geometry.plane,
+        axis_code=scan.geometry.axis_code,
         thick_sliced=scan.geometry.thick_sliced,
         labelled_slices=labelled,
         drawn_slices=float(drawn),

@@ -10,16 +10,15 @@ from lamina import formats
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import path_from_cell
+from lamina.core.locking import refuse_if_locked
 from lamina.core.tables import Table, read_table
+from lamina.core.text import folded, some
 from lamina.datasets.case import COLUMNS, SYNONYMS, Author, Case
 from lamina.datasets.dataset import Dataset, Problem
-from lamina.datasets.layouts.dicom_slices import with_slices_alone
-from lamina.datasets.listing import as_on_disk
-from lamina.datasets.names import folded
+from lamina.datasets.layouts.dicom_export import with_slices_alone
+from lamina.datasets.listing import TABLE_FILE, as_on_disk
 from lamina.datasets.splits import parse_split
-from lamina.datasets.text import some
 
-TABLE_FILE = "cases.csv"
 CHANNEL_SEPARATOR = "|"
 AUTHOR_COLUMN = "made_by"
 
@@ -29,6 +28,18 @@ _NAME_BYTES = 255
 def open_table(path: Path) -> Dataset:
     """The data set that a table lists."""
     return from_rows(path, ((row.line, row) for row in read_cases_table(path).rows))
+
+
+def open_predicted(path: Path) -> Dataset:
+    """A folder of predictions, or its table, as a data set of a model's masks.
+
+    What readers decided and corrected is not read here: `lamina.open_cohort` adds that.
+    """
+    table = path / TABLE_FILE if path.is_dir() else path
+    refuse_if_locked(table.parent)
+    if not table.exists():
+        raise LaminaError(f"{path} has lost its {TABLE_FILE}. Run `lamina predict` again.")
+    return open_table(table)
 
 
 def read_cases_table(path: Path) -> Table:
@@ -44,7 +55,7 @@ def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset
     for line, row in rows:
         images = _channels(path, row.get("image", ""))
         # A user's own table may have a status too, but only predictions have a review score.
-        failed = row.get("status") == "failed" and "review_score" in row
+        failed = row.get("status") in ("failed", "pending") and "review_score" in row
         label = None if failed else row.get("label")
         if not images and not label:
             message = (
@@ -75,7 +86,7 @@ def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset
                 patient=patients.setdefault(folded(patient), patient),
                 split=split,
                 author=_author(row),
-                flagged=AUTHOR_COLUMN in row and row.get("decision", "").casefold() == "flagged",
+                flagged=_is_flagged(row),
             ).with_cells(row)
         )
     for column, lines in blank.items():
@@ -91,10 +102,24 @@ def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset
 
 
 def _author(row: dict[str, str]) -> Author:
-    """Any other text in the column, such as a reader's initials, is a person."""
+    """Who made a row's mask. Any other text in the column, such as initials, is a person."""
     usual: Author = "model" if {"status", "review_score"} <= row.keys() else "person"
+    if _is_review(row):
+        accepted = row["decision"].casefold() == "accepted"
+        unchanged = row.get("label") == row["prediction"] or not row["prediction"]
+        usual = ("accepted" if accepted else "model") if unchanged else "corrected"
     stated = row.get(AUTHOR_COLUMN, "").casefold()
     return next((author for author in get_args(Author) if author == stated), usual)
+
+
+def _is_flagged(row: dict[str, str]) -> bool:
+    rejected = AUTHOR_COLUMN in row or (_is_review(row) and _author(row) == "model")
+    return rejected and row.get("decision", "").casefold() == "flagged"
+
+
+def _is_review(row: dict[str, str]) -> bool:
+    """Whether this is a row of the review.csv that the report of Lamina 0.1 saved."""
+    return {"decision", "prediction"} <= row.keys()
 
 
 def _is_remark(table: Path, row: dict[str, str]) -> bool:

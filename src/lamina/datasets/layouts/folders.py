@@ -1,26 +1,131 @@
-"""Images in one folder and masks in another, paired by name, perhaps under a folder per split."""
+"""Images in one folder and masks in another, paired by name, perhaps under a folder per split.
 
-from collections import defaultdict
-from collections.abc import Iterator
+A mask may itself be a folder, with a file for each structure, as TotalSegmentator's are.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from lamina import formats
 from lamina.core.description import Description
+from lamina.core.text import folded, some
 from lamina.datasets.case import SPLIT_NAMES, Case, Split
 from lamina.datasets.dataset import Dataset, Problem
-from lamina.datasets.layouts import dicom_slices, structure_folders
-from lamina.datasets.layouts.dicom_export import by_reference
-from lamina.datasets.layouts.tree_pairing import TreeFile, pair_trees
-from lamina.datasets.listing import find_masks, find_scans, subfolders
-from lamina.datasets.names import folded
-from lamina.datasets.own_output import is_predictions, open_predictions
+from lamina.datasets.layouts.cases_csv import open_predicted
+from lamina.datasets.layouts.dicom_export import (
+    alone,
+    are_slice_masks,
+    by_reference,
+    series_files,
+    series_patient,
+)
+from lamina.datasets.listing import (
+    find_masks,
+    find_scans,
+    is_predictions,
+    subfolders,
+)
+from lamina.datasets.names import pairing_key
+from lamina.formats import Found
+from lamina.formats.anatomy import term_for
+from lamina.formats.per_label import is_written_per_label, volumes_in
+
+_PATIENT_FOLDER = re.compile(r"(patient|subject|subj|sub|pat|case|p)[ _-]?[0-9]+")
 
 FOLDERS_LAYOUT = "two folders"
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "scans")
 MASK_FOLDERS = ("labels", "label", "masks", "mask", "segmentations", "annotations", "gt")
 
 _NNUNET_ENDINGS = ("", "tr", "va", "ts")
+
+_MASKS = "segmentations"
+_KNOWN_SHARE = 1 / 3  # of a folder's files that are named after anatomy, for it to be one mask
+
+
+class TreeFile(NamedTuple):
+    """A scan or a mask, with the folders that lead to it, and the `series` if it is a slice."""
+
+    path: Path
+    name: str
+    folders: tuple[str, ...]
+    series: str = ""
+
+    @classmethod
+    def under(cls, top: Path, path: Path, name: str) -> "TreeFile":
+        return cls(path, name, tuple(map(folded, path.relative_to(top).parts[:-1])))
+
+    @property
+    def key(self) -> str:
+        return pairing_key(self.name)
+
+    @property
+    def split(self) -> Split | None:
+        return SPLIT_NAMES.get(self.folders[0]) if self.folders else None
+
+    @property
+    def flat(self) -> bool:
+        return len(self.folders) == bool(self.split)
+
+    @property
+    def home(self) -> str:
+        """The first name below the split: what a DICOM folder or a zip is known by."""
+        if self.flat:
+            return self.key
+        return pairing_key(formats.case_name(self.folders[bool(self.split)]))
+
+    @property
+    def patient(self) -> str:
+        """The patient that a folder such as `patient07` states, or nothing."""
+        return next(filter(_PATIENT_FOLDER.fullmatch, self.folders), self.series)
+
+
+def pair_trees(
+    scans: list[TreeFile], labels: list[TreeFile], problems: list[Problem]
+) -> dict[TreeFile, TreeFile]:
+    """The mask of each scan that has one. Where there is a choice, it is added to `problems`."""
+    partners: dict[TreeFile, TreeFile] = {}
+
+    def unpaired() -> tuple[list[TreeFile], list[TreeFile]]:
+        taken = set(partners.values())
+        return [f for f in scans if f not in partners], [f for f in labels if f not in taken]
+
+    for these, those in _groups(scans, labels, lambda file: (file.folders, file.name)):
+        if len(these) == len(those) == 1:
+            partners[these[0]] = those[0]
+    for these, those in _groups(*unpaired(), lambda file: (file.folders, file.key)):
+        if len(these) == len(those) == 1:
+            partners[these[0]] = those[0]
+        else:
+            message = (
+                f"Cannot tell which of {some(file.path for file in those)} belongs to "
+                f"{some(file.path for file in these)}. Keep one mask per image, named as it is."
+            )
+            problems.append(Problem(those[0].path, message))
+    # Names that differ in more are trusted only where there never was a choice.
+    free = set().union(*unpaired())
+    homes = _groups(scans, labels, lambda file: (file.split, file.home))
+    flat = _groups(scans, labels, lambda file: (file.split, file.key))
+    flat = [(these, those) for these, those in flat if these[0].flat or those[0].flat]
+    for these, those in (*homes, *flat):
+        if len(these) == len(those) == 1 and free.issuperset((*these, *those)):
+            partners[these[0]] = those[0]
+            free -= {*these, *those}
+    return partners
+
+
+def _groups(
+    scans: list[TreeFile], labels: list[TreeFile], key: Callable[[TreeFile], object]
+) -> list[tuple[list[TreeFile], list[TreeFile]]]:
+    """The scans and masks that share a key, for each key that both have."""
+    groups: dict[object, tuple[list[TreeFile], list[TreeFile]]] = defaultdict(lambda: ([], []))
+    for side, files in enumerate((scans, labels)):
+        for file in files:
+            groups[key(file)][side].append(file)
+    return [group for group in groups.values() if all(group)]
 
 
 def open_folders(root: Path) -> Dataset | None:
@@ -64,7 +169,7 @@ def _cases(
     predicted: dict[Path, Case] = {}
     labels = []
     if masks and is_predictions(masks):
-        predicted = {case.label: case for case in open_predictions(masks).cases if case.label}
+        predicted = {case.label: case for case in open_predicted(masks).cases if case.label}
         labels = [TreeFile(path, formats.case_name(path), ()) for path in predicted]
         message = f"{masks} holds a model's masks. To train on them, review them first."
         problems.append(Problem(masks, message, fatal=False))
@@ -73,7 +178,7 @@ def _cases(
     scans = list(_scans(images, labels))
     scans = _with_slices_alone(root, images, scans, labels)
     if masks and not predicted:
-        labels = structure_folders.beside_scans(masks, labels, scans)
+        labels = beside_scans(masks, labels, scans)
     partners = pair_trees(scans, labels, problems)
     partners |= _by_reference(scans, labels, partners)
     for scan in scans:
@@ -117,15 +222,15 @@ def _with_slices_alone(
     masks: dict[str, list[TreeFile]] = defaultdict(list)
     for label in labels:
         masks[label.key].append(label)
-    if not dicom_slices.are_slice_masks([label.path for label in labels]):
+    if not are_slice_masks([label.path for label in labels]):
         return scans
     names = {scan.key for scan in scans if scan.path.is_dir()}
     result = []
     for scan in scans:
         # A series with a volume of its own name is whole, and its headers need not be read again.
         own = [mask.path for mask in masks.get(scan.key, ())]
-        whole = own and scan.path.is_dir() and not dicom_slices.are_slice_masks(own[:1])
-        files = [] if whole else dicom_slices.series_files(scan.path)
+        whole = own and scan.path.is_dir() and not are_slice_masks(own[:1])
+        files = [] if whole else series_files(scan.path)
         slices = [TreeFile.under(images, file, formats.case_name(file)) for file in files]
         theirs = [
             mask.path
@@ -133,9 +238,59 @@ def _with_slices_alone(
             for mask in masks.get(file.key, ())
             if mask.folders == file.folders or (mask.flat and mask.key not in names)
         ]
-        if dicom_slices.are_slice_masks(theirs):
-            series = dicom_slices.series_patient(files, root)
-            result += [s._replace(path=dicom_slices.alone(s.path), series=series) for s in slices]
+        if are_slice_masks(theirs):
+            series = series_patient(files, root)
+            result += [s._replace(path=alone(s.path), series=series) for s in slices]
         else:
             result.append(scan)
     return result
+
+
+def open_subjects(root: Path) -> Dataset | None:
+    """A folder for each subject, with one scan beside a folder `segmentations`."""
+    cases = []
+    for subject in subfolders(root).values():
+        masks = subject / _MASKS
+        if masks.is_dir() and len(scans := volumes_in(subject)) == 1 and volumes_in(masks):
+            cases.append(Case(subject.name, (scans[0],), masks))
+    return Dataset(root, "TotalSegmentator", Description(), tuple(cases)) if cases else None
+
+
+def beside_scans(top: Path, labels: list[TreeFile], scans: list[TreeFile]) -> list[TreeFile]:
+    """`labels`, with a folder in place of its files if a scan has its name and not theirs."""
+    keys = {scan.key for scan in scans}
+    homes = Counter(scan.home for scan in scans)
+    inside: dict[Path, list[TreeFile]] = defaultdict(list)
+    for label in labels:
+        inside[label.path.parent].append(label)
+    folders = {}
+    for folder, files in inside.items():
+        whole = TreeFile.under(top, folder, folder.name) if folder != top else None
+        volumes = whole and sorted(file.path for file in files) == volumes_in(folder)
+        owned = whole and (whole.key in keys or homes[files[0].home] == 1)
+        if whole and volumes and owned and not any(file.key in keys for file in files):
+            folders[folder] = whole
+    # Where every folder has one file, these are whole masks under names of their own.
+    if all(len(inside[folder]) == 1 for folder in folders):
+        return labels
+    return list(dict.fromkeys(folders.get(label.path.parent, label) for label in labels))
+
+
+def without_scans(masks: list[Found]) -> list[Found]:
+    """`masks`, with a folder in place of its files if those are named after structures."""
+    folders = {}
+    for folder in {mask.path.parent for mask in masks if mask.path.is_file()}:
+        names = [formats.case_name(path) for path in volumes_in(folder)]
+        if names and (_are_structures(names) or is_written_per_label(folder)):
+            case = folder.absolute().parent if folder.name == _MASKS else folder
+            folders[folder] = Found(formats.case_name(case), folder)
+    return list(dict.fromkeys(folders.get(mask.path.parent, mask) for mask in masks))
+
+
+def _are_structures(names: list[str]) -> bool:
+    """A name that ends in a number may be a patient's, as `gtv_1` and `gtv_2` are."""
+    plain = [name for name in names if not name[-1:].isdigit()]
+    if len(plain) < 2:
+        return False
+    terms = {term for name in plain if (term := term_for(name, {}))}
+    return len(terms) >= max(2, min(_KNOWN_SHARE * len(names), 10))

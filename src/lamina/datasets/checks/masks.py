@@ -1,7 +1,7 @@
-"""Masks that look partly drawn, though the data set calls them complete."""
+"""What can be wrong with one mask: its values, and signs that it is only partly drawn."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -9,16 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from lamina.core.description import Description
+from lamina.core.errors import LaminaError
 from lamina.core.overlaps import labels_in
+from lamina.core.palette import label_text
 from lamina.core.scan import LabelMap, Scan
+from lamina.core.text import some
 from lamina.datasets import partial_labels
 from lamina.datasets.case import Case
 from lamina.datasets.checks.between_cases import Surveyed
-from lamina.datasets.checks.strokes import are_strokes
 from lamina.datasets.dataset import Problem
 from lamina.datasets.description_file import as_toml
-from lamina.datasets.text import some
-from lamina.formats.colours import label_text
+from lamina.formats.values import refuse_scan, thin_values
+
+BLURRED_VALUES = 4  # fewer thin labels than this may well be vessels or membranes
 
 SAME_STRUCTURE = 0.3  # of the smaller of two slices, that lies over the other
 CUT_OFF = 0.5  # of the largest slice: a structure that ends by itself has tapered more
@@ -32,6 +35,40 @@ _FINDINGS = re.compile(
     r"|ha?emorrh|bleed|thromb|plaque|calci|effusion|polyp|stone|implant|stent|\b[gc]tv",
     re.IGNORECASE,
 )
+
+STROKE_WIDTH_PX = 6  # or a fiftieth of the picture, if that is more
+STROKE_LENGTH = 12  # times its width; a hippocampus reaches 8, and ACDC's scribbles start at 40
+CONTRAST = 0.5  # of a structure with what lies beside it, in deviations of that difference
+EDGE = 1.15  # the gradient along a structure's outline, over that a little farther out
+
+_SLICES = 5
+
+
+def check_values(mask: LabelMap, counts: Mapping[int, int], description: Description) -> None:
+    """Refuse a mask that was blurred, or that holds a value which the description lacks."""
+    known = {*description.labels, *description.background, description.ignore}
+    known |= {*description.region_labels}
+    unnamed = [label for label in labels_in(counts, mask.overlaps) if label not in known]
+    refuse_scan(mask, counts)
+    if len(unnamed) >= BLURRED_VALUES:
+        thin = thin_values(mask, counts).intersection(unnamed)
+        if len(thin) >= max(BLURRED_VALUES, len(unnamed) / 2):
+            raise LaminaError(
+                f"{mask.title} looks blurred by resizing or by JPEG compression: {len(thin)} of "
+                f"its {len(counts)} values lie only in thin rims and specks. Export it again as "
+                "PNG, resizing with nearest neighbours only. If those are true labels, name them "
+                "under [labels] in dataset.toml."
+            )
+    if unnamed and description.labels:
+        values, them = ("values", "them") if len(unnamed) > 1 else ("value", "it")
+        rest = max(counts, key=counts.__getitem__)
+        hint = f" If {as_toml(rest)} marks unlabelled voxels, put ignore = {as_toml(rest)} there."
+        raise LaminaError(
+            f"{mask.title} holds the {values} {some(map(as_toml, unnamed))}, which the data set "
+            f"does not name. Add {them} under [labels] in dataset.toml, or correct the mask."
+            + hint
+            * (rest in unnamed)
+        )
 
 
 @dataclass
@@ -145,3 +182,55 @@ def drawn_after_all(surveyed: Surveyed) -> Iterator[Problem]:
             "neither scored nor measured. If it is finished, take it out of undrawn."
         )
         yield Problem(masks[0], message, fatal=False)
+
+
+def are_strokes(scan: Scan, mask: LabelMap, values: Collection[int]) -> bool:
+    """Whether all of `values` are long and thin, and at least half are invisible in the scan."""
+    step = max(1, mask.geometry.slices_shape[0] // 32) | 1
+    labels, images = mask.slices_4d[::step], scan.slices_4d[::step]
+    areas = np.isin(labels, list(values)).sum(axis=(1, 2))
+    fullest = np.argsort(areas, axis=None)[-_SLICES:]
+    index, frame = np.unravel_index(fullest, areas.shape)
+    labels = labels[index, :, :, frame]
+    regions = [region for value in values if (region := labels == value).any()]
+    widest = max(STROKE_WIDTH_PX, min(labels.shape[1:]) / 50)
+    widths = [_width(region) for region in regions]
+    if not regions or max(widths) > widest:
+        return False
+    length = sum(r.sum() / width for r, width in zip(regions, widths, strict=True))
+    if length < STROKE_LENGTH * max(widths) * sum(r.any(axis=(1, 2)).sum() for r in regions):
+        return False
+    channels = images[index, :, :, frame][..., None] if mask.components > 1 else images[index]
+    hidden = sum(
+        not any(_shows(region, channel) for channel in np.moveaxis(channels, 3, 0))
+        for region in regions
+    )
+    return 2 * hidden >= len(regions)
+
+
+def _width(region: np.ndarray) -> float:
+    """Twice the area over the outline, which is the width of a long band."""
+    outline = sum(np.count_nonzero(np.diff(region, axis=axis)) for axis in (1, 2))
+    return 2 * np.count_nonzero(region) / max(outline, 1)
+
+
+def _shows(region: np.ndarray, image: np.ndarray) -> bool:
+    """Whether the region differs from its surroundings, or has an edge along its outline."""
+    from scipy import ndimage
+
+    def grown(by: int) -> np.ndarray:
+        return ndimage.maximum_filter(region, (1, 2 * by + 1, 2 * by + 1))
+
+    image = image.astype(np.float32)
+    rim = grown(1)
+    beside = grown(3) & ~rim
+    window = (1, 9, 9)
+    weights = ndimage.uniform_filter(beside.astype(np.float32), window)
+    near = region & (weights > 0.01)
+    if not near.any():
+        return True
+    difference = image[near] - ndimage.uniform_filter(image * beside, window)[near] / weights[near]
+    if abs(difference.mean()) > CONTRAST * difference.std() + 1e-4 * np.abs(image[near]).mean():
+        return True
+    gradient = ndimage.gaussian_gradient_magnitude(image, 1, axes=(1, 2))
+    return bool(gradient[rim & ~region].mean() > EDGE * gradient[beside].mean())

@@ -1,19 +1,23 @@
-"""What the masks say together: the labels in use, their names, and what is amiss with them."""
+"""What the masks say together: the labels in use, their names, overlaps and colours."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lamina.core.description import Description
-from lamina.core.labels import mirror_pairs, name_key
-from lamina.core.overlaps import labels_in
-from lamina.core.scan import Modality
+from lamina.core.labels import meaningful, mirror_pairs, name_key
+from lamina.core.overlaps import Combinations, Overlaps, labels_in
+from lamina.core.palette import label_text
+from lamina.core.scan import Code, LabelMap, Modality
+from lamina.core.text import some
+from lamina.datasets.case import Case
 from lamina.datasets.checks.between_cases import Surveyed
+from lamina.datasets.checks.case_summary import CaseSummary
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.description_file import as_toml
-from lamina.datasets.text import some
-from lamina.formats.colours import label_text
 from lamina.formats.limits import MAX_LABELS
+from lamina.formats.table import NAMED_LISTS
 
 # Each (value, name) that some mask gives a segment, with the first file that does.
 SegmentNames = dict[tuple[int, str], Path]
@@ -119,3 +123,85 @@ def label_problems(
         if case.label and summary.shape[0] > 1 and foreground.isdisjoint(summary.label_voxels):
             message = f"{case.label} holds only background. Remove it if the scan is unlabelled."
             yield Problem(case.label, message, fatal=False)
+
+
+@dataclass
+class StructureNames:
+    """Planners spell one organ in many ways, and contour only what a treatment needs."""
+
+    left_out: Counter[str] = field(default_factory=Counter)
+    codes: dict[str, Code] = field(default_factory=dict)
+    held: dict[Path, dict[str, str]] = field(default_factory=dict)  # by key, as they are spelt
+    undrawn: dict[Path, tuple[int, ...]] = field(default_factory=dict)
+
+    def look_at(self, case: Case, mask: LabelMap, present: set[int]) -> None:
+        self.codes = {**mask.codes, **self.codes}
+        if mask.source and case.label:
+            self.left_out.update(set(mask.source.left_out))
+            if mask.source.format in NAMED_LISTS:
+                names = (name for label, name in mask.names.items() if label in present)
+                self.held[case.label] = {name_key(name): name for name in names}
+            # A folder has an empty file for an organ that is out of view; a structure set has none.
+            if mask.source.format == NAMED_LISTS[0]:
+                self.undrawn[case.label] = case.undrawn
+
+    def as_labels(self) -> dict[int, str]:
+        """A label for each name, for a data set that lists none."""
+        names = {key: name for own in self.held.values() for key, name in own.items()}
+        labels = dict(enumerate((names[key] for key in sorted(names)), 1))
+        return labels if labels == meaningful(labels) else {}
+
+    def codes_for(self, description: Description) -> dict[str, Code]:
+        """The description's codes, and those that the masks give its structures."""
+        names = description.structures.values()
+        return {name: self.codes[name] for name in names if name in self.codes} | description.codes
+
+    def problems(self, root: Path, description: Description) -> Iterator[Problem]:
+        if self.left_out:
+            counted = (f"{name} ({count})" for name, count in self.left_out.most_common())
+            message = (
+                "Left out, as dataset.toml does not name them, with the number of masks that hold "
+                f"each: {some(counted, 40)}. If one is another spelling of a label, list it there."
+            )
+            yield Problem(root, message, fatal=False)
+        for label, name in meaningful(description.labels).items():
+            lacking = [
+                file
+                for file, undrawn in self.undrawn.items()
+                if name_key(name) not in self.held[file] and label not in undrawn
+            ]
+            if lacking and label in description.foreground:
+                message = (
+                    f"{some(lacking, 3)}: no {name!r} is drawn, so the model learns that there is "
+                    "none. If it has another name there, add that spelling under [labels]; if "
+                    "nobody drew it, say so in the undrawn column of a cases.csv."
+                )
+                yield Problem(lacking[0], message, fatal=False)
+
+
+def under_one_table(
+    description: Description, surveyed: Surveyed, tables: Mapping[str, Overlaps]
+) -> tuple[Description, list[tuple[Case, CaseSummary]]]:
+    """The description with every overlap that occurs, and the summaries in its values.
+
+    `tables` has each case's own overlaps, whose values are only free in that one mask.
+    """
+    regions = description.region_labels
+    taken = {*description.foreground, *description.background, description.ignore, *regions}
+    shared: list[dict[int, tuple[int, ...]]] = []
+    for case, summary in surveyed:
+        shared.append({})
+        for value in summary.label_voxels:
+            held = tables.get(case.name, {}).get(value, ())
+            labels = tuple(label for label in held if label not in regions)
+            taken.update(labels if len(labels) > 1 else [value])
+            if len(labels) > 1:
+                shared[-1][value] = labels
+    table = Combinations(description.overlaps, taken)
+    values = {key: table.value_of(key) for key in sorted({k for s in shared for k in s.values()})}
+    renumbered = []
+    for (case, summary), own in zip(surveyed, shared, strict=True):
+        counts = {values[own[v]] if v in own else v: n for v, n in summary.label_voxels.items()}
+        renumbered.append((case, replace(summary, label_voxels=counts)))
+    update = {"overlaps": table.overlaps} if table.overlaps else {}
+    return description.model_copy(update=update), renumbered

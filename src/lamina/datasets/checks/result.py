@@ -1,19 +1,36 @@
-"""What a check found, as JSON and in words."""
+"""What a check found: as a value, as JSON and in words."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from statistics import fmean, median
 from typing import Any
 
-from lamina.datasets.checks.survey import CheckResult
-from lamina.datasets.dataset import Dataset
+from lamina.core.description import Description
+from lamina.core.geometry import Plane
+from lamina.core.palette import label_text
+from lamina.datasets.checks.case_summary import CaseSummary
+from lamina.datasets.dataset import Dataset, Problem, refuse
 from lamina.datasets.splits import FOLDS, always_training
-from lamina.formats.colours import label_text
 
 FORMAT_VERSION = 1
 LABEL_COLUMNS = ("Label", "Name", "Cases", "Share of voxels", "Role")
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """Fatal problems come first. `description` is complete enough to train from."""
+
+    problems: tuple[Problem, ...]
+    description: Description
+    summaries: tuple[CaseSummary, ...]
+    # Training cases and unlabelled scans that are copies of held-out ones.
+    leaks: tuple[str, ...] = ()
+    plane: Plane | None = None  # in which the summaries' volumes are cut
+
+    def raise_if_fatal(self) -> None:
+        refuse(self.problems)
 
 
 def as_json(dataset: Dataset, findings: CheckResult) -> dict[str, Any]:
