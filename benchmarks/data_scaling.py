@@ -13,10 +13,10 @@ from lamina.cli.terminal import say, table
 from lamina.datasets import assign_splits, check, open_dataset
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes
-from lamina.training.data.cache import Cache
-from lamina.training.data.sampling import Sampler
+from lamina.training.cache import Cache
 from lamina.training.plan import Request
 from lamina.training.planning.planner import make_plan
+from lamina.training.sampling import Sampler
 
 SHAPE = (216, 256, 10)  # a cardiac MRI
 GROWTH = 10

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from lamina.networks import create_network
     from lamina.prediction import predict
     from lamina.scoring import compare, evaluate
-    from lamina.training import train
+    from lamina.studies import study
+    from lamina.training import Patches, train
 
 __version__ = "0.2.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "LaminaError",
     "LaminaWarning",
     "MutationLoss",
+    "Patches",
     "Scan",
     "as_mask",
     "as_scan",
@@ -39,6 +41,7 @@ __all__ = [
     "predict",
     "read_mask",
     "read_scan",
+    "study",
     "train",
 ]
 
@@ -54,7 +57,8 @@ _HOMES = {
     "losses": ("MutationLoss",),
     "model": ("load_model",),
     "prediction": ("predict",),
-    "training": ("train",),
+    "training": ("Patches", "train"),
+    "studies": ("study",),
 }
 
 

@@ -9,19 +9,19 @@ from pathlib import Path
 from torch import distributed
 
 import lamina
-from lamina.training import loop, trials
+from lamina.training import loop, validation
 from tests.training.settings import SMALL
 
 data, folder = Path(sys.argv[1]), Path(sys.argv[2])
 facts = {"validated": [], "runs": []}
-run, prepared = loop.Loop.run, trials.prepared
+run, prepared = loop.TrainingLoop.run, validation.read_frames
 
 
 def watched_run(self, watcher):
     position = run(self, watcher)
-    weights = b"".join(p.detach().contiguous().numpy().tobytes() for p in self.learner.parameters)
+    weights = b"".join(p.detach().contiguous().numpy().tobytes() for p in self.trainer.parameters)
     facts["runs"].append({"step": position.step, "weights": hashlib.sha256(weights).hexdigest()})
-    facts["first_batch"] = float(self.teacher.batches()(0)[0].float().sum())
+    facts["first_batch"] = float(self.training.batches()(0)[0].float().sum())
     return position
 
 
@@ -30,7 +30,7 @@ def watched_prepared(dataset, case, info):
     return prepared(dataset, case, info)
 
 
-loop.Loop.run, trials.prepared = watched_run, watched_prepared
+loop.TrainingLoop.run, validation.read_frames = watched_run, watched_prepared
 distributed.init_process_group("gloo")
 lamina.train(data, folder / "timed", minutes=0.2, config=SMALL | {"batch": 1}, device="cpu")
 volumes = {"network_options": {"widths": [16, 16]}, "patch": [32, 32], "validations": 0}

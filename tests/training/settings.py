@@ -10,11 +10,13 @@ SMALL = {
     "batch": 8,
     "learning_rate": 0.01,
     "validations": 2,
+    "quantise": False,
 }
 SMALL_TOML = """
 network = "unet"
 network_options.widths = [16, 16, 32]
 patch = [32, 32]
+quantise = false
 """
 
 

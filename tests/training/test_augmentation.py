@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
-from lamina.training.data.contrast_augmentation import augment_contrast
-from lamina.training.data.intensity_augmentation import augment_intensity
-from lamina.training.data.spatial_augmentation import augment_geometry
+from lamina.training.augmentation import augment_contrast, augment_geometry, augment_intensity
 from lamina.training.recipe import PUBLISHED, Augmentation
 
 
@@ -83,3 +82,20 @@ def test_other_contrasts_part_tissues_that_look_alike_but_never_show_strokes(sha
 
     strokes = classes.masked_fill((torch.arange(32)[:, None] - 15.5).abs() > 4, 255)
     assert step_at_the_border(classes) > 4 * step_at_the_border(strokes)
+
+
+def test_only_cuda_copies_without_waiting():
+    # MPS may read a tensor that was freed while such a copy was under way.
+    class Watch(TorchFunctionMode):
+        copies = []
+
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            if function is torch.Tensor.to:
+                self.copies.append((options or {}).get("non_blocking", False))
+            return function(*arguments, **(options or {}))
+
+    images, classes = torch.rand(2, 1, 4, 16, 16), torch.zeros(2, 4, 16, 16, dtype=torch.long)
+    with Watch():
+        images, classes = augment_geometry(images, classes, (4, 16, 16), Augmentation(), 2)
+        augment_intensity(augment_contrast(images, classes, 1, 2), Augmentation(noise=1))
+    assert len(Watch.copies) >= 4 and not any(Watch.copies)

@@ -15,10 +15,14 @@ from lamina.model.info import ModelInfo
 from lamina.model.preprocessing import Stack, Window
 from lamina.runtime.hardware import Hardware
 from lamina.training import pseudo_labels
-from lamina.training.data.strokes import spread_background
-from lamina.training.learner import Learner
-from lamina.training.self_training import Teacher
-from lamina.training.undrawn import Marginal, alike_classes, class_offset
+from lamina.training.partial_labels import (
+    Marginal,
+    class_offset,
+    possible_classes,
+    spread_background,
+)
+from lamina.training.pseudo_labels import TrainingSet
+from lamina.training.trainer import Trainer
 from tests.training.shapes import write_nuclei
 from tests.training.test_planning import plan_for
 
@@ -29,6 +33,7 @@ SMALL = {
     "learning_rate": 0.02,
     "batch": 8,
     "validations": 0,
+    "quantise": False,
 }
 INFO = ModelInfo(
     network={"name": "unet"}, values=(0, 1, 2), description=Description(), preprocessing={}
@@ -82,14 +87,14 @@ def test_background_strokes_alone_empty_a_slice_only_in_a_scan_stroked_throughou
     assert (classes[3, 0, 1:] == 255).all()  # the structures go on at both sides of it
 
 
-def test_a_guess_does_not_teach_where_a_structure_ends():
+def test_a_pseudo_label_does_not_teach_where_a_structure_ends():
     classes = np.zeros((7, 1, 2), np.uint8)
     classes[1:5, 0, 0] = 1
     ends = pseudo_labels._ends(classes, [1])
     assert np.argwhere(ends).tolist() == [[n, 0, 0] for n in (0, 1, 4, 5)]
 
 
-def test_a_guess_yields_to_the_drawing_and_counts_only_where_sure_and_joined_to_it():
+def test_a_pseudo_label_yields_to_the_drawing_and_counts_only_where_sure_and_joined_to_it():
     seen = np.array([[[0, 1, 1, 1, 0, 1, 0, 2, 0.5, 0]]], np.float32)
     u, window = 255, Window(low=0, high=9, centre=0, width=1)
     drawn = np.array([[[u, 1, u, 0, u, u, u, u, u, u]]], np.uint8)
@@ -99,7 +104,7 @@ def test_a_guess_yields_to_the_drawing_and_counts_only_where_sure_and_joined_to_
 
     inference = Inference([Member(INFO, nearest)], Hardware.choose("cpu"))
     stack = Stack(seen[..., None], (1, 10), (window,))
-    found = pseudo_labels.completed(inference, stack, drawn, True)
+    found = pseudo_labels.complete_mask(inference, stack, drawn, True)
     assert found[0, 0].tolist() == [0, 1, 1, 0, 0, u, 0, 2, u, 0]
 
 
@@ -116,7 +121,7 @@ def test_an_undrawn_structure_is_as_right_as_background(tmp_path):
 def test_an_undrawn_tumour_may_lie_in_the_liver():
     description = Description(labels={1: "liver", 2: "tumour"}, overlaps={3: (1, 2)})
     info = INFO.model_copy(update={"values": (0, 1, 2, 3), "description": description})
-    assert alike_classes(info, (2,))[:2].int().tolist() == [[1, 0, 1, 0], [0, 1, 0, 1]]
+    assert possible_classes(info, (2,))[:2].int().tolist() == [[1, 0, 1, 0], [0, 1, 0, 1]]
 
 
 def test_each_structure_is_learned_from_the_one_case_that_has_it(tmp_path):
@@ -150,19 +155,20 @@ def test_only_fit_unlabelled_scans_train_even_after_a_stop(tmp_path, monkeypatch
         data / "images/case5.nii", lambda v: np.random.default_rng(0).integers(99, size=v.shape)
     )
     (data / "images/case6.nii").write_bytes(b"damaged")
-    used, step, batches = [], Learner.step, Teacher.batches
+    used, stops, step, batches = [], [], Trainer.step, TrainingSet.batches
 
     def watched(self):
-        used.append({stem.partition(".")[0] for stem in self.taught.guessed})
+        used.append({stem.partition(".")[0] for stem in self.labels.predicted})
         return batches(self)
 
     def stopping(self, images, classes, number, *rest):
-        if number == 130 and not self.resumed:
+        if number == 130 and not stops:
+            stops.append(number)
             raise KeyboardInterrupt
         return step(self, images, classes, number, *rest)
 
-    monkeypatch.setattr(Teacher, "batches", watched)
-    monkeypatch.setattr(Learner, "step", stopping)
+    monkeypatch.setattr(TrainingSet, "batches", watched)
+    monkeypatch.setattr(Trainer, "step", stopping)
     with pytest.warns(match="without the unlabelled case6"), pytest.raises(KeyboardInterrupt):
         lamina.train(data, tmp_path / "run", epochs=70, config=SMALL)
     before = len(used)

@@ -14,7 +14,7 @@ from lamina.model.file import read_info
 from lamina.networks.accounts import PAPERS
 from lamina.networks.table import NETWORKS
 from lamina.phantoms import write_phantoms
-from lamina.training.cross_validation import Progress
+from lamina.training.cross_validation import FoldsRecord
 from lamina.training.plan import Request
 from lamina.training.watcher import Watcher
 from tests.training.settings import SMALL
@@ -115,7 +115,7 @@ def test_what_cannot_be_done_with_folds_is_refused(project, tmp_path):
 
 def test_the_folds_share_one_budget():
     def minutes(request, **spent):
-        return Progress(request=Request(folds=5, **request), split={}, **spent).next_minutes()
+        return FoldsRecord(request=Request(folds=5, **request), split={}, **spent).next_minutes()
 
     assert 5 < minutes({}) < 30 / 5
     # 600 s, less 240 spent and 13 to score, leave 3 folds 115.7 s each, of which 13 go to predict.

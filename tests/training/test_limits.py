@@ -9,10 +9,11 @@ import lamina
 from lamina import LaminaWarning
 from lamina.model.engine import TorchEngine
 from lamina.model.segmenter import Segmenter
-from lamina.runtime import memory
 from lamina.runtime.hardware import Hardware
-from lamina.training.batch_parts import count_parts
-from lamina.training.learner import Learner, Objective
+from lamina.training import acceleration
+from lamina.training.acceleration import count_parts
+from lamina.training.cache import Cache
+from lamina.training.trainer import Objective, Trainer
 from lamina.training.watcher import Watcher
 from tests.training.settings import SMALL, write_layers
 
@@ -26,6 +27,9 @@ def clock(monkeypatch):
     class Clock:
         now = 0.0
 
+        def __call__(self):
+            return self.now
+
         def charge(self, owner, name, seconds):
             method = getattr(owner, name)
 
@@ -35,27 +39,47 @@ def clock(monkeypatch):
 
             monkeypatch.setattr(owner, name, slowly)
 
-    clock = Clock()
-    for module in ("run", "stages", "loop", "budget", "trials", "validation"):
-        monkeypatch.setattr(f"lamina.training.{module}.monotonic", lambda: clock.now)
-    return clock
+    return Clock()
 
 
 def test_minutes_cover_the_steps_and_every_validation_scan(tmp_path, clock):
-    clock.charge(Learner, "step", lambda: 8)
+    clock.charge(Trainer, "step", lambda: 8)
     clock.charge(Segmenter, "add", lambda: 3)  # far slower than any estimate
     data = write_layers(tmp_path / "data", count=20)
-    run = lamina.train(data, tmp_path / "run", minutes=4, config=BRIEF)
+    run = lamina.train(data, tmp_path / "run", minutes=4, config=BRIEF, clock=clock)
     history = json.loads((tmp_path / "run" / "summary.json").read_text())["history"]
     assert 200 < run.seconds <= 240 and history[-1]["learning_rate"] < 2e-4
     assert run.info.validation.cases == 4 and run.info.validation.labels
 
 
+def test_preparation_never_takes_the_time_to_train(tmp_path, clock):
+    clock.charge(Cache, "add", lambda: 10)  # 80 s, of which 20 count
+    clock.charge(Trainer, "step", lambda: 1)
+    data = write_layers(tmp_path / "data")
+    with pytest.warns(LaminaWarning, match="took 80 s of the budget's 60 s.*60 s longer"):
+        run = lamina.train(data, tmp_path / "run", minutes=1, config=BRIEF, clock=clock)
+    assert 30 < run.steps <= 40 and run.seconds <= 120 and run.info.validation.labels
+
+
+def test_a_run_with_no_time_to_score_a_scan_shows_no_score(tmp_path, clock):
+    class Stall(Watcher):
+        def advance(self, stage, share, status=""):
+            clock.now += 1000 * (stage == "Validating")
+
+    clock.charge(Trainer, "step", lambda: 1)
+    data, out = write_layers(tmp_path / "data"), tmp_path / "run"
+    with pytest.warns(LaminaWarning, match="only 0 of the"):
+        run = lamina.train(data, out, minutes=1, config=SMALL, clock=clock, watcher=Stall())
+    assert run.to_frame().dice.max() > 0  # which only served to choose the weights
+    assert run.info.validation is None and "not validated" in run.summary()[0]
+    assert "Mean Dice" not in (out / "methods.md").read_text()
+
+
 def test_where_decoding_is_slow_the_best_way_alone_scores_most_scans(tmp_path, clock):
-    clock.charge(Learner, "step", lambda: 8)
+    clock.charge(Trainer, "step", lambda: 8)
     clock.charge(Segmenter, "add", lambda: 4)  # 144 s for three ways on twelve scans
     data = write_layers(tmp_path / "data", count=60)
-    run = lamina.train(data, tmp_path / "run", minutes=4, config=BRIEF)
+    run = lamina.train(data, tmp_path / "run", minutes=4, config=BRIEF, clock=clock)
     assert run.info.validation.cases == 12 and run.seconds <= 240
     assert set(run.info.validation.trials) == {f"{run.info.decoding.layers} layers"}
 
@@ -68,10 +92,12 @@ def test_flips_give_way_to_the_remaining_scans_when_the_machine_slows(tmp_path, 
             self.name = stage
 
     stage = Stage()
-    clock.charge(Learner, "step", lambda: 4)
+    clock.charge(Trainer, "step", lambda: 4)
     clock.charge(TorchEngine, "__call__", lambda: 0.75 if stage.name == "Validating" else 0.3)
     data = write_layers(tmp_path / "data", count=50)
-    run = lamina.train(data, tmp_path / "run", minutes=1.5, config=BRIEF, watcher=stage)
+    run = lamina.train(
+        data, tmp_path / "run", minutes=1.5, config=BRIEF, watcher=stage, clock=clock
+    )
     assert run.info.validation.cases == 10 and run.seconds <= 90
     assert set(run.info.validation.trials) == {"plain", "solid layers", "gaps layers"}
 
@@ -90,11 +116,11 @@ def test_a_batch_too_large_for_a_cpu_goes_in_parts_also_once_resumed(tmp_path, m
 
     data, run = write_layers(tmp_path / "data"), tmp_path / "run"
     monkeypatch.setattr(Objective, "forward", watched)
-    monkeypatch.setattr(memory, "saved_bytes", lambda *_: 2 * 10**9)  # a gigabyte a sample
-    monkeypatch.setattr(memory, "spare_bytes", lambda: 3.9e9)
+    monkeypatch.setattr(acceleration, "saved_bytes", lambda *_: 2 * 10**9)  # a gigabyte a sample
+    monkeypatch.setattr(acceleration, "spare_bytes", lambda: 3.9e9)
     with pytest.warns(LaminaWarning, match="batch of 8.*4 parts"), pytest.raises(KeyboardInterrupt):
         lamina.train(data, run, epochs=4, config=SMALL, device="cpu", watcher=Interrupter())
-    monkeypatch.setattr(memory, "spare_bytes", lambda: 1e12)
+    monkeypatch.setattr(acceleration, "spare_bytes", lambda: 1e12)
     with pytest.warns(LaminaWarning, match="4 parts"):
         lamina.train(data, run, resume=True, device="cpu")
     assert set(sizes) == {2}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lamina import LaminaError
-from lamina.training.planning.resolution import apparent_thickness
+from lamina.training.planning.survey import apparent_thickness
 from tests.training.shapes import ball, write_bodies, write_nuclei, write_vessels
 from tests.training.test_planning import plan_for
 

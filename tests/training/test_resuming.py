@@ -1,15 +1,17 @@
 """What may happen to a run's folder and its data while it is stopped."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import lamina
 from lamina import LaminaError, LaminaWarning
 from lamina.model.file import build_network, write_model
-from lamina.training.data.cache import Cache
+from lamina.training.cache import Cache
 from lamina.training.folder import RunFolder
 from lamina.training.watcher import Watcher
 from tests.training.settings import SMALL, write_layers
@@ -51,7 +53,7 @@ def test_a_changed_mask_is_cached_again(project):
 
 def test_a_new_label_is_refused(project):
     fill_mask(project, 77)
-    with pytest.raises(LaminaError, match=r"eye3\.png holds the value 77.*--init"):
+    with pytest.raises(LaminaError, match=r"eye3\.png holds the value 77.*init="):
         lamina.train(project / "data", project / "run", resume=True)
 
 
@@ -68,6 +70,23 @@ def test_a_starting_model_may_move_with_the_project(project):
     begin(project / "data", project / "tuned", "Preparing", epochs=1, init=project / "start")
     new = project.rename(project.with_name("new"))
     begin(new / "data", new / "tuned", resume=True, init=new / "start")
+
+
+def test_a_run_that_learned_its_subset_weights_goes_on_without_them(tmp_path):
+    class Halfway(Watcher):
+        def advance(self, stage, share, status=""):
+            if stage == "Training" and share > 0.6:
+                raise KeyboardInterrupt
+
+    data, folder = write_layers(tmp_path / "data"), RunFolder(tmp_path / "run")
+    with pytest.raises(KeyboardInterrupt):
+        lamina.train(data, folder.path, epochs=4, config=SMALL, watcher=Halfway())
+    plan, (position, state) = json.loads(folder.plan.read_text()), folder.read_checkpoint()
+    plan["recipe"]["learned_weights"] = plan["request"]["config"]["learned_weights"] = True
+    folder.plan.write_text(json.dumps(plan))
+    folder.write_checkpoint(position, state | {"objective/loss.preferences": torch.zeros(1)})
+    config = SMALL | {"learned_weights": True}
+    assert lamina.train(data, folder.path, config=config, resume=True).steps == 4
 
 
 def test_a_second_run_in_the_folder_is_refused(tmp_path):

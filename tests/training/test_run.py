@@ -1,8 +1,12 @@
 import errno
+import os
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pandas
 import pytest
 import torch
 from PIL import Image
@@ -10,9 +14,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import lamina
 from lamina import LaminaError, LaminaWarning
+from lamina.cli import run as command
+from lamina.core import files
 from lamina.model.file import read_model, read_weights
-from lamina.training import learner
-from lamina.training.transfer import transferred
+from lamina.training import augmentation
+from lamina.training.starting_model import transferred
 from lamina.training.watcher import Watcher
 from tests.training.settings import SMALL, write_layers
 
@@ -32,6 +38,48 @@ def test_a_run_learns_and_leaves_its_model_plan_and_curves(trained):
     assert {file.name for file in folder.glob("[!.]*")} == names
     losses = EventAccumulator(str(folder / "tensorboard")).Reload().Scalars("loss")
     assert losses[-1].step == trained.steps == 20 * 8 and losses[-1].value < losses[0].value / 2
+
+
+def test_a_run_shows_itself(trained):
+    assert "160 steps" in repr(trained) and f"{trained.info.validation.dice:.4f}" in repr(trained)
+    assert "<td>myocardium</td>" in trained._repr_html_()
+    curves = trained.to_frame()
+    written = pandas.read_csv(trained.model.with_name("curves.csv"))
+    pandas.testing.assert_frame_equal(curves, written, atol=1e-4)
+    loss, dice = (axes.lines[0].get_ydata() for axes in trained.plot().axes)
+    assert list(loss) == list(curves.loss.dropna()) and list(dice) == list(curves.dice.dropna())
+
+
+def test_python_shows_progress_and_a_run_of_six_steps_no_score(phantoms, tmp_path, capsys):
+    with pytest.warns(LaminaWarning, match="only 6 steps.*`minutes=` or `epochs=`"):
+        run = lamina.train(phantoms, tmp_path, epochs=1, config=SMALL | {"batch": 11})
+    shown = capsys.readouterr().err
+    assert "32 rows × 32 columns" in shown and "Training      [" in shown and "100%" in shown
+    assert command(["train", str(phantoms), "--out", str(tmp_path), "--resume"]) == 0
+    texts = capsys.readouterr().out, repr(run), run._repr_html_()
+    assert all("No score" in text and "Dice" not in text for text in texts)
+    assert "Mean Dice" not in (tmp_path / "methods.md").read_text()
+    assert run.dice is None and run.to_frame("validation").empty
+
+
+def test_a_long_run_that_finds_nothing_has_no_score(trained):
+    failed = trained.info.validation.model_copy(update={"dice": 0.01})
+    run = replace(trained, info=trained.info.model_copy(update={"validation": failed}))
+    assert "learned nothing" in run.fault and "0.01" not in run.summary()[0]
+
+
+def test_curves_that_excel_holds_open_do_not_end_the_run(phantoms, tmp_path, monkeypatch):
+    move = os.replace
+
+    def as_on_windows(source, target):
+        if Path(target).name in ("curves.csv", "curves.png"):
+            raise PermissionError(13, "Access is denied")
+        move(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    monkeypatch.setattr(files.time, "sleep", lambda seconds: None)
+    with pytest.warns(LaminaWarning, match="curves.csv"):
+        assert lamina.train(phantoms, tmp_path, epochs=1, config=SMALL).steps == 8
 
 
 def test_a_run_is_never_written_over(trained, phantoms):
@@ -102,7 +150,7 @@ def test_fine_tuning_starts_from_the_model(trained, phantoms, tmp_path):
 
 
 def test_other_labels_keep_the_heads_of_the_structures_that_stay(trained):
-    labels = {4: "aorta", 7: "Left Ventricle"}
+    labels = {4: "aorta", 7: "LV_cavity"}
     description = trained.info.description.model_copy(update={"labels": labels})
     info = trained.info.model_copy(update={"values": (0, 4, 7), "description": description})
     old, new = read_model(trained.model)[1], transferred(trained.model, info)
@@ -121,7 +169,7 @@ def test_missing_pretrained_weights_stop_the_run_and_leave_nothing(phantoms, tmp
 def poison(monkeypatch, is_bad):
     calls = iter(range(10**6))
     monkeypatch.setattr(
-        learner,
+        augmentation,
         "augment_intensity",
         lambda images, _: images * (np.nan if is_bad(next(calls)) else 1),
     )

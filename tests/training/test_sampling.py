@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
+import torch
 
 from lamina.datasets import assign_splits, open_dataset
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes
-from lamina.training.data.cache import Cache
-from lamina.training.data.sampling import Sampler
+from lamina.training.cache import Cache
 from lamina.training.plan import Request
 from lamina.training.planning.planner import make_plan
+from lamina.training.sampling import PastingSampler, Sampler
 from tests.datasets.builders import save
+from tests.training.test_planning import plan_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
@@ -66,3 +68,22 @@ def test_unlabelled_slices_are_never_shown(tmp_path):
     (tmp_path / "data" / "dataset.toml").write_text("ignore = 9")
     _, classes = first_batch(tmp_path, image, mask, blank=0, foreground=0.5)
     assert (classes == 0).any(dim=(1, 2)).all()
+
+
+class Plain:
+    def __init__(self, plan, value):
+        self.plan, self.value, self.processes = plan, value, Processes()
+
+    def __call__(self, step):
+        classes = torch.full((200, 40, 40), self.value)
+        return classes[:, None].float(), classes
+
+
+def test_boxes_are_pasted_both_ways_with_their_labels(phantoms):
+    plan = plan_for(phantoms, config={"patch": [32, 32], "paste": 0.5})
+    images, classes = PastingSampler(Plain(plan, 0), Plain(plan, 1), 0.25)(1)
+    assert (images[:, 0] == classes).all()
+    ground = classes[:, 0, 0]
+    pasted = (classes != ground[:, None, None]).sum((1, 2))
+    assert 30 < ground.sum() < 70 and 80 < pasted.count_nonzero() < 120
+    assert pasted[pasted > 0].min() >= 9**2 and pasted.max() <= 23**2

@@ -1,24 +1,26 @@
 import csv
+import json
 from pathlib import Path
 
 import pytest
 
+import lamina
 from lamina import LaminaError
 from lamina.datasets import assign_splits, open_dataset
 from lamina.runtime.hardware import Hardware
-from lamina.studies import runner as studies
-from lamina.studies.comparison import Outcome, compare
-from lamina.studies.runner import run_study, size_of
-from lamina.studies.study_file import Study
+from lamina.studies import runner, shipped_studies, study
+from lamina.studies.results import RunScores, compare_variants
+from lamina.studies.runner import StudyFile, size_of
 from lamina.training.plan import Request
 from lamina.training.planning.planner import make_plan
+from lamina.training.recipe import read_config
 from tests.training.settings import SMALL_TOML, write_layers
 
-STUDIES = Path(__file__).parents[2] / "studies"
+pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
 
 def test_variants_are_crossed_with_the_grid():
-    study = Study(
+    study = StudyFile(
         settings={"batch": 2, "augmentation": {"gamma": 1}},
         variants={"a": {}, "b": {"batch": 3}},
         grid={"augmentation": {"noise": [0, 1]}},
@@ -27,43 +29,100 @@ def test_variants_are_crossed_with_the_grid():
     assert list(variants) == ["a, noise=0", "a, noise=1", "b, noise=0", "b, noise=1"]
     assert variants["b, noise=1"] == {"batch": 3, "augmentation": {"gamma": 1, "noise": 1}}
     with pytest.raises(LaminaError, match="grid.batch must be a list"):
-        Study.parse({"grid": {"batch": 2}}, "study.toml")
+        StudyFile.parse({"grid": {"batch": 2}}, "study.toml")
+
+
+def scores(dice, learned=True):
+    return RunScores(
+        dice=dice,
+        hd95=10 * dice,
+        unit="mm",
+        hd95_definition="the larger directed percentile",
+        structures={"<liver>": {"dice": dice, "hd95": 10 * dice}},
+        patients={name: dice + n / 100 for n, name in enumerate("abc")},
+        learned=learned,
+        parameters=1,
+        multiply_adds=1,
+        seconds=30,
+    )
+
+
+def compared(**variants):
+    runs = {
+        name: {f"{name}{n}": run for n, run in enumerate(own)} for name, own in variants.items()
+    }
+    return compare_variants("", Path(), runs)
 
 
 def test_a_comparison_by_hand():
-    def outcome(dice):
-        patients = {name: dice + n / 100 for n, name in enumerate("abc")}
-        return Outcome(dice=dice, patients=patients, parameters=1, multiply_adds=1, seconds=30)
-
-    runs = {"old": {"a": outcome(0.7)}, "new": {"b": outcome(0.8), "c": outcome(0.9)}}
-    first, row = compare(runs)
+    results = compared(old=[scores(0.7)], new=[scores(0.8), scores(0.9)])
+    first, row = results.rows
     assert (row.dice, row.spread, row.difference) == pytest.approx((0.85, 0.1 / 2**0.5, 0.15))
-    assert (row.p_value, row.minutes, row.folders, first.low) == (2 / 8, 0.5, "b c", None)
+    assert (row.p_value, row.minutes, row.folders, first.low) == (2 / 8, 0.5, "new0 new1", None)
     # All patients gain alike, so only the seeds count: a variance of 0.005, and t = 12.706.
     reach = 12.706 * (0.005 * (1 / 2 + 1)) ** 0.5
     assert (row.low, row.high) == pytest.approx((0.15 - reach, 0.15 + reach), abs=1e-4)
-    assert compare({"old": runs["old"], "new": {"b": outcome(0.8)}})[1].low is None
+    assert (row.verdict, row.largest_effect) == ("cannot tell", row.high)
+    assert list(results.to_frame()["hd95_<liver>"]) == pytest.approx([7, 8.5])
+    page = results._repr_html_()
+    assert "cannot tell; at most 1.2504" in page and "<th>&lt;liver&gt;</th>" in page
+    (interval,) = results.plot().axes[1].collections[-1].get_segments()
+    assert list(interval[:, 0]) == [row.low, row.high]
 
 
+def test_a_verdict_needs_seeds_that_agree_or_enough_patients():
+    assert compared(a=[scores(0.9), scores(0.901)], b=[scores(0.7)]).rows[1].verdict == "worse"
+    assert compared(a=[scores(0.9)], b=[scores(0.7)]).rows[1].verdict == "cannot tell"
+
+
+def test_a_variant_that_learned_nothing_shows_no_score():
+    results = compared(a=[scores(0.9)], b=[scores(0.0123, learned=False)])
+    page = results._repr_html_()
+    assert "b: 1 of 1 run learned nothing" in page and "0.0123" not in page
+    assert results.rows[1].verdict is None
+
+
+@pytest.mark.slow
 def test_a_study_runs_over_folds_and_resumes(phantoms, tmp_path, monkeypatch):
-    file = tmp_path / "study.toml"
+    file, out = tmp_path / "study.toml", tmp_path / "out"
     grid = '[variants."=1+1"]\n[grid]\nnetwork_options.widths = [[8, 16], [8, 32]]'
     file.write_text(f"epochs = 1\nfolds = [0, 1]\n[settings]\n{SMALL_TOML}\n{grid}")
-    plain, wider = table = run_study(file, phantoms, tmp_path / "out")
+    plain, wider = rows = study(file, phantoms, out).rows
     assert plain.runs == 2 and plain.p_value is None and wider.p_value is not None
     # The coarse level, at 16 × 16 pixels, has a 3×3 filter in, one within and a 1×1 filter out.
     weights = 9 * 8 * (32 - 16) + 9 * (32**2 - 16**2) + 8 * (32 - 16)
     assert wider.parameters - plain.parameters == weights + 2 * 2 * (32 - 16)  # two batch norms
     assert wider.multiply_adds - plain.multiply_adds == weights * 16 * 16
-    with (tmp_path / "out" / "results.csv").open() as results:
-        assert next(csv.DictReader(results))["variant"] == "'=1+1, widths=[8, 16]"
-    monkeypatch.setattr(studies, "train", None)
-    assert run_study(file, phantoms, tmp_path / "out") == table
+    names = ["1-1-widths-8-16_seed-0-fold-0", "1-1-widths-8-16_seed-0-fold-1"]
+    assert plain.folders.split() == names
+    with (out / "results.csv").open() as results:
+        row = next(csv.DictReader(results))
+    assert row["variant"] == "'=1+1, widths=[8, 16]"
+    each = [lamina.evaluate(out / name / "valid", phantoms).labels[2].mean for name in names]
+    for metric in ("dice", "hd95"):
+        expected = (each[0][metric] + each[1][metric]) / 2
+        assert float(row[f"{metric}_myocardium"]) == pytest.approx(expected, abs=1e-3)
+
+    # An earlier release named the folders by digests, and kept no index.
+    for digest, name in json.loads((out / "runs.json").read_text()).items():
+        (out / name).rename(out / digest)
+    (out / "runs.json").unlink()
+    monkeypatch.setattr(runner, "train", None)
+    assert [row.dice for row in study(file, phantoms, out).rows] == [row.dice for row in rows]
 
 
-@pytest.mark.parametrize("file", sorted(STUDIES.glob("*.toml")), ids=lambda file: file.stem)
-def test_every_shipped_variant_makes_a_plan_of_its_own(file, tmp_path):
-    study, dataset = Study.read(file), assign_splits(open_dataset(write_layers(tmp_path, 5)))
+def test_a_misspelt_name_is_refused_before_any_run(phantoms, tmp_path):
+    with pytest.raises(LaminaError, match="does not exist.*merit-table6"):
+        study("merit-table9", phantoms, tmp_path / "out")
+    with pytest.raises(LaminaError, match="absent:Net cannot be imported"):
+        study({"grid": {"network": ["unet", "absent:Net"]}}, phantoms, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", shipped_studies())
+def test_every_shipped_variant_makes_a_plan_of_its_own(name, tmp_path):
+    study = StudyFile.parse(read_config(shipped_studies()[name]), name)
+    dataset = assign_splits(open_dataset(write_layers(tmp_path, 5)))
     recipes = set()
     for variant in study.expanded():
         request = Request(recipe=study.recipe, config=variant.settings, pretrained=False)
@@ -72,10 +131,8 @@ def test_every_shipped_variant_makes_a_plan_of_its_own(file, tmp_path):
     assert len(recipes) == len(list(study.expanded())) > 1 and min(size_of(plan)) > 10**5
 
 
-def test_a_paper_s_study_runs_in_miniature(phantoms, tmp_path):
-    config = STUDIES / "settings" / "miniature.toml"
-    file = STUDIES / "merit-table7.toml"
-    table = run_study(
-        file, phantoms, tmp_path, epochs=1, seeds=[0], config=config, pretrained=False
-    )
-    assert len(table) == 4 and table[0].parameters > table[1].parameters
+@pytest.mark.slow
+def test_a_paper_s_study_runs_by_name_in_miniature(phantoms, tmp_path):
+    brief = {"epochs": 1, "seeds": [0], "config": "miniature", "pretrained": False}
+    rows = study("merit-table7", phantoms, tmp_path, **brief).rows
+    assert len(rows) == 4 and rows[0].parameters > rows[1].parameters

@@ -8,10 +8,10 @@ from lamina.model.info import Architecture, ModelInfo
 from lamina.model.preprocessing import Preprocessing, Stack
 from lamina.model.review.evidence import Evidence, Profile
 from lamina.model.segmenter import Segmenter
-from lamina.training.data.frames import Frame
+from lamina.training.cache import Frame
 from lamina.training.recipe import PUBLISHED, Recipe
-from lamina.training.trials import _without_specks
-from lamina.training.tuning import candidates, choose
+from lamina.training.tuning import candidate_decodings, choose_decoding
+from lamina.training.validation import Outcome, _without_specks
 
 PLAIN = ModelInfo(
     network=Architecture(name="unet"),
@@ -21,22 +21,23 @@ PLAIN = ModelInfo(
 )
 FLIPS = PLAIN.decoded(flips=("across",))
 PROFILE = Profile(appearance=(0,) * 10, sizes=(1, 1), pieces=(1, 1))
-EVIDENCE = Evidence(doubt=(0.1, 0.1), disagreement=0, disorder=0, profile=PROFILE).model_dump()
+EVIDENCE = Evidence(doubt=(0.1, 0.1), disagreement=0, disorder=0, profile=PROFILE)
 
 
 def outcome(whole, cleaned=None, specks=None):
     specks = [specks or [whole[0]] * 4, [whole[1]] * 4]
-    return {
-        "evidence": EVIDENCE,
-        "whole": whole,
-        "cleaned": cleaned or whole,
-        "partial": False,
-        "specks": specks,
-    }
+    return Outcome(
+        volume="",
+        partial=False,
+        evidence=EVIDENCE,
+        whole=whole,
+        cleaned=cleaned or whole,
+        specks=specks,
+    )
 
 
 def chosen(options, *records, tune=True):
-    return choose(options, records, [PROFILE], tune)
+    return choose_decoding(options, records, [PROFILE], tune)
 
 
 @pytest.mark.parametrize(("gain", "flips"), [(0.0005, ()), (0.002, ("across",))])
@@ -85,7 +86,8 @@ def test_specks_are_removed_unless_true_pieces_go_with_them(lesion, least, dice)
     healthy = outcome([0.0, 0.9], specks=[0.0, None, None, None])
     sick = outcome([0.8, 0.9], specks=[0.8, lesion, 0.6, 0.0])
     info = chosen({"plain": PLAIN}, {"plain": healthy}, {"plain": sick})
-    assert info.decoding.least_piece == least and info.validation.labels[4] == pytest.approx(dice)
+    assert info.decoding.min_component_size == least
+    assert info.validation.labels[4] == pytest.approx(dice)
 
 
 def test_the_scores_without_specks_are_those_of_the_masks_without_them():
@@ -95,31 +97,31 @@ def test_the_scores_without_specks_are_those_of_the_masks_without_them():
     found[0, 30:, 35:] = 1  # 50 pixels, which are 12.5 at the network's resolution
     stack = Stack(found[..., None], (20, 20), ())
     assert _without_specks(found, Frame(stack, true), PLAIN) == {4: [0.8, 1, 0, 0]}
-    segmenter = Segmenter(PLAIN.decoded(least_piece={4: 20}), stack, review=False)
+    segmenter = Segmenter(PLAIN.decoded(min_component_size={4: 20}), stack, review=False)
     segmenter.classes = found
     assert (segmenter.cleaned() == true).all()
 
 
-def test_lesions_are_tried_with_a_favour_that_must_gain_once_specks_are_gone():
+def test_lesions_are_tried_with_a_logit_bias_that_must_gain_once_specks_are_gone():
     recipe = Recipe(network="unet", batch=1, optimiser="adam", learning_rate=1, tune=True)
-    options = candidates(PLAIN, recipe, flips=True, lesions=(4,))
-    assert [info.decoding.favour for info in options.values()] == [{}, {4: 0.7}]
+    options = candidate_decodings(PLAIN, recipe, flips=True, lesions=(4,))
+    assert [info.decoding.logit_bias for info in options.values()] == [{}, {4: 0.7}]
     speck = outcome([0.0, 0.9], specks=[None] * 4)
-    healthy = {"plain": outcome([None, 0.9]), "favoured lesions": speck}
+    healthy = {"plain": outcome([None, 0.9]), "logit bias": speck}
     for dice, favour in (0.7, {4: 0.7}), (0.6, {}):
-        sick = {"plain": outcome([0.6, 0.9]), "favoured lesions": outcome([dice, 0.9])}
-        assert chosen(options, healthy, sick).decoding.favour == favour
+        sick = {"plain": outcome([0.6, 0.9]), "logit bias": outcome([dice, 0.9])}
+        assert chosen(options, healthy, sick).decoding.logit_bias == favour
 
 
-def test_a_favoured_label_wins_where_it_is_nearly_the_likeliest():
+def test_a_label_with_a_logit_bias_wins_where_it_is_nearly_the_likeliest():
     logits = torch.tensor([[0.0, 0, 0], [-0.5, -1, -0.5], [-9, -9, 1]])[None, :, None]
     stack = Stack(np.zeros((1, 1, 3, 1)), (1, 3), ())
-    segmenter = Segmenter(PLAIN.decoded(favour={4: 0.7}), stack, review=False)
+    segmenter = Segmenter(PLAIN.decoded(logit_bias={4: 0.7}), stack, review=False)
     segmenter.add(slice(0, 1), [logits])
     assert segmenter.classes.ravel().tolist() == [1, 0, 2]
 
 
 def test_flips_are_not_tried_if_the_recipe_wants_one_pass():
     settings = PUBLISHED["lightreseg"] | {"tune": True}
-    assert list(candidates(PLAIN, Recipe(**settings), True)) == ["plain", "flips"]
-    assert list(candidates(PLAIN, Recipe(**settings, try_flips=False), True)) == ["plain"]
+    assert list(candidate_decodings(PLAIN, Recipe(**settings), True)) == ["plain", "flips"]
+    assert list(candidate_decodings(PLAIN, Recipe(**settings, try_flips=False), True)) == ["plain"]

@@ -12,4 +12,5 @@ def networks() -> int:
         ((name, f"{entry.parameters:>11,}", entry.summary) for name, entry in NETWORKS.items()),
     )
     say("Parameters are for 9 classes and 1 channel, with no options.")
+    say("Your own network is named as module:Class.")
     return 0

@@ -26,7 +26,7 @@ def study(
     Parameters
     ----------
     file
-        The study, in TOML.
+        The study: a TOML file, or the name of a shipped one, such as merit-table6.
     data
         The data set to train and validate on.
     out
@@ -38,19 +38,19 @@ def study(
     seeds
         Seeds in place of the study's.
     config
-        A TOML file of settings that override every variant's.
+        A TOML file of settings that override every variant's, or miniature.
     no_pretrained
         Start backbones from random weights.
     device
         auto, cpu, cuda, cuda:N or mps.
     """
-    from lamina.cli.training_view import StudyView
-    from lamina.runtime.allocator import keep_freed_memory
-    from lamina.studies.runner import run_study
+    from lamina import studies
+    from lamina.cli.training_view import TrainingView
+    from lamina.runtime.machine import keep_freed_memory
 
     keep_freed_memory()
-    with StudyView() as view:
-        rows = run_study(
+    with TrainingView() as view:
+        results = studies.study(
             file,
             data,
             out,
@@ -60,37 +60,11 @@ def study(
             config=config,
             pretrained=not no_pretrained,
             device=device,
-            watch=view.begin,
+            watcher=view,
         )
-    table(
-        [
-            "Variant",
-            "Runs",
-            "Dice",
-            "SD",
-            "Against first",
-            "95% interval",
-            "p",
-            "Parameters",
-            "G mult-adds",
-            "Min",
-        ],
-        [
-            [
-                row.variant,
-                row.runs,
-                f"{row.dice:.4f}",
-                None if row.spread is None else f"{row.spread:.4f}",
-                None if row.difference is None else f"{row.difference:+.4f}",
-                None if row.low is None else f"{row.low:+.4f} to {row.high:+.4f}",
-                None if row.p_value is None else f"{row.p_value:.3f}",
-                f"{row.parameters:,}",
-                f"{row.multiply_adds / 1e9:.2f}",
-                f"{row.minutes:.1f}",
-            ]
-            for row in rows
-        ],
-    )
-    say("Validation Dice. The interval allows for patients and seeds, and p for patients alone.")
+    for title, rows in results.tables().items():
+        table(list(rows[0]), [list(row.values()) for row in rows], title)
+    for note in results.notes():
+        say(note)
     say(f"See {out / 'results.csv'}")
     return 0

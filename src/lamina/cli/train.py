@@ -34,11 +34,12 @@ def train(
     out
         A new folder for the run. The model is model.safetensors in it.
     network
-        A name from `lamina networks`, or auto.
+        A name from `lamina networks`, auto, or your own as module:Class.
     recipe
         default, merit-synapse, merit-acdc or lightreseg.
     minutes
-        How long the whole command may take. With no budget, the default recipe takes 30.
+        How long the whole command may take; by default 30. Preparing the scans counts for a
+        third of it at most.
     epochs
         Train for this many passes over the slices instead.
     config
@@ -61,7 +62,7 @@ def train(
     started = monotonic()
     from lamina import training
     from lamina.cli.training_view import TrainingView, show_result
-    from lamina.runtime.allocator import keep_freed_memory
+    from lamina.runtime.machine import keep_freed_memory
 
     keep_freed_memory()
     with TrainingView() as view:

@@ -18,7 +18,7 @@ class Combined(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network.combine(self.network(images), (images.shape[-2], images.shape[-1]))
+        return self.network.logits(images)
 
 
 class Ensemble(nn.Module):

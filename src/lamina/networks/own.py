@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -44,12 +45,14 @@ class OwnNetwork(Network):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         size = images.shape[2:]
-        short = [-side % self.padded_to for side in size]
-        if not any(short):
-            return self._maps(images.contiguous())
+        step = self.padded_to
+        short = [(side + step - 1) // step * step - side for side in size]
+        # An export must serve every size of tile, so it pads unless all of them fit.
+        if 32 % step == 0 if torch.compiler.is_exporting() else not any(short):
+            return self._maps(images)
         padded = functional.pad(images, [n for side in reversed(short) for n in (0, side)])
         inside = (..., *(slice(side) for side in size))
-        maps = self._maps(padded.contiguous())
+        maps = self._maps(padded)
         return [resize(logits, padded.shape[2:])[inside] for logits in maps]
 
     def combine(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
@@ -57,7 +60,8 @@ class OwnNetwork(Network):
         return sum(resized[1:], resized[0])
 
     def _maps(self, images: Tensor) -> list[Tensor]:
-        given = self.module(images)
+        # A copy, since `contiguous()` would leave one channel with its channels-last strides.
+        given = self.module(images.clone(memory_format=torch.contiguous_format))
         if isinstance(given, Tensor):
             # MONAI's DynUNet stacks the maps of its deep supervision on a second axis.
             given = given.unbind(1) if given.ndim == images.ndim + 1 else [given]

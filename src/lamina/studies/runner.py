@@ -1,110 +1,276 @@
-"""Running a study: train each variant over seeds and folds, and compare validation scores."""
+"""`study`: train each variant of a study file over seeds and folds, and score it."""
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, fields
-from itertools import product
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
+from pydantic import Field, model_validator
 from torch.utils.flop_counter import FlopCounterMode
 
 from lamina.core.errors import LaminaError
-from lamina.core.files import write_csv, write_json, write_text
+from lamina.core.files import write_json, write_text
 from lamina.core.locking import lock_folder
+from lamina.core.settings import Settings, read_json
 from lamina.datasets import open_dataset
-from lamina.model.file import build_network
+from lamina.networks.table import NetworkChoice, entry_of, factory_of, is_own, name_of
 from lamina.prediction import predict
 from lamina.scoring import evaluate
-from lamina.studies.comparison import Comparison, Outcome, compare
-from lamina.studies.study_file import Study
+from lamina.studies.results import RunScores, StudyResults, compare_variants
 from lamina.training.folder import RunFolder
+from lamina.training.methods import network_to_count
 from lamina.training.plan import Plan
-from lamina.training.recipe import merged
-from lamina.training.run import read_config, train
-from lamina.training.watcher import Watcher
+from lamina.training.recipe import Config, merged, read_config
+from lamina.training.run import train
+from lamina.training.watcher import TextProgress, Watcher
+
+MAX_VARIANTS = 1000
+_RUNS_FILE = "runs.json"  # each run's folder, by a digest of its data and settings
+_SCORES_FILE = "run-scores.json"
+_MOST_NAME_LETTERS = 60
 
 
-def run_study(
-    file: str | Path,
+def study(
+    file: str | Path | Mapping[str, Any],
     data: str | Path,
     out: str | Path,
     *,
     minutes: float | None = None,
     epochs: int | None = None,
     seeds: Sequence[int] | None = None,
-    config: str | Path | None = None,
+    config: Config = None,
     pretrained: bool = True,
     device: str = "auto",
-    watch: Callable[[str], Watcher] = lambda title: Watcher(),
-) -> list[Comparison]:
-    """Do what `lamina study` does. A run's folder is named by its settings, so a rerun resumes."""
-    study, out = Study.read(Path(file)), Path(out)
+    progress: bool = True,
+    watcher: Watcher | None = None,
+) -> StudyResults:
+    """Compare variants of a recipe, as `lamina study` does. The same call again resumes.
+
+    Args:
+        file: The study: a TOML file, its content as a dict, or the name of a shipped study. In a
+            dict, a variant's network may be a class.
+        data: The data set to train and validate on.
+        out: The folder for the runs, `results.csv` and `results.json`.
+        minutes: A budget for each run, in place of the study's.
+        epochs: A length for each run, in place of the study's.
+        seeds: Seeds in place of the study's.
+        config: Settings that override every variant's: a TOML file, a dict, or "miniature", which
+            shrinks the MERIT studies to prove a set-up.
+        pretrained: False starts backbones from random weights, and downloads nothing.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        progress: Whether to print each run's progress, on stderr.
+        watcher: Is told the progress instead.
+
+    Example:
+        >>> small = {"network": "unet", "network_options": {"widths": [8, 16]}, "patch": [32, 32]}
+        >>> design = {"epochs": 1, "settings": small, "grid": {"dice_weight": [0.5, 1.0]}}
+        >>> list(lamina.study(design, "data", "study").to_frame().variant)
+        ['dice_weight=0.5', 'dice_weight=1.0']
+    """
+    path = None if isinstance(file, Mapping) else _locate(file, shipped_studies())
+    design, out = StudyFile.parse(read_config(path or file), path or "The study"), Path(out)
+    if isinstance(config, str | Path):
+        config = _locate(config, _toml_files(_shipped_folder() / "settings"))
+    variants = [Variant(v.name, merged(v.settings, read_config(config))) for v in design.expanded()]
+    # Found now, so that a misspelt network does not come to light after hours of other runs.
+    networks = [_own_network(variant, path) for variant in variants]
     if minutes is None and epochs is None:
-        minutes, epochs = study.minutes, study.epochs
+        minutes, epochs = design.minutes, design.epochs
     shared = {
-        "recipe": study.recipe,
+        "recipe": design.recipe,
         "minutes": minutes,
         "epochs": epochs,
         "pretrained": pretrained,
     }
-    with lock_folder(out, "study"):
-        runs: dict[str, dict[str, Outcome]] = {}
-        for variant in study.expanded():
-            outcomes = runs[variant.name] = {}
-            for fold, seed in product(study.folds or (None,), seeds or study.seeds):
-                settings = merged(variant.settings, read_config(config))
-                arguments = shared | {"config": settings, "fold": fold, "seed": seed}
-                identity = json.dumps(
-                    [str(Path(data).resolve()), arguments], sort_keys=True, default=str
-                )
-                folder = out / hashlib.sha256(identity.encode()).hexdigest()[:10]
+    watcher = watcher or (TextProgress() if progress else Watcher())
+
+    runs: dict[str, dict[str, RunScores]] = {}
+    with lock_folder(out, "study"), closing(watcher):
+        for variant, network in zip(variants, networks, strict=True):
+            runs[variant.name] = {}
+            for fold, seed in product(design.folds or (None,), seeds or design.seeds):
                 title = f"{variant.name}, seed {seed}" + ("" if fold is None else f", fold {fold}")
+                arguments = shared | {"config": variant.settings, "fold": fold, "seed": seed}
+                folder = _run_folder(out, title, Path(data), arguments)
                 try:
-                    outcomes[folder.name] = _outcome(
-                        Path(data), folder, arguments, device, watch(title)
+                    runs[variant.name][folder.name] = _scores(
+                        Path(data), folder, arguments, network, device, _RunWatcher(watcher, title)
                     )
                 except LaminaError as error:
-                    raise LaminaError(f"{file}, {title}: {error}") from None
-            table = compare(runs)
-            write_csv(out / "results.csv", [f.name for f in fields(Comparison)], map(asdict, table))
-        write_json(out / "results.json", {"title": study.title, "rows": list(map(asdict, table))})
-    return table
+                    raise LaminaError(f"{path or 'The study'}, {title}: {error}") from error
+            results = compare_variants(design.title, out, runs)
+            results.write()
+    return results
 
 
-def _outcome(
-    data: Path, folder: Path, arguments: Mapping[str, Any], device: str, watcher: Watcher
-) -> Outcome:
-    record = folder / "outcome.json"
+def shipped_studies() -> dict[str, Path]:
+    """The files of the studies that come with Lamina, by name."""
+    return _toml_files(_shipped_folder())
+
+
+def _shipped_folder() -> Path:
+    """A wheel holds the repository's `studies/` within the package."""
+    packaged = Path(__file__).with_name("shipped")
+    return packaged if packaged.is_dir() else Path(__file__).parents[3] / "studies"
+
+
+def _toml_files(folder: Path) -> dict[str, Path]:
+    return {file.stem: file for file in sorted(folder.glob("*.toml"))}
+
+
+def _locate(name: str | Path, shipped: Mapping[str, Path]) -> Path:
+    """A file, or else the shipped one of that name."""
+    if Path(name).is_file():
+        return Path(name)
+    if found := shipped.get(str(name).removesuffix(".toml")):
+        return found
+    raise LaminaError(f"{name} does not exist. Give a TOML file, or one of {', '.join(shipped)}.")
+
+
+class Variant(NamedTuple):
+    """One row of a study: its name, and its changes to the recipe."""
+
+    name: str
+    settings: dict[str, Any]
+
+
+class StudyFile(Settings):
+    """The content of a study's TOML file.
+
+    Each of `variants` is crossed with each combination of `grid`, on top of `settings`.
+    """
+
+    title: str = ""
+    recipe: str = "default"
+    minutes: float | None = Field(None, gt=0)
+    epochs: int | None = Field(None, ge=1)
+    seeds: tuple[int, ...] = Field((0,), min_length=1)
+    folds: tuple[int, ...] = ()
+    settings: dict[str, Any] = {}
+    variants: dict[str, dict[str, Any]] = {}
+    grid: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _sound_grid(self) -> Self:
+        count = len(self.variants) or 1
+        for key, values in _leaves(self.grid):
+            if not isinstance(values, list) or not values:
+                raise ValueError(f"grid.{'.'.join(key)} must be a list of values to try")
+            count *= len(values)
+        if count > MAX_VARIANTS:
+            raise ValueError(f"the grid makes {count} variants, and the limit is {MAX_VARIANTS}")
+        return self
+
+    def expanded(self) -> Iterator[Variant]:
+        axes = list(_leaves(self.grid))
+        for name, own in (self.variants or {"": {}}).items():
+            for values in product(*(values for _, values in axes)):
+                settings, words = merged(self.settings, own), [name]
+                for (key, _), value in zip(axes, values, strict=True):
+                    words.append(f"{key[-1]}={name_of(value) if callable(value) else value}")
+                    for part in reversed(key):
+                        value = {part: value}
+                    settings = merged(settings, value)
+                yield Variant(", ".join(filter(None, words)) or "as is", settings)
+
+
+def _leaves(table: dict[str, Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from (((*key.split("."), *rest), leaf) for rest, leaf in _leaves(value))
+        else:
+            yield tuple(key.split(".")), value
+
+
+def _own_network(variant: Variant, file: Path | None) -> NetworkChoice | None:
+    """The user's network, if the variant names one. Its module may lie beside the study `file`."""
+    network = variant.settings.get("network", "auto")
+    if is_own(name := name_of(network)):
+        factory_of(network, *([file.parent] if file else []))
+        return network
+    if name != "auto":
+        entry_of(name)
+    return None
+
+
+def _run_folder(out: Path, title: str, data: Path, arguments: Mapping[str, Any]) -> Path:
+    """The folder that a run of these settings already has, or a new one named for its `title`."""
+    identity = json.dumps(
+        [str(data.resolve()), arguments],
+        sort_keys=True,
+        default=lambda value: name_of(value) if callable(value) else str(value),
+    )
+    digest, index = hashlib.sha256(identity.encode()).hexdigest()[:10], out / _RUNS_FILE
+    names: dict[str, str] = read_json(index) if index.exists() else {}
+    if digest not in names:
+        variant, _, repeat = title.rpartition(", seed ")
+        name = f"{_slug(variant)[:_MOST_NAME_LETTERS]}_{_slug(f'seed {repeat}')}".lstrip("_")
+        numbered = (name if n == 1 else f"{name}_{n}" for n in count(1))
+        free = next(n for n in numbered if n not in names.values() and not (out / n).exists())
+        # Earlier releases named a run's folder by the digest itself.
+        names[digest] = digest if (out / digest).is_dir() else free
+        write_json(index, names)
+    return out / Path(names[digest]).name
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text.casefold()).strip("-.")
+
+
+def _scores(
+    data: Path,
+    folder: Path,
+    arguments: Mapping[str, Any],
+    network: NetworkChoice | None,
+    device: str,
+    watcher: Watcher,
+) -> RunScores:
+    """Train a run, predict its validation cases and score them, as far as that is not yet done."""
+    record, run = folder / _SCORES_FILE, RunFolder(folder)
     if record.exists():
-        return Outcome.model_validate_json(record.read_bytes())
-    trained = train(data, folder, resume=True, device=device, watcher=watcher, **arguments)
-    predictions = predict(trained.model, data, folder / "valid", split="valid", device=device)
+        return RunScores.model_validate_json(record.read_bytes())
+    # Variants are compared as trained: 8-bit prediction would add its own small differences.
+    settings = {"quantise": False} | arguments["config"]
+    if begun := run.read_plan(resume=True):
+        settings = begun.request.config | ({"network": network} if network else {})
+    asked = {**arguments, "config": settings}
+    trained = train(data, folder, resume=True, device=device, watcher=watcher, **asked)
+    predictions = predict(
+        trained.model, data, folder / "valid", split="valid", device=device, network=network
+    )
     if predictions.failures:
         raise LaminaError(predictions.failures[0]["message"])
     scores = evaluate(predictions.folder, open_dataset(data, trained.info.provenance["benchmark"]))
-    plan = RunFolder(folder).read_plan(resume=True)
+    if scores.failed:
+        raise LaminaError(scores.failed[0].message)
+    plan = run.read_plan(resume=True)
     assert plan is not None
-    parameters, multiply_adds = size_of(plan)
-    outcome = Outcome(
-        dice=scores.mean["dice"] or 0.0,
-        patients={
-            name: own["dice"] for name, own in scores.patients.items() if own["dice"] is not None
-        },
-        parameters=parameters,
-        multiply_adds=multiply_adds,
-        seconds=trained.seconds,
-    )
-    write_text(record, outcome.model_dump_json())
-    return outcome
+    found = RunScores.of(scores, trained, *size_of(plan, network))
+    write_text(record, found.model_dump_json())
+    return found
 
 
-def size_of(plan: Plan) -> tuple[int, int]:
-    """The network's parameters, and its multiply-adds on one patch, counted without computing."""
-    with torch.device("meta"), torch.no_grad():
-        network = build_network(plan.info).eval().requires_grad_(False)
-        with FlopCounterMode(display=False) as counter:
-            network(torch.empty(1, plan.info.preprocessing.channels, *plan.patch_shape))
-    return sum(weight.numel() for weight in network.parameters()), counter.get_total_flops() // 2
+def size_of(plan: Plan, network: NetworkChoice | None = None) -> tuple[int, int]:
+    """The network's parameters, and its multiply-adds on one patch."""
+    built, images = network_to_count(plan, network)
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        built.eval()(images[:1])
+    return sum(weight.numel() for weight in built.parameters()), counter.get_total_flops() // 2
+
+
+@dataclass
+class _RunWatcher(Watcher):
+    """Passes on one run's training as a stage under the run's `title`."""
+
+    shown: Watcher
+    title: str
+
+    def advance(self, stage: str, share: float, status: str = "") -> None:
+        if stage == "Training":
+            self.shown.advance(self.title, share, status)

@@ -1,5 +1,7 @@
 """From a data set to a model file."""
 
-from lamina.training.run import Trained, train
+from lamina.training.patches import Patches
+from lamina.training.result import Trained
+from lamina.training.run import train
 
-__all__ = ["Trained", "train"]
+__all__ = ["Patches", "Trained", "train"]

@@ -1,3 +1,4 @@
+# MOVED
 """A running mean of a network's weights, which is steadier than the weights themselves."""
 
 import torch

@@ -1,28 +1,32 @@
-"""`train --folds`: a run for each fold within one budget, and each case scored out of fold."""
+"""Cross-validation: folds that share one budget and one plan, and each case scored out of fold.
 
-from collections.abc import Callable
-from contextlib import ExitStack
+`train` trains each fold as an ordinary run. This module says which is next and for how long, and
+keeps the files of the whole.
+"""
+
 from dataclasses import dataclass, replace
 from pathlib import Path
-from time import monotonic
 from typing import Literal
 
 from lamina.core.errors import LaminaError
 from lamina.core.files import write_json, write_text
-from lamina.core.locking import lock_folder
 from lamina.core.settings import Settings
 from lamina.datasets import Dataset, assign_splits
 from lamina.datasets.own_output import FOLDS_FILE
-from lamina.model.file import parse_versioned, read_info
+from lamina.model.file import parse_versioned
 from lamina.model.info import Validation
 from lamina.model.locating import fold_folder
+from lamina.networks import NetworkChoice
 from lamina.prediction import predict
 from lamina.runtime.processes import Processes
 from lamina.scoring import Evaluation, evaluate
-from lamina.training.folder import RunFolder
+from lamina.training.folder import RunFolder, already_a_run
 from lamina.training.methods import METHODS_FILE, methods
+from lamina.training.migrations import upgrade_plan
 from lamina.training.plan import Plan, Request
 from lamina.training.planning.defaults import DEFAULT_MINUTES
+from lamina.training.result import Trained
+from lamina.training.validation import Clock
 from lamina.training.watcher import Watcher
 
 OUT_OF_FOLD = "out-of-fold"
@@ -31,18 +35,22 @@ _PREDICTING_SHARE, _SCORING_SHARE = 0.08, 0.02
 _SAFETY = 1.3
 _LEAST_SHARE = 0.25  # of an even share, that a fold gets though earlier ones overran
 
-# Trains or resumes one fold: its folder, request, watcher and start, and the plan to follow.
-TrainFold = Callable[[RunFolder, Request, Watcher, float, Plan | None], None]
 
+class FoldsRecord(Settings):
+    """The content of `folds.json`.
 
-class Progress(Settings):
-    """The content of `folds.json`. `seconds` has an entry for each fold that is finished."""
+    Attributes:
+        split: The fold that validates on each case.
+        seconds: What each finished fold took.
+        predicting_seconds, scoring_seconds: What the validation cases of one fold take.
+        validation: The scores of all folds together, once the run is finished.
+    """
 
     format_version: Literal[1] = 1
     request: Request
-    split: dict[str, int]  # the fold that validates on each case
+    split: dict[str, int]
     seconds: tuple[float, ...] = ()
-    predicting_seconds: float | None = None  # for the cases of one fold, as is the next
+    predicting_seconds: float | None = None
     scoring_seconds: float | None = None
     validation: Validation | None = None
 
@@ -64,131 +72,148 @@ class Progress(Settings):
         return round(max(share - predicting, _LEAST_SHARE * even) / 60, 4)
 
 
+def read_record(path: Path, request: Request, resume: bool) -> FoldsRecord | None:
+    """The record to continue, or None if the folder is free for a new cross-validation."""
+    file = path / FOLDS_FILE
+    if not file.exists():
+        # Folds may have been trained apart, one by one, to be gathered by resuming.
+        folds = {fold_folder(path, n) for n in range(request.folds or 0) if resume}
+        if set(path.glob("[!.]*")) - folds:
+            raise LaminaError(f"{path} is not an empty folder. Give `out=` a new one.")
+        return None
+    if not resume:
+        raise already_a_run(path)
+    stored = parse_versioned(file.read_text("utf-8", "replace"), file)
+    record = FoldsRecord.parse(upgrade_plan(stored), file)
+    record.request.refuse_changes(request, path)
+    return record
+
+
+def deal_folds(dataset: Dataset, request: Request, earlier: FoldsRecord | None) -> FoldsRecord:
+    """A new record, or the `earlier` one if the data set still gives the same folds."""
+    folds = request.folds or 1
+    split = {
+        case.name: fold
+        for fold in reversed(range(folds))  # the last is the one that may not exist
+        for case in assign_splits(dataset, 0, fold, folds=folds).cases
+        if case.split == "valid"
+    }
+    if earlier and earlier.split != split:
+        raise LaminaError(
+            f"{dataset.root} has other patients than the run was begun with, so its folds would "
+            "overlap. Resume with the same data, or start a new run."
+        )
+    return earlier or FoldsRecord(request=request, split=split)
+
+
 @dataclass(frozen=True)
+class Fold:
+    """One fold to train. `spent` is the seconds that it took before this call of `train`."""
+
+    number: int
+    folder: RunFolder
+    request: Request
+    spent: float
+
+
+@dataclass
 class CrossValidation:
+    """The folder of a cross-validation, and how far it has come."""
+
     path: Path
-    open_data: Callable[[Request], Dataset]
-    train_fold: TrainFold
+    record: FoldsRecord
     processes: Processes
-    device: str
+    clock: Clock
+    network: NetworkChoice | None
 
-    def run(self, request: Request, resume: bool, watcher: Watcher, started: float) -> Progress:
-        with ExitStack() as held:
-            self.processes.first(lambda: held.enter_context(lock_folder(self.path, "train")))
-            earlier = self.processes.first(lambda: self._earlier(request, resume))
-            progress = earlier and Progress.model_validate(earlier)
-            if progress and progress.validation:
-                return progress
-            dataset = self.open_data(progress.request if progress else request)
-            progress = self._begin(dataset, request, progress)
-            while len(progress.seconds) < progress.folds:
-                progress = self._next_fold(dataset, progress, watcher, started)
-                started = monotonic()
-            finished = self.processes.first(lambda: self._finish(dataset, progress, started))
-            return Progress.model_validate(finished)
-
-    def fold(self, fold: int) -> RunFolder:
+    def folder(self, fold: int) -> RunFolder:
         return RunFolder(fold_folder(self.path, fold))
 
-    def _earlier(self, request: Request, resume: bool) -> dict[str, object] | None:
-        file = self.path / FOLDS_FILE
-        if not file.exists():
-            # Folds may have been trained apart, with --fold, to be gathered with --resume.
-            folds = {self.fold(n).path for n in range(request.folds or 0) if resume}
-            if set(self.path.glob("[!.]*")) - folds:
-                raise LaminaError(f"{self.path} is not an empty folder. Give --out a new one.")
+    def next_fold(self) -> Fold | None:
+        number = len(self.record.seconds)
+        if number == self.record.folds:
             return None
-        if not resume:
-            raise LaminaError(
-                f"{self.path} already holds a run. Continue it with --resume, or give --out "
-                "another folder."
-            )
-        progress = Progress.parse(parse_versioned(file.read_text("utf-8", "replace"), file), file)
-        progress.request.must_cover(request, self.path)
-        return progress.model_dump(mode="json")
+        folder = self.folder(number)
+        begun = folder.read_plan(resume=True)
+        minutes = begun.request.minutes if begun else self.record.next_minutes()
+        request = self.record.request.model_copy(update={"fold": number, "minutes": minutes})
+        return Fold(number, folder, request, self.processes.first(lambda: _spent(folder)))
 
-    def _begin(self, dataset: Dataset, request: Request, earlier: Progress | None) -> Progress:
-        folds = (earlier.request if earlier else request).folds or 1
-        split = {
-            case.name: fold
-            for fold in reversed(range(folds))  # the last is the one that may not exist
-            for case in assign_splits(dataset, 0, fold, folds=folds).cases
-            if case.split == "valid"
-        }
-        if earlier and earlier.split != split:
-            raise LaminaError(
-                f"{dataset.root} has other patients than {self.path} was begun with, so its folds "
-                "would overlap. Resume with the same data, or start a new run."
-            )
-        return earlier or Progress(request=request, split=split)
-
-    def _next_fold(
-        self, dataset: Dataset, progress: Progress, watcher: Watcher, started: float
-    ) -> Progress:
-        fold = len(progress.seconds)
-        folder = self.fold(fold)
-        begun, before = folder.read_plan(resume=True), self.processes.first(lambda: _spent(folder))
-        minutes = begun.request.minutes if begun else progress.next_minutes()
-        request = progress.request.model_copy(update={"fold": fold, "minutes": minutes})
-        view = _FoldView(watcher, fold, lambda: self._save(progress))
-        self.train_fold(folder, request, view, started, self.fold(0).read_plan(resume=True))
-
-        trained, out = monotonic(), self.path / OUT_OF_FOLD
-        dealt = assign_splits(dataset, 0, fold, folds=progress.folds)
-        predict(folder.model, dealt, out, split="valid", device=self.device)
-        changes: dict[str, object] = {"predicting_seconds": monotonic() - trained}
-        if fold == 0 and minutes:
-            predicted = monotonic()
+    def predict_fold(self, fold: Fold, dataset: Dataset, device: str, started: float) -> None:
+        """Segment a trained fold's validation cases, and record that it is finished."""
+        trained, out = self.clock(), self.path / OUT_OF_FOLD
+        dealt = assign_splits(dataset, 0, fold.number, folds=self.record.folds)
+        predict(fold.folder.model, dealt, out, split="valid", device=device, network=self.network)
+        changes: dict[str, object] = {"predicting_seconds": self.clock() - trained}
+        if fold.number == 0 and fold.request.minutes:
+            predicted = self.clock()
             self.processes.first(lambda: evaluate(out, dataset).unit)
-            changes["scoring_seconds"] = monotonic() - predicted
-        changes["seconds"] = (*progress.seconds, before + monotonic() - started)
-        # The first process's clock counts for all, so that they agree on the next budget.
-        progress = progress.model_copy(update=changes)
-        return Progress.model_validate(self.processes.first(lambda: self._save(progress)))
+            changes["scoring_seconds"] = self.clock() - predicted
+        self.save(**changes, seconds=(*self.record.seconds, fold.spent + self.clock() - started))
 
-    def _finish(self, dataset: Dataset, progress: Progress, started: float) -> dict[str, object]:
-        each = [read_info(self.fold(n).model).validation for n in range(progress.folds)]
-        partial = sum(validation.partial for validation in each if validation)
-        scored = tuple(case for case in dataset.cases if case.name in progress.split)
+    def score(self, dataset: Dataset) -> None:
+        """Score all cases out of fold, and write the scores and the methods paragraph."""
+        started, (*earlier, last) = self.clock(), self.record.seconds
+        validation = Validation.model_validate(self.processes.first(lambda: self._score(dataset)))
+        self.save(seconds=(*earlier, last + self.clock() - started), validation=validation)
+
+    def save(self, **changes: object) -> None:
+        """Every process takes the first one's record, so that they agree on the next budget."""
+
+        def write() -> dict[str, object]:
+            content = self.record.model_copy(update=changes).model_dump(mode="json")
+            write_json(self.path / FOLDS_FILE, content)
+            return content
+
+        self.record = FoldsRecord.model_validate(self.processes.first(write))
+
+    def result(self) -> Trained:
+        runs = self._runs()
+        return Trained(
+            model=self.path,
+            info=runs[0].info.model_copy(update={"validation": self.record.validation}),
+            steps=sum(run.steps for run in runs),
+            seconds=sum(self.record.seconds),
+            folds=tuple(run.model for run in runs),
+            histories=tuple(run.histories[0] for run in runs),
+        )
+
+    def _runs(self) -> list[Trained]:
+        return [Trained.read(self.folder(fold)) for fold in range(self.record.folds)]
+
+    def _score(self, dataset: Dataset) -> dict[str, object]:
+        scored = tuple(case for case in dataset.cases if case.name in self.record.split)
         scores = evaluate(self.path / OUT_OF_FOLD, replace(dataset, cases=scored))
         if scores.failed:
             raise LaminaError(f"{self.path} cannot be scored. {scores.failed[0].message}")
         scores.write_csv(self.path / "scores.csv")
-        write_json(self.path / "scores.json", scores.to_json() | {"folds": progress.split})
-        first, validation = self.fold(0), _validation(scores, partial)
-        if plan := first.read_plan(resume=True):
-            info = read_info(first.model).model_copy(update={"validation": validation})
-            steps = [self.fold(n).read_summary().step for n in range(progress.folds)]
-            text = methods(plan, info, dataset, steps, scores.intervals["dice"])
+        write_json(self.path / "scores.json", scores.to_json() | {"folds": self.record.split})
+        runs = self._runs()
+        partial = sum(run.info.validation.partial for run in runs if run.info.validation)
+        validation = _validation(scores, partial)
+        if plan := self.folder(0).read_plan(resume=True):
+            info = runs[0].info.model_copy(update={"validation": validation})
+            steps = [run.steps for run in runs]
+            text = methods(plan, info, dataset, steps, scores.intervals["dice"], self.network)
             write_text(self.path / METHODS_FILE, text)
-        seconds = (*progress.seconds[:-1], progress.seconds[-1] + monotonic() - started)
-        changes = {"seconds": seconds, "validation": validation}
-        return self._save(progress.model_copy(update=changes))
-
-    def _save(self, progress: Progress) -> dict[str, object]:
-        content = progress.model_dump(mode="json")
-        if self.processes.leads:
-            write_json(self.path / FOLDS_FILE, content)
-        return content
+        return validation.model_dump(mode="json")
 
 
-def like(first: Plan, own: Plan) -> Plan:
-    """`own` cases under the settings of the `first` fold, so that all folds make one ensemble."""
+def with_settings_of(first: Plan, own: Plan) -> Plan:
+    """A fold's `own` plan with the `first` fold's settings, so that all make one ensemble."""
     origin = own.info.provenance | {"settings": first.info.provenance["settings"]}
     info = first.info.model_copy(update={"provenance": origin})
     return own.model_copy(update={"recipe": first.recipe, "patch": first.patch, "info": info})
 
 
 @dataclass
-class _FoldView(Watcher):
-    """Shows the plan once. The run is recorded only when its data has passed the checks."""
+class FoldWatcher(Watcher):
+    """Passes on one fold's progress under its number, and the plan only for the first."""
 
     shown: Watcher
     fold: int
-    record: Callable[[], object]
 
     def planned(self, plan: Plan) -> None:
-        self.record()
         if self.fold == 0:
             self.shown.planned(plan)
 
@@ -197,7 +222,6 @@ class _FoldView(Watcher):
 
 
 def _spent(folder: RunFolder) -> float:
-    """The seconds that a fold took before this command."""
     if folder.summary.exists():
         return folder.read_summary().seconds
     checkpoint = folder.read_checkpoint()

@@ -1,25 +1,20 @@
-"""The training loop: steps, validation, checkpoints, and the clock."""
+"""The training loop: steps, pseudo-labels, validation and checkpoints."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import ceil, floor
 from statistics import fmean
-from time import monotonic
 
 from torch import Tensor
 
-from lamina.core.errors import warn
+from lamina.core.files import unless_held
 from lamina.model.file import write_model
-from lamina.model.inference import OutOfMemoryError
 from lamina.model.info import Validation
 from lamina.training.budget import Budget
-from lamina.training.curves import write_curves
-from lamina.training.data.cache import Cache, Volume
 from lamina.training.folder import Point, Position, RunFolder
-from lamina.training.learner import Learner
 from lamina.training.optimisers import learning_rate
-from lamina.training.self_training import Teacher
-from lamina.training.validation import Scores, mean_dice, score_cached
+from lamina.training.pseudo_labels import TrainingSet
+from lamina.training.trainer import Trainer
+from lamina.training.validation import ValidationSet
 from lamina.training.watcher import Watcher
 
 CURVE_POINTS = 100
@@ -29,30 +24,35 @@ _FIRST_CHECKPOINT_SECONDS = 10
 _REVISION_PROGRESS = 0.3
 
 
-class Loop:
+class TrainingLoop:
+    """Takes steps until the budget is spent, and leaves the best weights in the model file.
+
+    Between steps it renews the pseudo-labels, validates and writes checkpoints when each is due.
+    """
+
     def __init__(
         self,
-        learner: Learner,
-        teacher: Teacher,
-        cache: Cache,
-        valid: Sequence[Volume],
+        trainer: Trainer,
+        training: TrainingSet,
+        valid: ValidationSet,
         folder: RunFolder,
         budget: Budget,
         position: Position,
     ) -> None:
-        self.learner, self.teacher, self.cache, self.valid = learner, teacher, cache, valid
-        self.folder, self.budget, self.position = folder, budget, position
-        self.plan, self.processes = learner.plan, learner.processes
+        self.trainer, self.training, self.valid = trainer, training, valid
+        self.folder, self.budget, self.clock = folder, budget, budget.clock
+        self.position = position.model_copy(update={"overtime": budget.overtime})
+        self.plan, self.processes = trainer.plan, trainer.processes
         patches = self.plan.batch_for(self.processes.size) * self.processes.size
         self.epoch_steps = ceil(self.plan.slices / (patches * self.plan.recipe.patch_slices))
         self.losses: list[float] = []
         self.rate = 0.0
-        self.opened = monotonic(), position.progress
-        self.checkpoint_due = monotonic() + _FIRST_CHECKPOINT_SECONDS
+        self.paced_from = self.clock(), position.progress
+        self.checkpoint_due = self.clock() + _FIRST_CHECKPOINT_SECONDS
 
     def run(self, watcher: Watcher) -> Position:
         revised, first_step = self.budget.stop is None, self.position.step
-        batches = self.teacher.batches()
+        batches = self.training.batches()
         with ThreadPoolExecutor(1) as loader:
             coming = loader.submit(batches, self.position.step)
             while self.position.progress < 1:
@@ -64,11 +64,11 @@ class Loop:
                 if not revised and _REVISION_PROGRESS <= progress < 1:
                     self._revise_budget(self.position.step - first_step)
                     revised = True
-                if self.teacher.is_due(progress):
-                    watcher.advance("Training", progress, "labelling what is undrawn")
+                if self.training.is_due(progress):
+                    watcher.advance("Training", progress, "making pseudo-labels")
                     coming.result()  # it reads labels that the round replaces
-                    self.teacher.teach(progress)
-                    batches, save = self.teacher.batches(), True
+                    self.training.label(progress)
+                    batches, save = self.training.batches(), True
                     coming = loader.submit(batches, step + 1)
                 validate = _crosses(before, progress, self.budget.validations)
                 if validate or _crosses(before, progress, CURVE_POINTS):
@@ -84,20 +84,23 @@ class Loop:
         self.rate = learning_rate(self.plan.recipe, position.progress, epoch)
         settled = position.progress > _SETTLED_SHARE and position.step > _SETTLED_STEPS
         steady = settled and self.plan.recipe.schedule == "cosine"
-        loss = self.learner.step(images, classes, position.step, self.rate, steady)
-        self.teacher.follow()
+        loss = self.trainer.step(images, classes, position.step, self.rate, steady)
+        self.training.after_step()
         self.losses += [] if loss is None else [loss]
         self._update(step=position.step + 1, skipped_steps=position.skipped_steps + (loss is None))
 
     def _revise_budget(self, steps: int) -> None:
-        start = monotonic()
+        start = self.clock()
         self._save(picture=True)
-        self.budget.revise((start - self.opened[0]) / steps, monotonic() - start)
-        self.opened = monotonic(), self.position.progress
+        self.budget.revise((start - self.paced_from[0]) / steps, self.clock() - start)
+        self.paced_from = self.clock(), self.position.progress
 
     def _read_clock(self) -> tuple[float, bool]:
-        """The first process alone reads it, so that all of them stop and save on the same step."""
-        now, (since, base) = monotonic(), self.opened
+        """The progress, and whether a checkpoint is due.
+
+        Only the first process calls this, so that all of them stop and save on the same step.
+        """
+        now, (since, base) = self.clock(), self.paced_from
         if self.budget.stop is None:
             progress = self.position.step / ((self.plan.epochs or 1) * self.epoch_steps)
         elif now >= self.budget.stop:
@@ -108,11 +111,11 @@ class Loop:
 
     def _add_point(self, validate: bool, watcher: Watcher) -> None:
         step = self.position.step
-        dice = self._validate(watcher) if validate and self.valid else None
+        dice = self._validate(watcher) if validate and self.valid.cases else None
         point = Point(
             step=step,
             epoch=step / self.epoch_steps,
-            seconds=monotonic() - self.budget.began,
+            seconds=self.clock() - self.budget.began,
             learning_rate=self.rate,
             loss=fmean(self.losses) if self.losses else None,
             dice=dice,
@@ -122,21 +125,11 @@ class Loop:
 
     def _validate(self, watcher: Watcher) -> float | None:
         watcher.advance("Training", self.position.progress, "validating")
-        self.learner.agree()
-        own: list[Scores] | None = None
-        try:
-            share = self.processes.share(self.valid)
-            own = score_cached(self.learner.inference(), self.cache, share)
-        except OutOfMemoryError as error:
-            warn(f"Training goes on without validation. {error}")
-        parts = self.processes.gather(own)
-        if None in parts:
-            return None
-        volumes = [volume for part in parts for volume in part]
-        dice = mean_dice(volumes)
+        self.trainer.share_statistics()
+        dice = self.valid.cached_dice(self.trainer.network)
         if dice is not None and dice >= (self.position.best_dice or 0):
             self._update(best_dice=dice)
-            self._write_model(Validation(dice=dice, cases=len(volumes)))
+            self._write_model(Validation(dice=dice, cases=len(self.valid.volumes)))
         return dice
 
     def _write_model(self, validation: Validation | None) -> None:
@@ -145,22 +138,23 @@ class Loop:
             update={"validation": validation, "provenance": provenance}
         )
         self.processes.first(
-            lambda: write_model(self.folder.model, info, self.learner.network.state_dict())
+            lambda: write_model(self.folder.model, info, self.trainer.network.state_dict())
         )
 
     def _save(self, picture: bool) -> None:
-        start = monotonic()
+        start = self.clock()
         self._update(seconds=start - self.budget.began)
         if self.position.best_dice is None and self.position.progress == 1:
             self._write_model(None)
 
         def write() -> None:
-            self.folder.write_checkpoint(self.position, self.learner.state())
-            write_curves(self.folder.path, self.position.history, picture)
+            with unless_held():  # the last good checkpoint stays
+                self.folder.write_checkpoint(self.position, self.trainer.state())
+            self.folder.write_curves(self.position.history, picture)
 
         self.processes.first(write)
-        wait = max(_FIRST_CHECKPOINT_SECONDS, (monotonic() - start) / _CHECKPOINT_SHARE)
-        self.checkpoint_due = monotonic() + wait
+        wait = max(_FIRST_CHECKPOINT_SECONDS, (self.clock() - start) / _CHECKPOINT_SHARE)
+        self.checkpoint_due = self.clock() + wait
 
     def _update(self, **changes: object) -> None:
         self.position = self.position.model_copy(update=changes)
@@ -175,4 +169,5 @@ class Loop:
 
 
 def _crosses(before: float, after: float, parts: int) -> bool:
+    """Whether progress has passed the end of one of `parts` equal parts."""
     return floor(before * parts + 1e-9) < floor(after * parts + 1e-9)

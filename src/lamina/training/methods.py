@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 
 import torch
+from torch import Tensor
 
 from lamina.datasets import Dataset
 from lamina.model.file import build_network
 from lamina.model.info import ModelInfo
+from lamina.networks import NetworkChoice, entry_of, is_own
 from lamina.networks.accounts import PAPERS
-from lamina.networks.table import NETWORKS
+from lamina.networks.base import Network
+from lamina.scoring.display import counted
 from lamina.training.plan import Plan
 from lamina.training.recipe import Recipe
+from lamina.training.result import learned_nothing
 
 METHODS_FILE = "methods.md"
 
@@ -52,17 +57,30 @@ def methods(
     dataset: Dataset,
     steps: Sequence[int],
     interval: tuple[float, float] | None = None,
+    network: NetworkChoice | None = None,
 ) -> str:
-    """`info` is the finished model's. With several `steps`, one a fold, `plan` is the first's."""
+    """The text of `methods.md`.
+
+    Args:
+        plan: The run's; with folds, the first one's.
+        info: The finished model's.
+        dataset: What it was trained on.
+        steps: How many the run made, or each fold.
+        interval: That of the mean Dice, if it has one.
+        network: The user's own class, if the plan names one.
+    """
     origin, folds = info.provenance, len(steps)
+    built, images = network_to_count(plan, network)
+    with torch.no_grad():
+        outputs = len(built(images))
     sentences = [
         f"We segmented {_listed(info.description.structures.values())} with Lamina "
         f"{origin['lamina']} on PyTorch {origin['torch'].partition('+')[0]}.",
         _data(plan, dataset, folds),
-        *_network(plan, info),
-        *_training(plan, steps),
+        *_network(plan, info, sum(weight.numel() for weight in built.parameters())),
+        *_training(plan, steps, outputs),
         *_self_training(plan, info, folds),
-        *_result(plan, info, folds, interval),
+        *_result(plan, info, steps, interval),
     ]
     paragraph = " ".join(sentences)
     cited = list(dict.fromkeys(k for k in re.findall(r"\[([\w-]+)\]", paragraph) if k in PAPERS))
@@ -72,20 +90,28 @@ def methods(
     return f"# Methods\n\n{paragraph}\n\n## References\n\n{references}\n\n*{_REMINDER}*\n"
 
 
+def network_to_count(plan: Plan, network: NetworkChoice | None) -> tuple[Network, Tensor]:
+    """The plan's network as it trains, and two patches for it, to count its size and its maps.
+
+    Lamina's own networks are built on the meta device, where a call computes nothing.
+    """
+    with nullcontext() if is_own(plan.info.network.name) else torch.device("meta"):
+        images = torch.zeros(2, plan.info.preprocessing.channels, *plan.patch_shape)
+        return build_network(plan.info, network=network).requires_grad_(False), images
+
+
 def _data(plan: Plan, dataset: Dataset, folds: int) -> str:
-    def counted(*splits: str) -> str:
+    def scans(*splits: str) -> str:
         cases = [case for case in dataset.cases if plan.cases.get(case.name) in splits]
         patients = len({case.patient for case in cases})
-        return f"{_count(len(cases), 'labelled scan')} of {_count(patients, 'patient')}"
+        return f"{counted(len(cases), 'labelled scan')} of {counted(patients, 'patient')}"
 
     if folds > 1:
-        words = (
-            f"We used {folds}-fold cross-validation, by patient, on {counted('train', 'valid')}."
-        )
+        words = f"We used {folds}-fold cross-validation, by patient, on {scans('train', 'valid')}."
     elif "valid" in plan.cases.values():
-        words = f"We trained on {counted('train')}, and held out {counted('valid')} for validation."
+        words = f"We trained on {scans('train')}, and held out {scans('valid')} for validation."
     else:
-        words = f"We trained on {counted('train')}, and held none out."
+        words = f"We trained on {scans('train')}, and held none out."
     used = [case for case in dataset.cases if case.name in plan.cases]
     if predicted := sum(case.author != "person" for case in used):
         words += f" Of the training masks, {predicted} began as a model's predictions."
@@ -94,8 +120,8 @@ def _data(plan: Plan, dataset: Dataset, folds: int) -> str:
     return words
 
 
-def _network(plan: Plan, info: ModelInfo) -> Iterable[str]:
-    view, entry = info.preprocessing, NETWORKS[info.network.name]
+def _network(plan: Plan, info: ModelInfo, parameters: int) -> Iterable[str]:
+    view, entry = info.preprocessing, entry_of(info.network.name)
     if view.size:
         grid = f"Slices were resized to {view.size} × {view.size} pixels"
     elif view.spacing_mm:
@@ -113,15 +139,13 @@ def _network(plan: Plan, info: ModelInfo) -> Iterable[str]:
     account = entry.account(
         {**entry.options, **info.network.options}, plan.request.pretrained and known
     )
-    with torch.device("meta"):
-        parameters = sum(weight.numel() for weight in build_network(info).parameters())
     size = f"{round(parameters / 1e6, 1 if parameters > 1e6 else 3):g} million parameters"
     yield f"The network ({info.network.name}, {size}) was {account}."
     if plan.request.init:
         yield "It was fine-tuned from an earlier model."
 
 
-def _training(plan: Plan, steps: Sequence[int]) -> Iterable[str]:
+def _training(plan: Plan, steps: Sequence[int], outputs: int) -> Iterable[str]:
     recipe = plan.recipe
     length = f"{min(steps):,}" + f" to {max(steps):,}" * (max(steps) > min(steps))
     yield (
@@ -132,7 +156,7 @@ def _training(plan: Plan, steps: Sequence[int]) -> Iterable[str]:
     )
     terms = {"Dice loss [dice]": recipe.dice_weight, "cross-entropy": 1 - recipe.dice_weight}
     weighted = [f"{term} (weight {weight:.3g})" for term, weight in terms.items() if weight]
-    yield f"The loss was {_listed(weighted)}{_over_heads(plan)}."
+    yield f"The loss was {_listed(weighted)}{_over_outputs(plan, outputs)}."
     if changes := _augmentations(recipe):
         yield f"Patches were augmented by random {_listed(changes)}."
 
@@ -140,25 +164,23 @@ def _training(plan: Plan, steps: Sequence[int]) -> Iterable[str]:
 def _self_training(plan: Plan, info: ModelInfo, folds: int) -> Iterable[str]:
     if "unlabelled_scans" in info.provenance:
         yield (
-            f"In up to {_count(plan.recipe.rounds, 'round')} of self-training, a running mean of "
-            "the weights labelled what nobody had drawn, and its confident labels were trained on"
+            f"In up to {counted(plan.recipe.rounds, 'round')} of self-training, an exponential "
+            "moving average of the weights gave pseudo-labels where nobody had drawn and it was "
+            "confident"
             f"{', with boxes pasted between scans' * bool(plan.recipe.paste)}."
         )
     if offered := info.provenance.get("unlabelled_scans"):
         yield (
-            f"Of {_count(offered, 'unlabelled scan')}, {info.provenance['unlabelled_used']} passed "
-            f"an automatic review and were used{' in the first fold' * (folds > 1)}."
+            f"Of {counted(offered, 'unlabelled scan')}, {info.provenance['unlabelled_used']} "
+            f"passed an automatic review and were used{' in the first fold' * (folds > 1)}."
         )
 
 
-def _over_heads(plan: Plan) -> str:
-    with torch.device("meta"), torch.no_grad():
-        images = torch.empty(1, plan.info.preprocessing.channels, *plan.patch_shape)
-        heads = len(build_network(plan.info).eval()(images))
-    if heads == 1 or plan.recipe.subsets == "sum":
+def _over_outputs(plan: Plan, outputs: int) -> str:
+    if outputs == 1 or plan.recipe.subsets == "sum":
         return ""
     mixed = plan.recipe.subsets == "all"
-    return f", over the network's {heads} outputs" + " and their sums (MUTATION [merit])" * mixed
+    return f", over the network's {outputs} outputs" + " and their sums (MUTATION [merit])" * mixed
 
 
 def _augmentations(recipe: Recipe) -> list[str]:
@@ -168,20 +190,24 @@ def _augmentations(recipe: Recipe) -> list[str]:
 
 
 def _result(
-    plan: Plan, info: ModelInfo, folds: int, interval: tuple[float, float] | None
+    plan: Plan, info: ModelInfo, lengths: Sequence[int], interval: tuple[float, float] | None
 ) -> Iterable[str]:
-    decoding = info.decoding
+    decoding, folds = info.decoding, len(lengths)
     steps = ["averaged over mirrored views"] * bool(decoding.flips)
     steps += ["constrained to keep the layers in order"] * (decoding.layers != "free")
-    if favoured := [info.description.name_of(label) for label in decoding.favour]:
-        steps.append(f"thresholded in favour of {_listed(favoured)}")
+    if biased := [info.description.name_of(label) for label in decoding.logit_bias]:
+        steps.append(f"thresholded in favour of {_listed(biased)}")
     if cleaned := [info.description.name_of(label) for label in decoding.largest_only]:
         steps.append(f"reduced to the largest connected component of {_listed(cleaned)}")
-    if specked := [info.description.name_of(label) for label in decoding.least_piece]:
+    if specked := [info.description.name_of(label) for label in decoding.min_component_size]:
         steps.append(f"cleared of small components of {_listed(specked)}")
     if steps:
         yield f"Predictions{' of the first fold' * (folds > 1)} were {_listed(steps)}."
+    if learned_nothing(info.validation, sum(lengths) // folds):
+        yield "**The model learned nothing of use, so it has no score to report.**"
+        return
     if not (validation := info.validation):
+        yield "The model was not validated."
         return
     dice = f"{validation.dice:.3f}"
     dice += " (95% confidence interval {:.3f} to {:.3f})".format(*interval) if interval else ""
@@ -189,13 +215,13 @@ def _result(
         yield f"Each scan was scored by the fold that had not trained on it: mean Dice was {dice}."
         yield "New scans are segmented by the mean of all folds' logits."
     else:
-        yield f"Mean Dice over {_count(validation.cases, 'validation scan')} was {dice}."
+        yield f"Mean Dice over {counted(validation.cases, 'validation scan')} was {dice}."
     if validation.partial:
         yield f"As {validation.partial} masks were mostly undrawn, it is not Dice of whole masks."
     if validation.kept:
         kept = "starting" if validation.kept == "starting" else "fine-tuned"
         yield (
-            f"On the same {_count(validation.compared, 'scan')}, the starting model scored "
+            f"On the same {counted(validation.compared, 'scan')}, the starting model scored "
             f"{validation.starting:.3f} and the fine-tuned one {validation.tuned:.3f}; the {kept} "
             "weights were kept."
         )
@@ -209,7 +235,3 @@ def _result(
 def _listed(items: Iterable[str]) -> str:
     *first, last = items
     return f"{', '.join(first)} and {last}" if first else last
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,14 +1,16 @@
-"""Optimisers and learning-rate schedules."""
+"""Optimisers, learning-rate schedules, and the moving average of the weights."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lamina.runtime.products import times_transposed
+from lamina.networks.base import Network
+from lamina.runtime.hardware import times_transposed
 from lamina.training.recipe import Recipe
 
 WARM_UP = 0.04  # of the run
@@ -32,14 +34,15 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            alike = defaultdict(list)
+            by_shape = defaultdict(list)
             for weight in group["params"]:
-                alike[weight.shape].append(weight)
-            for weights in alike.values():
+                if weight.grad is not None:  # a user's network may not use all of its layers
+                    by_shape[weight.shape].append(weight)
+            for weights in by_shape.values():
                 self._step_together(weights, group)
 
     def _step_together(self, weights: Sequence[Tensor], group: Mapping[str, Any]) -> None:
-        """The order of a matrix's columns is free, so each is read as channels-last stores it."""
+        """Step weights of one shape at once. Each is flattened in its channels-last order."""
         share, rate = 1 - group["momentum"], group["lr"]
         updates = weights[0].new_empty(len(weights), *weights[0].movedim(1, -1).shape)
         for weight, update in zip(weights, updates, strict=True):
@@ -95,10 +98,9 @@ def build_optimisers(
     def is_matrix(weight: Tensor) -> bool:
         return weight.ndim in (2, 4, 5) and min(weight.shape[:2]) >= _LEAST_MUON_SIDE
 
-    rest = [weight for weight in parameters if not is_matrix(weight)]
-    optimisers: list[torch.optim.Optimizer] = [
-        torch.optim.AdamW(rest, rate, weight_decay=0, fused=True)
-    ]
+    optimisers: list[torch.optim.Optimizer] = []
+    if rest := [weight for weight in parameters if not is_matrix(weight)]:
+        optimisers.append(torch.optim.AdamW(rest, rate, weight_decay=0, fused=True))
     if matrices := list(filter(is_matrix, parameters)):
         # On a CPU, float32's shorter route through `orthogonal` wins even against bfloat16.
         half = dtype == torch.bfloat16 and not matrices[0].is_cpu
@@ -114,3 +116,29 @@ def learning_rate(recipe: Recipe, progress: float, epoch: int) -> float:
         return recipe.learning_rate * 0.5 ** (epoch // HALVING_EPOCHS)
     warm = min(1.0, 0.05 + progress / WARM_UP)
     return recipe.learning_rate * warm * (1 + math.cos(math.pi * min(progress, 1.0))) / 2
+
+
+class EMA:
+    """An exponential moving average of a network's weights, over about the last `span` steps.
+
+    Attributes:
+        network: A copy of the network that holds the average.
+    """
+
+    def __init__(self, network: Network, span: int) -> None:
+        self.followed, self.network, self.span = network, deepcopy(network), span
+
+    @torch.no_grad()
+    def update(self, steps: int) -> None:
+        """Move towards the network, which has now made this many `steps`.
+
+        The span starts short, so that the first, untrained weights are soon forgotten.
+        """
+        share = max(1 / self.span, 4 / (steps + 3))
+        torch._foreach_lerp_(_floats(self.network), _floats(self.followed), share)
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    """Each tensor once, though layers may share their weights."""
+    tensors = dict.fromkeys(network.state_dict(keep_vars=True).values())
+    return [tensor for tensor in tensors if tensor.is_floating_point()]

@@ -29,25 +29,31 @@ class Request(Settings):
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
         if self.minutes and self.epochs:
-            raise ValueError("give --minutes or --epochs, not both")
+            raise ValueError("give `minutes=` or `epochs=`, not both")
         return self
 
-    def must_cover(self, again: "Request", run: object) -> None:
-        """Refuse to resume under other settings. Those left at their defaults are these."""
+    def refuse_changes(self, again: "Request", run: object) -> None:
+        """Refuse to resume `run` with other settings. One left at its default is no change."""
         own = self.model_dump(mode="json")
         for name, value in again.model_dump(mode="json", exclude_defaults=True).items():
             if value != own[name]:
                 raise LaminaError(
                     f"{run} was begun with {name} = {own[name]}, not {value}. Resume it as it was, "
-                    "or start a new run from its model with --init."
+                    "or start a new run from its model with `init=`."
                 )
 
 
 class Plan(Settings):
-    """`cases` holds each case's split, and `slices` counts those that train.
+    """All that is decided before the first step. It is the content of `plan.json`.
 
-    `unlabelled` names the scans with no mask that may train. `undrawn` has each set of structures
-    that some training mask leaves out, and `lesions` those that patients may truly lack.
+    Attributes:
+        info: The model, as far as it is known before training.
+        slices: How many slices the training cases have.
+        cases: Each case's split.
+        unlabelled: The scans with no mask that may get pseudo-labels.
+        undrawn: Each set of structures that some training mask leaves out.
+        lesions: The structures that patients may truly lack.
+        reasons: Why the planner chose as it did.
     """
 
     format_version: Literal[1] = 1
@@ -76,10 +82,11 @@ class Plan(Settings):
         return ceil(self.slices / self.recipe.patch_slices / self.recipe.batch)
 
     def batch_for(self, processes: int) -> int:
-        """Each one's share. Batch norm needs two samples, so many take more than the recipe's."""
+        """Each process's share of a batch. It is at least two samples, which batch norm needs."""
         return max(ceil(self.recipe.batch / processes), min(2, self.recipe.batch))
 
     def describe(self) -> Iterator[tuple[str, str]]:
+        """The plan for a reader, as lines with a heading each."""
         recipe, preprocessing = self.recipe, self.info.preprocessing
         training = sum(split == "train" for split in self.cases.values())
         options = ", ".join(f"{key}={value}" for key, value in self.info.network.options.items())

@@ -1,20 +1,24 @@
 """Every setting of a training run, and the values that the two papers publish."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from lamina.core.settings import Settings
+from lamina.core.settings import Settings, read_toml
 from lamina.losses.mutation import SubsetRule
 from lamina.model.preprocessing import Positive, Side
-from lamina.runtime.hardware import Precision
+from lamina.runtime.machine import FloatPrecision
 
 Chance = Annotated[float, Field(ge=0, le=1)]
 
 
 class Augmentation(Settings):
-    """Most are the chance that a sample gets the change. A turned sample is not also rotated."""
+    """The random changes to a sample. Most settings are the chance that it gets that change.
+
+    A sample that gets a quarter turn is not also rotated.
+    """
 
     flip_across: Chance = 0
     flip_down: Chance = 0
@@ -38,7 +42,7 @@ class Augmentation(Settings):
 
 
 class Recipe(Settings):
-    """docs/training.md explains each setting. Pairs are (down, across)."""
+    """Every setting of a run. docs/training.md explains them. Pairs are (down, across)."""
 
     network: str
     network_options: dict[str, Any] = {}
@@ -64,7 +68,6 @@ class Recipe(Settings):
 
     dice_weight: Chance = 0.5
     subsets: SubsetRule = "all"
-    learned_weights: bool = False
 
     optimiser: Literal["muon", "adamw", "adam"]
     learning_rate: Positive
@@ -77,7 +80,8 @@ class Recipe(Settings):
     tune: bool = False
     try_flips: bool = True
     keep_better: bool = True
-    precision: Precision = "auto"
+    quantise: bool = True
+    precision: FloatPrecision = "auto"
     compile: bool | None = None
 
 
@@ -115,6 +119,16 @@ BENCHMARKS: Mapping[str, Literal["synapse", "acdc"]] = {
     "merit-synapse": "synapse",
     "merit-acdc": "acdc",
 }
+
+
+Config = str | Path | Mapping[str, Any] | None
+"""Settings that replace a recipe's: a TOML file, or its content."""
+
+
+def read_config(config: Config) -> Mapping[str, Any]:
+    if config is None or isinstance(config, Mapping):
+        return config or {}
+    return read_toml(Path(config))
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

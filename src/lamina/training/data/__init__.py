@@ -1,1 +1,1 @@
-"""From cached slices to augmented batches."""
+# MOVED

@@ -1,18 +1,22 @@
-"""Lamina's own recipe, fitted to the data, the hardware and the time. docs/results.md says why."""
+"""The default recipe: a network, resolution, patch and augmentation that fit the data and the time.
+
+docs/results.md has the trials behind these rules.
+"""
 
 from collections.abc import Mapping
-from math import ceil
+from dataclasses import dataclass
+from math import ceil, log2, prod
 from typing import Any
 
 import numpy as np
 
 from lamina.core.errors import LaminaError, warn
-from lamina.networks import NETWORKS
+from lamina.networks import entry_of
+from lamina.networks.base import Network
 from lamina.networks.unet import RESNET_TAG
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import Request
-from lamina.training.planning.survey import Survey
-from lamina.training.planning.volumes import VolumeView, volume_view, why_slices
+from lamina.training.planning.survey import Scale, Survey, fine_enough
 from lamina.training.recipe import merged
 
 DEFAULT_MINUTES = 30.0
@@ -21,7 +25,7 @@ _LONG_CPU_MINUTES = 480
 _GPU_OVER_CPU = 100  # roughly, for choosing a size only
 _CPU_PATCHES_A_MINUTE = 600  # likewise
 _LONG_EPOCHS = 2000
-_MANY_PASSES = 50  # over the labelled slices, after which a network has them by heart
+_MANY_PASSES = 50  # over the labelled slices, after which a network overfits
 _MANY_SLICES = 200
 _WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as in the MERIT paper
 
@@ -30,13 +34,39 @@ _WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as i
 _FLATTENED_CHANGES = {"rotation_degrees": 6, "zoom": 1.45, "resolution": 0.4, "blur": 0.3}
 _FLATTENED_CHANGES |= {"gamma": 0.5, "contrast": 0.5}
 
+FEWEST_SLICES = 16  # for `auto` to take a stack for a volume
+_MOST_ASPECT = 2.0  # and its slices are at most this many pixels apart, once resampled
+_LEAST_DETAIL = 0.8  # and it keeps this share of the resolution that slices would
+_TILTED_ASPECT = 1.5
+_VOXELS_IN_TEN_MINUTES, _FEWEST_VOXELS, _MOST_VOXELS = 50_000, 50_000, 1_600_000
+_PATCHES_IN_ANATOMY = 8  # so a patch spans half of it each way
+_DEEP_SIDE = 64  # a patch this wide gets a fifth level
+
 ScaleAndPatch = tuple[tuple[float, float], tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class VolumeView:
+    """The resolution, patch and depth of a 3D network.
+
+    `aspect` is the distance between resampled slices, in resampled pixels.
+    """
+
+    scale: Scale
+    patch: tuple[int, int, int]
+    aspect: float
+    levels: int
+    flat_levels: int
+
+    @property
+    def can_tilt(self) -> bool:
+        return self.aspect <= _TILTED_ASPECT
 
 
 def choose_network(
     survey: Survey, pretrained: bool, minutes: float
 ) -> tuple[str, dict[str, Any], str]:
-    """What `--network auto` stands for: a name, any options, and the reason."""
+    """What `network="auto"` stands for: a name, any options, and the reason."""
     if is_layered(survey):
         return "unet", {}, "slices, since layers are ordered within each of them"
     (slice_scale, _), _ = _squares(survey, minutes >= _LONG_CPU_MINUTES, None)
@@ -46,14 +76,15 @@ def choose_network(
 
 
 def pretrained_encoder() -> dict[str, Any]:
+    """The U-Net's options for an ImageNet encoder, or none if that cannot be downloaded."""
     from lamina.networks.backbone import download
 
     try:
         download(f"{_BACKBONE}.{RESNET_TAG}")
     except LaminaError:
         warn(
-            f"The pretrained {_BACKBONE} could not be downloaded, so --network auto picks the "
-            "U-Net that has no backbone, which learns more slowly. --no-pretrained skips this."
+            f"The pretrained {_BACKBONE} could not be downloaded, so the U-Net starts from "
+            "random weights, and learns more slowly. `pretrained=False` skips the download."
         )
         return {}
     return {"backbone": _BACKBONE}
@@ -63,8 +94,8 @@ def is_layered(survey: Survey) -> bool:
     return bool(survey.description.layers) or survey.description.modality == "oct"
 
 
-def has_labels_to_spare(survey: Survey, minutes: float) -> bool:
-    """Whether the run ends before it has worn out what was drawn, which guesses would dilute."""
+def has_enough_labels(survey: Survey, minutes: float) -> bool:
+    """True if there are enough labelled slices for this time budget to skip pseudo-labelling."""
     return survey.drawn_slices > max(_MANY_SLICES, minutes * _CPU_PATCHES_A_MINUTE / _MANY_PASSES)
 
 
@@ -81,19 +112,19 @@ def default_recipe(
     survey: Survey,
     network: str,
     options: Mapping[str, Any],
-    input_size: int | None,
+    built: Network,
     hardware: Hardware,
     minutes: float,
 ) -> dict[str, Any]:
-    """`input_size` is the side that the network resizes to, if it does.
+    """The settings for the network of this name and `options`, of which `built` is an example.
 
     `minutes` are those of `cpu_minutes`. A long run repays a larger network, larger patches and
     mirroring.
     """
     long_run = minutes >= _LONG_CPU_MINUTES
-    layered, entry = is_layered(survey), NETWORKS[network]
+    layered, entry, input_size = is_layered(survey), entry_of(network), built.input_size
     whole = input_size is not None and input_size >= _WHOLE_VIEW_SIDE
-    flattened = survey.band is not None and input_size is None and not entry.volumetric
+    flattened = survey.band is not None and input_size is None and not built.volumetric
     if flattened:
         scale, patch = _flattened(survey, long_run)
     elif input_size and whole:
@@ -112,7 +143,7 @@ def default_recipe(
         "margin_slices": 1,
         "batch": 2 if flattened else 4 if layered else 6,
         "augmentation": _augmentation(survey, layered, long_run),
-        "rounds": 0 if has_labels_to_spare(survey, minutes) else 4,
+        "rounds": 0 if has_enough_labels(survey, minutes) else 4,
         "paste": 0.5,
         "optimiser": "muon",
         "learning_rate": 4e-3,
@@ -124,15 +155,21 @@ def default_recipe(
     if flattened:
         common = merged(common, {"augmentation": _FLATTENED_CHANGES})
     if not layered and minutes * _CPU_PATCHES_A_MINUTE > _MANY_PASSES * survey.labelled_slices:
-        common = merged(common, {"augmentation": _against_rote(survey)})
-    own = entry.settings({**entry.options, **options}, long_run)
-    if entry.volumetric:
-        return _in_volumes(merged(common, own), volume_view(survey, minutes))
-    return merged(common, own) | ({"batch": 16} if hardware.is_cuda else {})
+        common = merged(common, {"augmentation": _strong_augmentation(survey)})
+    recipe = merged(common, entry.settings({**entry.options, **options}, long_run))
+    if built.volumetric:
+        return _in_volumes(recipe, volume_view(survey, minutes), built)
+    return recipe | ({"batch": 16} if hardware.is_cuda else {})
 
 
-def _in_volumes(recipe: Mapping[str, Any], view: VolumeView) -> dict[str, Any]:
-    widths = recipe["network_options"]["widths"][: view.levels]
+def _in_volumes(recipe: Mapping[str, Any], view: VolumeView, built: Network) -> dict[str, Any]:
+    """`recipe` for a 3D network. Lamina's own is fitted to the patch, and the patch to a user's."""
+    if built.is_own:
+        patch = tuple(built.multiple * max(1, round(side / built.multiple)) for side in view.patch)
+        options = {}
+    else:
+        widths = recipe["network_options"]["widths"][: view.levels]
+        patch, options = view.patch, {"widths": widths, "flat_levels": view.flat_levels}
     changes = {
         "tilt_degrees": 10 * view.can_tilt,
         "flip_between": recipe["augmentation"].get("flip_down", 0),
@@ -141,11 +178,12 @@ def _in_volumes(recipe: Mapping[str, Any], view: VolumeView) -> dict[str, Any]:
         "elastic_px": 1,
     }
     own = {
-        "network_options": {"widths": widths, "flat_levels": view.flat_levels},
+        "network_options": options,
+        "batch": 2,
         "scale_between": view.scale[0],
         "scale": view.scale[1:],
-        "patch_slices": view.patch[0],
-        "patch": view.patch[1:],
+        "patch_slices": patch[0],
+        "patch": patch[1:],
         "margin_slices": 0,
         "blank": 0.01,
         "augmentation": changes,
@@ -224,10 +262,50 @@ def _augmentation(survey: Survey, layered: bool, long_run: bool) -> dict[str, fl
     }
 
 
-def _against_rote(survey: Survey) -> dict[str, float]:
-    """Stronger changes, for slices that must each stand for many patients."""
+def _strong_augmentation(survey: Survey) -> dict[str, float]:
+    """Stronger augmentation, against overfitting when a run passes often over few slices."""
     changes = {"zoom": 1.4, "elastic_px": 7.0, "gamma": 0.6, "contrast": 0.6, "resolution": 0.25}
     if survey.description.modality == "mr" and not survey.description.mirror_pairs:
         # MR slices are planned at any angle, and a few patients show only some of them.
         changes |= {"rotation": 0.9, "rotation_degrees": 180, "bias_field": 0.5}
     return changes
+
+
+def volume_view(survey: Survey, cpu_minutes: float) -> VolumeView:
+    """A longer run affords a larger patch, and so a finer resolution."""
+    voxels = np.clip(
+        _VOXELS_IN_TEN_MINUTES * (cpu_minutes / 10) ** 0.6, _FEWEST_VOXELS, _MOST_VOXELS
+    )
+    steps = np.array([survey.aspect, 1.0, 1.0])  # in pixels
+    extent = np.array([survey.extent_slices, *survey.extent])
+    step = steps.min()
+    while prod(extent * np.minimum(1, steps / step)) > _PATCHES_IN_ANATOMY * voxels:
+        step *= 1.05
+    scale = fine_enough(survey.outlines, tuple(np.minimum(1, steps / step).tolist()))
+    steps /= scale
+    aspect = float(steps[0] / steps[1])
+    wanted = np.minimum(1.4 * extent, [survey.stack_slices, *survey.shape]) * scale
+    for levels in (5, 4):
+        flat = int(np.clip(round(log2(aspect)), 0, levels - 1))
+        multiples = 2 ** np.array([levels - 1 - flat, levels - 1, levels - 1])
+        least = np.maximum(multiples, [4, 16, 16])
+        patch = np.maximum(least, (wanted / multiples).round() * multiples).astype(int)
+        while prod(patch) > 1.1 * voxels and (patch > least).any():
+            longest = np.argmax(patch * steps * (patch > least))
+            patch[longest] -= multiples[longest]
+        if patch[1:].max() >= _DEEP_SIDE:
+            break
+    return VolumeView(scale, tuple(patch.tolist()), aspect, levels, flat)
+
+
+def why_slices(survey: Survey, cpu_minutes: float, slice_scale: float) -> str | None:
+    """The reason against a volume network, if any, where slices would get `slice_scale`."""
+    if survey.stack_slices < FEWEST_SLICES:
+        return f"a scan has only {survey.stack_slices:.0f} slice(s)"
+    view = volume_view(survey, cpu_minutes)
+    if view.aspect > _MOST_ASPECT:
+        return f"the slices are {view.aspect:.1f} times as far apart as the network's pixels"
+    if view.scale[1] < _LEAST_DETAIL * slice_scale:
+        wider = slice_scale / view.scale[1]
+        return f"in this time, volumes would need pixels {wider:.1f} times as wide"
+    return None

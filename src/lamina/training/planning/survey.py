@@ -1,37 +1,71 @@
-"""The few facts about a training set that its plan rests on."""
+"""The survey of a training set: the few facts that its plan rests on.
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+Most come from the summaries that `check` makes. A few masks are also read, to learn how coarse a
+resolution their structures survive.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Self
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from lamina.core.axes import Plane
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.layers import upright
+from lamina.core.overlaps import Overlaps, has_label
 from lamina.core.scan import LabelMap, Scan
-from lamina.datasets import CaseSummary
-from lamina.model.flattening import centre_line
-from lamina.model.preprocessing import Depth, Preprocessing, Window
-from lamina.training.planning.resolution import (
-    Outline,
-    apparent_thickness,
-    fine_enough,
-    outlines_of,
-)
+from lamina.datasets import Case, CaseSummary, CheckResult, Dataset
+from lamina.model.preprocessing import Band, Depth, Preprocessing, Window, centre_line
 
+Scale = tuple[float, float, float]  # between slices, down, across
+
+LEAST_MEAN_DICE, LEAST_LABEL_DICE = 0.95, 0.9
+_STEP = 1.15
+_SLICES, _MARGIN = 12, 8
 _STEEP = 3  # layers that wander over this many times their own thickness
 _FLATTENED_SLICES = 4
 _USUAL_ASPECT = 4  # of stacks that neither state it nor show it
 _HELD, _BAND_MARGIN = 0.995, 1.1  # the band holds this share of the foreground, and some more
+_SAMPLED_MASKS, _FLATTENED_CASES = 5, 16
+_OFTEN_ABSENT = 0.1  # a structure that more of the masks lack is taken for a lesion
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A sample of one label in one mask: inside[slice, row, column], around its fullest slice."""
+
+    label: int
+    inside: np.ndarray
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Pairs are (down, across) once the slices are upright, in pixels of the median spacing."""
+    """What the planner knows of the training cases.
+
+    Pairs are (down, across) once the slices are upright, in pixels of the median spacing.
+
+    Attributes:
+        slices: How many all training cases have together.
+        shape, wide_shape: The median size of a slice, and the 90th percentile.
+        largest_shape: The largest, in a scan's own pixels.
+        extent: The size of the box around the foreground, as its 75th percentile.
+        thickness: The median number of foreground pixels in a column.
+        windows: For each channel, the range of intensities around the foreground's.
+        band: The rows that hold the foreground once it is flattened, if flattening works.
+        labelled_slices: The slices that have any foreground.
+        drawn_slices: The same, each counted by the share of it that is drawn.
+        stack_slices, extent_slices: The slices of a median scan, and of its foreground.
+        aspect: The distance between slices, in pixels.
+        outlines: Samples of the structures, to try resolutions on.
+        values: The label of each class, background first.
+        lesions: The structures that many patients lack.
+    """
 
     description: Description
     plane: Plane | None
@@ -43,16 +77,20 @@ class Survey:
     shape: tuple[float, float]
     wide_shape: tuple[float, float]
     extent: tuple[float, float]
-    thickness: float  # of the foreground in a column
+    thickness: float
     windows: tuple[Window, ...]
-    band: float | None = None  # the rows that hold the foreground once flattened, if that works
-    labelled_slices: int = 1  # those with any foreground
-    drawn_slices: float = 1  # the same, each counted by the share of it that is drawn
-    stack_slices: float = 1  # in a usual scan
-    extent_slices: float = 1  # of its foreground
+    band: float | None = None
+    labelled_slices: int = 1
+    drawn_slices: float = 1
+    stack_slices: float = 1
+    extent_slices: float = 1
     between_mm: float | None = None
-    aspect: float = 1  # the distance between slices, in pixels
+    aspect: float = 1
     outlines: tuple[Outline, ...] = ()
+    largest_shape: tuple[float, float] = (1, 1)
+    values: tuple[int, ...] = ()
+    colours: dict[int, tuple[int, int, int]] = field(default_factory=dict)
+    lesions: tuple[int, ...] = ()
 
     @property
     def is_steep(self) -> bool:
@@ -147,6 +185,62 @@ class Survey:
         )
 
 
+def survey_of(dataset: Dataset, findings: CheckResult) -> Survey:
+    """Survey the training cases of a data set that `check` has passed."""
+    description = findings.description
+    dataset = replace(dataset, description=description)
+    cases = {case.name: case for case in dataset.cases if case.split == "train"}
+    summaries = [summary for summary in findings.summaries if summary.name in cases]
+    if not any(set(s.label_voxels) & set(description.foreground) for s in summaries):
+        raise LaminaError(
+            f"{dataset.root} has no training case with a labelled structure. Add one."
+        )
+    fullest = sorted(summaries, key=lambda summary: -len(summary.label_voxels))[:_SAMPLED_MASKS]
+    sampled = [cases[summary.name] for summary in fullest]
+    masks = (dataset.read_mask(case).cut_in(findings.plane) for case in sampled)
+    depth = depth_of(masks, description.layers) if description.layers else "down"
+    rows, columns = np.max([summary.shape[1:] for summary in summaries], axis=0).tolist()
+    survey = Survey.of(summaries, description, findings.plane, depth)
+    if description.layers and survey.is_steep:
+        sample = summaries[:: ceil(len(summaries) / _FLATTENED_CASES)]
+        survey = survey.with_flattening(dataset.read(cases[summary.name]) for summary in sample)
+    return replace(
+        survey.with_masks(_upright_labels(dataset, case, survey) for case in sampled),
+        values=(*dict.fromkeys(description.background), *description.foreground),
+        colours=dict(dataset.read_mask(cases[fullest[0].name]).colours),
+        largest_shape=(columns, rows) if depth in ("right", "left") else (rows, columns),
+        lesions=_often_absent(dataset, summaries),
+    )
+
+
+def _often_absent(dataset: Dataset, summaries: Sequence[CaseSummary]) -> tuple[int, ...]:
+    """The labels that many masks lack, other than those that were left undrawn on purpose."""
+    undrawn = {label for labels in undrawn_sets(dataset) for label in labels}
+    return tuple(
+        label
+        for label in dataset.description.foreground
+        if label not in undrawn
+        and np.mean([label not in summary.label_voxels for summary in summaries]) > _OFTEN_ABSENT
+    )
+
+
+def _upright_labels(dataset: Dataset, case: Case, survey: Survey) -> np.ndarray:
+    """A mask's first frame as the network will see it, but at its own resolution."""
+    view = Preprocessing(plane=survey.plane, depth=survey.depth)
+    if not survey.band:
+        return view.slices_of(dataset.read_mask(case))[..., 0]
+    pictures, labels = (view.slices_of(each)[..., 0] for each in dataset.read(case))
+    band = Band.around_tissue(pictures, round(survey.band))
+    return band.flatten(labels, survey.description.background[0])
+
+
+def undrawn_sets(dataset: Dataset) -> tuple[tuple[int, ...], ...]:
+    """Each set of structures that some training mask leaves out on purpose."""
+    examples = {case.undrawn: case for case in dataset.cases if case.split == "train"}
+    found = {tuple(dataset.read_mask(case).undrawn) for case in examples.values() if case.undrawn}
+    return tuple(sorted(found))
+
+
 def depth_of(masks: Iterable[LabelMap], layers: Sequence[int]) -> Depth:
     """The direction in which `layers` follow each other in most of the masks."""
     votes: Counter[tuple[int, bool]] = Counter()
@@ -174,3 +268,57 @@ def _window(cases: Sequence[CaseSummary], channel: int) -> Window:
     margin = 0.25 * (high - low) or 100.0
     low, high = low - margin, high + margin
     return Window(low=low, high=high, centre=(low + high) / 2, width=(high - low) / 4)
+
+
+def outlines_of(
+    labels: np.ndarray, foreground: Sequence[int], overlaps: Overlaps | None = None
+) -> Iterator[Outline]:
+    """A sample of each structure in labels[slice, row, column], with the parts that overlap."""
+    for label in foreground:
+        inside = has_label(labels, label, overlaps or {})
+        areas = np.count_nonzero(inside, axis=(1, 2))
+        if areas.any():
+            first = max(0, int(areas.argmax()) - _SLICES // 2)
+            inside = inside[first : first + _SLICES]
+            rows, columns = (np.flatnonzero(inside.any(axis=other)) for other in ((0, 2), (0, 1)))
+            box = (slice(max(0, on[0] - _MARGIN), on[-1] + _MARGIN) for on in (rows, columns))
+            yield Outline(label, inside[:, *box].copy())
+
+
+def surviving_dice(outlines: Sequence[Outline], scale: Scale) -> dict[int, float]:
+    """Each label's Dice with itself, after it is shrunk as for training and enlarged again."""
+    scores = defaultdict(list)
+    for outline in outlines:
+        shape = outline.inside.shape
+        small = [max(1, round(side * min(1, by))) for side, by in zip(shape, scale, strict=True)]
+        true = torch.from_numpy(outline.inside)
+        shrunk = functional.interpolate(true[None, None].float(), small, mode="nearest-exact")
+        back = functional.interpolate(shrunk, shape, mode="trilinear")[0, 0] > 0.5
+        scores[outline.label].append(float(2 * (back & true).sum() / (back.sum() + true.sum())))
+    return {label: float(np.mean(each)) for label, each in scores.items()}
+
+
+def fine_enough(outlines: Sequence[Outline], scale: Scale) -> Scale:
+    """`scale`, or the first finer one that the masks survive."""
+    while outlines and min(scale) < 1:
+        scores = list(surviving_dice(outlines, scale).values())
+        if np.mean(scores) >= LEAST_MEAN_DICE and min(scores) >= LEAST_LABEL_DICE:
+            break
+        between, down, across = (max(by, min(1.0, by * _STEP)) for by in scale)
+        scale = between, down, across
+    return scale
+
+
+def apparent_thickness(labels: np.ndarray, drawn: np.ndarray) -> float | None:
+    """The distance between slices in pixels, judged from labels[slice, row, column] where `drawn`.
+
+    Anatomy is about as often crossed in one direction as in another, so a label changes from one
+    slice to the next as many times more often as the slices are further apart than the pixels.
+    """
+    rates = []
+    for axis in range(3):
+        lined, known = np.moveaxis(labels, axis, 0), np.moveaxis(drawn, axis, 0)
+        both = known[1:] & known[:-1]
+        changes = np.count_nonzero((lined[1:] != lined[:-1]) & both)
+        rates.append(changes / max(1, int(np.count_nonzero(both))))
+    return float(2 * rates[0] / (rates[1] + rates[2])) if all(rates) else None

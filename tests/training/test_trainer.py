@@ -7,7 +7,7 @@ from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes
 from lamina.training import acceleration
 from lamina.training.folder import RunFolder
-from lamina.training.learner import Learner
+from lamina.training.trainer import Trainer
 
 HALF = Hardware(torch.device("cpu"), torch.bfloat16)
 
@@ -22,10 +22,10 @@ def test_steady_steps_average_batch_norms_as_a_momentum_of_one_fiftieth_would(tr
         norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
         for norm in norms:
             norm.momentum = momentum
-        learner = Learner(network, plan, Hardware.choose("cpu", "float32"), Processes())
-        learner.step(*batch, number=0, rate=0, steady=steady)
+        trainer = Trainer(network, plan, Hardware.choose("cpu", "float32"), Processes())
+        trainer.step(*batch, number=0, rate=0, steady=steady)
         assert {norm.momentum for norm in norms} == {momentum}  # or a compiled step would recompile
-        return learner.statistics
+        return trainer.statistics
 
     torch.testing.assert_close(statistics(0.1, steady=True), statistics(0.02, steady=False))
 
