@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lamina.measures import measure
     from lamina.model import load_model
     from lamina.networks import create_network
+    from lamina.outlining import outline
     from lamina.prediction import predict
     from lamina.scoring import compare, evaluate
     from lamina.studies import study
@@ -38,6 +39,7 @@ __all__ = [
     "load_model",
     "measure",
     "open_cohort",
+    "outline",
     "predict",
     "read_mask",
     "read_scan",
@@ -59,6 +61,7 @@ _HOMES = {
     "prediction": ("predict",),
     "training": ("Patches", "train"),
     "studies": ("study",),
+    "outlining": ("outline",),
 }
 
 
