@@ -75,6 +75,7 @@ def make_plan(
         "preprocessing": preprocessing,
         "decoding": decoding,
         "data_spacing_mm": survey.spacing_mm,
+        "axis_code": survey.axis_code,
         "provenance": {
             "lamina": __version__,
             "torch": torch.__version__,

@@ -65,6 +65,7 @@ class Survey:
         outlines: Samples of the structures, to try resolutions on.
         values: The label of each class, background first.
         lesions: The structures that many patients lack.
+        axis_code: The order in which all the scans are stored, such as "RAS", if they share one.
     """
 
     description: Description
@@ -91,6 +92,7 @@ class Survey:
     values: tuple[int, ...] = ()
     colours: dict[int, tuple[int, int, int]] = field(default_factory=dict)
     lesions: tuple[int, ...] = ()
+    axis_code: str | None = None
 
     @property
     def is_steep(self) -> bool:
@@ -200,6 +202,7 @@ def survey_of(dataset: Dataset, findings: CheckResult) -> Survey:
     masks = (dataset.read_mask(case).cut_in(findings.plane) for case in sampled)
     depth = depth_of(masks, description.layers) if description.layers else "down"
     rows, columns = np.max([summary.shape[1:] for summary in summaries], axis=0).tolist()
+    codes = {summary.axis_code for summary in summaries}
     survey = Survey.of(summaries, description, findings.plane, depth)
     if description.layers and survey.is_steep:
         sample = summaries[:: ceil(len(summaries) / _FLATTENED_CASES)]
@@ -210,6 +213,7 @@ def survey_of(dataset: Dataset, findings: CheckResult) -> Survey:
         colours=dict(dataset.read_mask(cases[fullest[0].name]).colours),
         largest_shape=(columns, rows) if depth in ("right", "left") else (rows, columns),
         lesions=_often_absent(dataset, summaries),
+        axis_code=codes.pop() if len(codes) == 1 else None,
     )
 
 
@@ -298,11 +302,11 @@ def surviving_dice(outlines: Sequence[Outline], scale: Scale) -> dict[int, float
     return {label: float(np.mean(each)) for label, each in scores.items()}
 
 
-def fine_enough(outlines: Sequence[Outline], scale: Scale) -> Scale:
-    """`scale`, or the first finer one that the masks survive."""
+def fine_enough(outlines: Sequence[Outline], scale: Scale, dice: float = LEAST_MEAN_DICE) -> Scale:
+    """`scale`, or the first finer one through which the masks keep this mean Dice."""
     while outlines and min(scale) < 1:
         scores = list(surviving_dice(outlines, scale).values())
-        if np.mean(scores) >= LEAST_MEAN_DICE and min(scores) >= LEAST_LABEL_DICE:
+        if np.mean(scores) >= dice and min(scores) >= LEAST_LABEL_DICE:
             break
         between, down, across = (max(by, min(1.0, by * _STEP)) for by in scale)
         scale = between, down, across
