@@ -21,13 +21,13 @@ def test_volumes_and_ejection_fractions_against_the_truth(tmp_path):
     sizes = {"1_frame01": (10, 10), "1_frame09": (5, 4), "2_frame01": (8, 10), "2_frame07": (4, 5)}
     for name, (predicted, true) in sizes.items():
         for path, size in ((f"out/patient00{name}", predicted), (f"true/patient00{name}_gt", true)):
-            voxels = block((0, size), (1, 11), (1, 2), label=3)
-            save_nifti(tmp_path / f"{path}.nii", voxels, (1, 10, 10))
+            voxels = block((0, size), (1, 11), (1, 5), label=3)
+            save_nifti(tmp_path / f"{path}.nii", voxels, (2, 5, 10))
     save_nifti(tmp_path / "out/patient003_frame01.nii", voxels)
     result = measure(tmp_path / "out", truth=tmp_path / "true")
     found = {(row.quantity, row.label): row for row in result.agreement}
     volume, ejection = found["volume_ml", 3], found["lv_ejection_fraction_percent", None]
-    assert (volume.count, volume.bias, volume.mean_absolute_error) == pytest.approx((4, -0.5, 1))
+    assert (volume.count, volume.bias, volume.mean_absolute_error) == pytest.approx((4, -2, 4))
     assert [point[1:] for point in ejection.points] == [(50, pytest.approx(60)), (50, 50)]
     assert "patient003_frame01" in result.notes[-1]
 

@@ -167,7 +167,7 @@ def test_a_heart_that_the_masks_lose_is_named(tmp_path, how):
     found = {(row.quantity, row.label): row for row in result.agreement}
     ejection, volume = found["lv_ejection_fraction_percent", None], found["volume_ml", 3]
     assert (ejection.count, ejection.left_out) == (1, ("b",))
-    assert (volume.count, volume.left_out) == ((4, ()) if how == "empty" else (3, ("b_ES",)))
+    assert (volume.count, volume.left_out) == (3, ("b_ES",))
     assert [(row.study, bool(row.note)) for row in result.heart] == [("a", False), ("b", True)]
     assert "lacks these 1 of 2" in result.notes[-1]
     result.write_csv(tmp_path / "m.csv")

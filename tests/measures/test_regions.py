@@ -60,7 +60,9 @@ def test_namesakes_stay_apart_and_a_bad_mask_stops_no_other(tmp_path, capsys):
     files = [save_nifti(tmp_path / name / "mask.nii", CUBE) for name in "abc"]
     files[1].write_bytes(files[1].read_bytes()[:400])
     assert run(["measure", *map(str, files), "--csv", str(tmp_path / "m.csv")]) == 1
-    assert [row["patient"] for row in read_csv(tmp_path / "m.csv")] == ["a_mask", "c_mask"]
+    assert [
+        (row["patient"], row["qc_status"], row["voxels"]) for row in read_csv(tmp_path / "m.csv")
+    ] == [("a_mask", "unreviewed", "60"), ("b_mask", "failed", ""), ("c_mask", "unreviewed", "60")]
     assert read_csv(tmp_path / "m-failed.csv")[0]["case"] == "b_mask"
     assert str(files[1]) in capsys.readouterr().err
     with pytest.raises(LaminaError, match="No mask could be measured"):

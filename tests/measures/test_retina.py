@@ -10,7 +10,7 @@ from lamina.cli import run
 from lamina.core.axes import AxisOrder, Raster
 from lamina.core.description import Description
 from lamina.datasets import Dataset
-from lamina.measures import retina
+from lamina.measures import retinal as retina
 from tests.formats.builders import save_vol
 from tests.scoring.masks import bands, read_csv, save_nifti, save_png
 

@@ -6,9 +6,11 @@ from PIL import Image
 
 from lamina import measure
 from lamina.cli import run
-from lamina.measures.visit_order import in_order
-from tests.measures.test_heart import NAMES, SPACING, heart
+from lamina.measures.occasions import in_order
+from tests.measures.test_heart import NAMES, heart
 from tests.scoring.masks import read_csv, save_nifti
+
+SPACING = (4, 5, 25)  # 0.5 ml
 
 
 def visits_of(root, *more):
@@ -44,17 +46,17 @@ def test_each_visit_has_its_indexed_numbers_its_review_score_and_its_change(tmp_
     numbers = {
         "lv_ejection_fraction_percent": (60, 40),
         "body_surface_area_m2": (2, 2.5),
-        "lv_edv_index_ml_m2": (2.5, 2),
-        "rv_esv_index_ml_m2": (1.5, 1.2),
-        "myocardial_mass_index_g_m2": (1.05, 0.84),
+        "lv_edv_index_ml_m2": (25, 20),
+        "rv_esv_index_ml_m2": (15, 12),
+        "myocardial_mass_index_g_m2": (10.5, 8.4),
     }
     for key, (before, after) in numbers.items():
         assert (float(first[key]), float(second[key])) == pytest.approx((before, after))
         assert float(second[f"{key}_change"]) == pytest.approx(after - before)
         assert first[f"{key}_change"] == ""
-    assert float(other["lv_edv_ml"]) == pytest.approx(5) and other["lv_edv_index_ml_m2"] == ""
-    notes = " ".join(measure(root, intensity=False).notes)
-    assert "height_cm of c2" in notes and "visit_day of c2" in notes
+    assert float(other["lv_edv_ml"]) == pytest.approx(50) and other["lv_edv_index_ml_m2"] == ""
+    assert other["qc_status"] == "withheld" and "height_cm of c2" in other["findings"]
+    assert "visit_day of c2" in " ".join(measure(root, intensity=False).notes)
     assert failed["lv_edv_ml"] == "" and "c3 failed" in failed["note"]
 
 
@@ -62,7 +64,7 @@ def test_acdc_gives_height_and_weight(tmp_path):
     (tmp_path / "Info.cfg").write_text("Height: 180.0\nWeight: 80.0")
     for frame, size in ((1, 5), (9, 2)):
         save_nifti(tmp_path / f"patient001_frame0{frame}_gt.nii", heart(size, 3), SPACING)
-    assert measure(tmp_path).heart[0].lv_esv_index_ml_m2 == pytest.approx(1)
+    assert measure(tmp_path).heart[0].lv_esv_index_ml_m2 == pytest.approx(10)
 
 
 def test_two_scans_of_a_visit_are_averaged_and_no_order_is_guessed(tmp_path):
@@ -85,14 +87,15 @@ def test_two_scans_of_a_visit_are_averaged_and_no_order_is_guessed(tmp_path):
     ],
 )
 def test_names_put_visits_in_order(visits):
-    assert in_order(dict.fromkeys(reversed(visits))) == (visits, True)
+    order = in_order([(name, None) for name in reversed(visits)])
+    assert order.known and [name for name, _ in order.visits] == visits
 
 
 @pytest.mark.parametrize(
     "visits", [["a", "b"], ["visit 3", "week 2"], ["S-00000001", "S-00000002"], ["baseline", "x"]]
 )
 def test_other_names_do_not(visits):
-    assert not in_order(dict.fromkeys(visits)).known
+    assert not in_order([(name, None) for name in visits]).known
 
 
 def save_retina(folder, thickness, upside_down=False):

@@ -67,7 +67,13 @@ def test_nothing_is_dropped_in_silence(data, capsys):
 
 
 def test_a_failed_prediction_keeps_its_reason(data):
-    table = "case,image,label,status,message\na,a.nii,a.nii.gz,ok,\nb,b.nii,,failed,cut short"
+    table = "\n".join(
+        [
+            "case,image,label,status,message,review_score",
+            "a,a.nii,a.nii.gz,ok,,0.1",
+            "b,b.nii,,failed,cut short,",
+        ]
+    )
     (data / "out/cases.csv").write_text(table)
     result = evaluate(data / "out", data / "data")
     assert [(failure.case, failure.message) for failure in result.failed] == [("b", "cut short")]

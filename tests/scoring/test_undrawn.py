@@ -67,12 +67,13 @@ def test_names_decide_whatever_the_order_of_drawing(tmp_path):
 def test_a_cine_counts_only_in_its_drawn_frames(tmp_path, blank):
     cine = np.stack([block((1, 1 + n), (2, 8), (1, 5)) for n in (12, 10, 7, 4, 2)], axis=3)
     true = np.where([0, 1, 0, 1, 0], cine, blank).astype(np.uint8)
+    cine, true = (own[..., [0, 1, 2, 3, 4, 0]].repeat(3, 0).repeat(3, 1) for own in (cine, true))
     out, true = folders(tmp_path, cine, true, 'ignore = 255\n[labels]\n1 = "LV"')
     for protocol in ("standard", "paper"):
         scores = evaluate(out, true, protocol)
         assert [(row.frame, row.dice) for row in scores.rows] == [(2, 1), (4, 1)]
         assert scores.mean["pixel_accuracy"] == 1
-        assert any("3 frames of a" in note for note in scores.notes)
+        assert any("4 frames of a" in note for note in scores.notes)
     found = points(out, true)
     assert found["lv_ejection_fraction_percent", None] == pytest.approx((60, 60))
     assert ("volume_ml", 1) not in found

@@ -54,17 +54,18 @@ def compare(
     """
     from lamina import datasets, scoring
     from lamina.core import files
-    from lamina.datasets.overwriting import check_outputs
+    from lamina.datasets.dataset import check_outputs
     from lamina.scoring.comparison import method_names
     from lamina.scoring.display import check_figure_ending
+    from lamina.scoring.inputs import as_reviewed
 
     names = name or list(method_names(predictions))
     if not len(names) == len(set(names)) == len(predictions):
         raise LaminaError(f"Give each of the {len(predictions)} folders a --name of its own.")
     if figure:
         check_figure_ending(figure)
-    masks = [datasets.open_masks(path) for path in predictions]
-    true = datasets.open_dataset(truth, benchmark) if benchmark else datasets.open_masks(truth)
+    masks = [as_reviewed(path) for path in predictions]
+    true = datasets.open_dataset(truth, benchmark) if benchmark else as_reviewed(truth)
     check_outputs([json, csv, figure], [*predictions, truth, *masks, true])
     result = scoring.compare(
         dict(zip(names, masks, strict=True)),

@@ -42,10 +42,11 @@ def evaluate(
     """
     from lamina import datasets, scoring
     from lamina.core import files
-    from lamina.datasets.overwriting import check_outputs
+    from lamina.datasets.dataset import check_outputs
+    from lamina.scoring.inputs import as_reviewed
 
-    masks = datasets.open_masks(predictions)
-    true = datasets.open_dataset(truth, benchmark) if benchmark else datasets.open_masks(truth)
+    masks = as_reviewed(predictions)
+    true = datasets.open_dataset(truth, benchmark) if benchmark else as_reviewed(truth)
     check_outputs([json, csv], [predictions, truth, masks, true])
     result = scoring.evaluate(masks, true, protocol, tolerance=tolerance)
     if json:

@@ -1,21 +1,26 @@
 """`lamina measure`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lamina.cli.terminal import say, table
+from lamina.core.errors import LaminaError
+from lamina.core.text import some
 
 if TYPE_CHECKING:
     from lamina.measures import Measurements
 
 SHOWN_ROWS = 24
+SHOWN_NOTES = 8
 
 
 def measure(
     masks: list[Path],
     /,
     *,
-    csv: Path,
+    out: Path | None = None,
+    csv: Path | None = None,
     dataset: Path | None = None,
     truth: Path | None = None,
     eye: str | None = None,
@@ -28,9 +33,11 @@ def measure(
     Parameters
     ----------
     masks
-        Masks, folders of masks, folders of predictions or data sets.
+        Folders of predictions, with their readers' corrections; or any masks, folders or data sets.
+    out
+        Write a results folder here: tables, a data dictionary, a methods paragraph and figures.
     csv
-        Write a row per case and label here. Further tables go beside it, as NAME-visits.csv.
+        Write only tables: a row per case and label here, and the others as NAME-visits.csv etc.
     dataset
         A data set or a dataset.toml that gives the masks their names, spacing, layers and scans.
     truth
@@ -45,16 +52,23 @@ def measure(
         Leave out intensities, which need each scan to be read.
     """
     from lamina import measures
-    from lamina.datasets.gathering import as_dataset, as_reference
-    from lamina.datasets.overwriting import check_outputs
+    from lamina.datasets.dataset import check_outputs
+    from lamina.datasets.gathering import as_reference
+    from lamina.measures.results import check_results_folder
+    from lamina.scoring.inputs import as_truth
 
-    sources = [as_dataset(path) for path in masks]
+    if out:
+        check_results_folder(out)
+        reports = out / "reports"
+    elif csv:
+        reports = csv.with_name(f"{csv.stem}-reports")
+    else:
+        raise LaminaError("lamina measure needs --out FOLDER, or --csv FILE for tables alone.")
     reference = as_reference(dataset) if dataset else None
-    true = as_dataset(truth) if truth else None
-    check_outputs([csv], [*masks, dataset, truth, *sources, reference, true])
-    reports = csv.with_name(f"{csv.stem}-reports")
+    true = as_truth(truth) if truth else None
+    check_outputs([csv], [*masks, dataset, truth, reference, true])
     result = measures.measure(
-        sources,
+        masks,
         reference,
         truth=true,
         eye=eye,
@@ -63,37 +77,74 @@ def measure(
         reports=reports,
         intensity=not no_intensity,
     )
-    written = result.write_csv(csv) + [
-        folder for folder in (maps, reports) if folder and folder.is_dir()
-    ]
+    written = []
+    if csv:
+        check_outputs([csv], {id(source): source for source, _ in result.sources.values()}.values())
+        written += result.write_csv(csv)
+    if out:
+        names = ", ".join(file.name + "/" * file.is_dir() for file in result.write(out))
+        written.append(f"{out} ({names})")
+    written += [folder for folder in (maps, reports) if folder and folder.is_dir()]
     show(result)
     say(f"Wrote {', '.join(map(str, written))}.")
     return 1 if result.failed else 0
 
 
 def show(result: "Measurements") -> None:
-    """Print the start of each main table, then the notes and the failures."""
-    ejection = ("lv_ejection_fraction_percent", "rv_ejection_fraction_percent")
-    limits = ("bias", "lower_limit", "upper_limit", "mean_absolute_error", "icc", "left_out")
+    """Print the start of each main table, the counts, and what needs the user."""
+    heart = ("lv_edv_ml", "lv_ejection_fraction_percent", "rv_ejection_fraction_percent")
+    limits = ("quantity", "name", "count", "bias", "lower_limit", "upper_limit", "icc")
+    sized = any(row.volume_ml is not None for row in result.rows)
+    sizes = ("volume_ml",) if sized else ("voxels", "area_mm2")
+    others = () if result.thickness or any(row.ed_case for row in result.heart) else result.rows
     for title, rows, columns in (
-        ("Labels", result.rows, ("case", "name", "voxels", "volume_ml", "area_mm2", "cut_off")),
-        ("Heart", result.heart, ("study", "lv_edv_ml", *ejection, "myocardial_mass_g", "note")),
-        ("Layers", result.thickness, ("case", "name", "thickness_um", "thickness_px")),
-        ("Agreement with the truth", result.agreement, ("quantity", "name", "count", *limits)),
+        ("Labels", others, ("case", "qc_status", "name", *sizes, "cut_off")),
+        ("Heart", result.heart, ("study", "qc_status", *heart, "myocardial_mass_g")),
+        ("Layers", result.thickness, ("case", "qc_status", "name", "thickness_um", "thickness_px")),
+        ("Agreement with the truth", result.agreement, (*limits, "left_out")),
+        ("Agreement between the readings", result.readers, (*limits, "dice")),
     ):
         if rows:
             filled = [
                 c for c in columns if any(getattr(row, c) not in (None, "", ()) for row in rows)
             ]
             table(
-                [column.replace("_", " ") for column in filled],
+                [_heading(column) for column in filled],
                 [[_cell(getattr(row, column)) for column in filled] for row in rows[:SHOWN_ROWS]],
                 title + (f" ({SHOWN_ROWS} of {len(rows)} rows)" if len(rows) > SHOWN_ROWS else ""),
             )
-    for note in result.notes:
-        say(f"Note: {note}", error=True)
-    for failure in result.failed:
-        say(f"Failed: {failure.case}: {failure.message}", error=True)
+    say(f"{result.summary}.")
+    routine = Counter(code for row in result.cases for code in {f.code for f in row.routine_events})
+    if routine:
+        counts = (f"{code.replace('_', ' ')} ({count})" for code, count in sorted(routine.items()))
+        say(f"Routine: {', '.join(counts)}.")
+    _show_withheld(result)
+    lines = [f"Note: {note}" for note in result.notes]
+    failures = [f"Failed: {failure.case}: {failure.message}" for failure in result.failed]
+    for own, what in ((lines, "notes"), (failures, "failures")):
+        for line in own[:SHOWN_NOTES]:
+            say(line, error=True)
+        if len(own) > SHOWN_NOTES:
+            say(f"There are {len(own) - SHOWN_NOTES} more {what}; see the tables.", error=True)
+
+
+def _show_withheld(result: "Measurements") -> None:
+    """One line for each kind of failed check, with the sentence of its first case."""
+    cases: dict[str, dict[str, str]] = {}
+    for row in (row for row in result.cases if row.qc_status == "withheld"):
+        for finding in (f for f in row.findings if f.severity in ("withhold", "invalid")):
+            cases.setdefault(finding.code, {}).setdefault(row.case, finding.message)
+    for own in cases.values():
+        say(f"Withheld: {some(own, 3)}: {next(iter(own.values()))}", error=True)
+    if cases and result.models:
+        say("To release withheld numbers, accept or correct those cases in `lamina review`.")
+    elif cases:
+        say("To release withheld numbers, give those cases a qc_status of accepted in cases.csv.")
+
+
+def _heading(column: str) -> str:
+    short = column.replace("ejection_fraction_percent", "EF %").replace("qc_", "")
+    return short.replace("lv_", "LV ").replace("rv_", "RV ").replace("edv", "EDV").replace("_", " ")
 
 
 def _cell(value: object) -> object:

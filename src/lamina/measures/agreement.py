@@ -1,15 +1,20 @@
 """Agreement of two measurements of the same things: Bland–Altman limits, and the ICC."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields
+from typing import TypeVar
 
 import numpy as np
 
-from lamina.measures.results import Agreement, HeartFunction, Measurements
+from lamina.measures.rows import WITH_NUMBERS, Agreement, HeartFunction, Tables, measured_columns
+from lamina.measures.verdicts import Verdicts
+
+AnyAgreement = TypeVar("AnyAgreement", bound=Agreement)
 
 LIMIT_DEVIATIONS = 1.96
 
-_HEART = [f.name for f in fields(HeartFunction) if f.name.endswith(("_ml", "_percent", "_g"))]
+_HEART = [
+    name for name in measured_columns(HeartFunction) if name.endswith(("_ml", "_percent", "_g"))
+]
 _Key = tuple[str, int | None, str]  # quantity, label, and the part of it that was measured
 
 
@@ -67,59 +72,59 @@ def icc(*raters: Sequence[float]) -> float | None:
     return float((msr - mse) / total) if total > 0 else None
 
 
-def compare(
-    measured: Measurements, true: Measurements, failed: Collection[str] = ()
-) -> list[Agreement]:
-    """The agreement of every quantity.
+def agreement_rows(
+    kind: type[AnyAgreement], measured: Tables, reference: Tables, verdicts: Verdicts
+) -> Iterator[AnyAgreement]:
+    """The agreement of every quantity, over the cases and cycles that have it in both tables.
 
     Args:
-        measured: The tables of the masks.
-        true: The tables of the true masks of the same cases, by the same names.
-        failed: Cases whose mask could not be measured, so that only `true` holds them.
-
-    Example:
-        >>> tables = lamina.measure("mask.nii.gz")
-        >>> lamina.measures.agreement.compare(tables, tables)[0].bias
-        0.0
+        kind: The type of the rows.
+        measured: The tables of the masks, without the numbers that are held back.
+        reference: Those of other masks of the same cases, under the same names.
+        verdicts: Those on the measured cases, which give each row its status.
     """
-    sides = [_values(measured), _values(true)]
-    rows = []
+    sides = [_values(measured), _values(reference)]
+    cycles = {row.study: row.cases for row in measured.heart}
     for key in {**sides[1], **sides[0]}:
-        (name, own), (true_name, wanted) = (side.get(key, ("", {})) for side in sides)
+        (name, own), (other_name, wanted) = (side.get(key, ("", {})) for side in sides)
         if key[0] in ("volume_ml", "area_mm2", "voxels"):
-            # A label that only one mask of a case holds has size 0 in the other.
-            absent = wanted.keys() - _cases_of(measured, key[1]) - set(failed)
-            own = dict.fromkeys(absent, 0.0) | own
-            wanted = dict.fromkeys(own.keys() - _cases_of(true, key[1]), 0.0) | wanted
+            own, wanted = (
+                dict.fromkeys(_lacking(measured, key[1], wanted), 0.0) | own,
+                dict.fromkeys(_lacking(reference, key[1], own), 0.0) | wanted,
+            )
         points = tuple(
             (case, own[case], wanted[case]) for case in sorted(own.keys() & wanted.keys())
         )
-        if points:
-            _, ours, theirs = zip(*points, strict=True)
-            lower, upper = limits(ours, theirs) or (None, None)
-            rows.append(
-                Agreement(
-                    quantity=key[0],
-                    label=key[1],
-                    name=true_name or name,
-                    count=len(points),
-                    bias=bias(ours, theirs),
-                    lower_limit=lower,
-                    upper_limit=upper,
-                    mean_absolute_error=float(np.abs(np.subtract(ours, theirs)).mean()),
-                    icc=icc(ours, theirs),
-                    points=points,
-                    left_out=tuple(sorted(wanted.keys() - own.keys())),
-                )
-            )
-    return rows
+        if not points:
+            continue
+        cases, ours, theirs = zip(*points, strict=True)
+        lower, upper = limits(ours, theirs) or (None, None)
+        behind = [n for case in cases for n in (cycles[case] if key[0] in _HEART else [case])]
+        readers = dict.fromkeys(verdicts.cases[case].reader for case in behind)
+        yield kind(
+            quantity=key[0],
+            label=key[1],
+            name=other_name or name,
+            count=len(points),
+            bias=bias(ours, theirs),
+            lower_limit=lower,
+            upper_limit=upper,
+            mean_absolute_error=float(np.abs(np.subtract(ours, theirs)).mean()),
+            icc=icc(ours, theirs),
+            points=points,
+            left_out=tuple(sorted(wanted.keys() - own.keys())),
+            qc_status=verdicts.status(behind),
+            reader="; ".join(filter(None, readers)),
+        )
 
 
-def _cases_of(tables: Measurements, label: int | None) -> set[str]:
-    return {row.case for row in tables.rows if row.label == label}
+def _lacking(tables: Tables, label: int | None, cases: Collection[str]) -> set[str]:
+    """Those of `cases` whose mask has numbers, but not the label, which so has a size of 0."""
+    sound = {row.case for row in tables.cases if row.qc_status in WITH_NUMBERS}
+    return sound.intersection(cases) - {row.case for row in tables.rows if row.label == label}
 
 
-def _values(tables: Measurements) -> dict[_Key, tuple[str, dict[str, float]]]:
+def _values(tables: Tables) -> dict[_Key, tuple[str, dict[str, float]]]:
     found: dict[_Key, tuple[str, dict[str, float]]] = {}
     for key, name, case, value in _entries(tables):
         if value is not None:
@@ -127,7 +132,7 @@ def _values(tables: Measurements) -> dict[_Key, tuple[str, dict[str, float]]]:
     return found
 
 
-def _entries(tables: Measurements) -> Iterator[tuple[_Key, str, str, float | None]]:
+def _entries(tables: Tables) -> Iterator[tuple[_Key, str, str, float | None]]:
     for cycle in tables.heart:
         for quantity in _HEART:
             yield (quantity, None, ""), "heart", cycle.study, getattr(cycle, quantity)
@@ -138,6 +143,4 @@ def _entries(tables: Measurements) -> Iterator[tuple[_Key, str, str, float | Non
         name = f"{sector.name}, {sector.sector}"
         yield ("thickness_um", None, sector.sector), name, sector.case, sector.thickness_um
     for row in (row for row in tables.rows if not row.partly_drawn):
-        sizes = {"volume_ml": row.volume_ml, "area_mm2": row.area_mm2, "voxels": row.voxels}
-        quantity = next(name for name, size in sizes.items() if size is not None)
-        yield (quantity, row.label, ""), row.name, row.case, sizes[quantity]
+        yield (row.size_column, row.label, ""), row.name, row.case, getattr(row, row.size_column)

@@ -1,31 +1,43 @@
-"""Measuring a set of masks."""
+"""`measure`: from any masks to their tables."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lamina.core.description import Description
+from lamina.cohort import Cohort, is_cohort, open_cohort, store_checks
 from lamina.core.errors import LaminaError
-from lamina.core.scan import LabelMap
-from lamina.core.structures import as_described
+from lamina.core.findings import collect_findings
 from lamina.datasets import Case, Dataset
-from lamina.datasets.case import parse_eye
-from lamina.datasets.gathering import as_dataset, as_reference, gather
-from lamina.datasets.pairing import Failure, Masks, no_mask
-from lamina.formats.table import DICOM, format_behind
-from lamina.measures.against_truth import with_agreement
-from lamina.measures.mask_measures import CaseMeasures, joined, measure_case, read_case
-from lamina.measures.results import Measurements
-from lamina.measures.retina.tables import RetinaOptions
+from lamina.datasets.case import Eye, parse_eye
+from lamina.datasets.dataset import AnyMasks
+from lamina.datasets.gathering import as_reference, as_sources, gather
+from lamina.datasets.pairing import no_mask
+from lamina.formats.table import DICOM, format_behind, format_of
+from lamina.measures.cases import (
+    NO_LAYERS,
+    CaseMeasures,
+    failed_case,
+    measure_case,
+    read_case,
+    read_predicted,
+    with_rulings,
+)
+from lamina.measures.references import Centre, with_agreement, with_readers
+from lamina.measures.results import Measurements, is_results_figure
+from lamina.measures.retinal import thickness_maps
 from lamina.measures.structured_report import write_structured_report
-from lamina.measures.visits import visit_rows
+from lamina.measures.tables import assemble
+from lamina.measures.thickness_files import write_maps
+from lamina.measures.verdicts import Verdicts
+from lamina.scoring.inputs import as_reviewed, as_truth, bare_masks
 
 
 def measure(
-    masks: Masks | LabelMap | Sequence[Masks],
-    dataset: Masks | None = None,
+    masks: AnyMasks,
+    dataset: AnyMasks | None = None,
     *,
-    truth: Masks | None = None,
+    truth: AnyMasks | None = None,
     eye: str | None = None,
     centre: tuple[float, float] | None = None,
     maps: str | Path | None = None,
@@ -34,12 +46,15 @@ def measure(
 ) -> Measurements:
     """Measure volumes, cardiac function and retinal thickness in masks.
 
-    A case that cannot be measured is listed in the result, and the rest are measured.
+    Of a cohort, each case's correction is measured, or else its prediction. Every case keeps its
+    row, with a `qc_status`. A number that fails a check is None until a reader rules on it.
 
     Args:
-        masks: Files, folders of them, folders of predictions, data sets, or one `LabelMap`.
-        dataset: Gives the names, spacing, layers, patients and scans that the masks lack.
-        truth: Expert masks. The result then holds the agreement with them.
+        masks: A cohort, a data set, a folder or a file; a `LabelMap`, or a nibabel or SimpleITK
+            image; or a list of any of those, or a dict by name.
+        dataset: A data set, a dataset.toml or a model, which gives the masks the names, spacing
+            and layers that they lack. A data set also gives patients and scans.
+        truth: Expert masks, in any form that `masks` takes. The result then has `agreement`.
         eye: `left` or `right`, for OCT volumes whose files do not say.
         centre: The (column, slice) at the centre of the ETDRS grid, for cases that do not say.
         maps: A folder for thickness maps, and for the boundaries of the layers as CSV.
@@ -48,65 +63,120 @@ def measure(
 
     Example:
         >>> result = lamina.measure("data")
-        >>> result.rows[0].volume_ml > 0, len(result.heart)
-        (True, 10)
+        >>> result.rows[0].volume_ml > 0, len(result.heart), result.heart[0].qc_status
+        (True, 10, 'unreviewed')
         >>> result.write_csv("volumes.csv")[1].name
         'volumes-heart.csv'
     """
-    options = RetinaOptions(parse_eye(eye), centre, Path(maps) if maps else None)
-    true = as_dataset(truth) if truth else None
-    reference = as_reference(dataset) if dataset else true
-    if isinstance(masks, LabelMap):
-        return _measure_one(masks, reference, true, options)
-    cases, notes = gather([masks] if isinstance(masks, Masks) else masks, reference)
+    given_eye = parse_eye(eye)
+    sources, cohorts = _open(masks)
+    true = None if truth is None else as_truth(truth)
+    reference = true if dataset is None else _as_reference(dataset)
+    cases, notes = gather(sources, reference)
+    cases = [(source, case) for source, case in cases if not is_results_figure(case.label)]
     if not cases:
         raise LaminaError("There is no mask to measure. Give a mask, a folder or a data set.")
 
-    measured, failed = {}, []
-    for source, case in cases:
-        if case.label is None:
-            failed.append(no_mask(case))
-            continue
-        try:
-            measured[case.name] = _measure_file(source, case, options, intensity, reports)
-        except LaminaError as error:
-            failed.append(Failure(case.name, str(error)))
-    if not measured:
-        raise LaminaError(f"No mask could be measured. {failed[0].message}")
-    whole = joined(measured)
-    whole = replace(whole, failed=tuple(failed))
-    eyes = {name: one.eye for name, one in measured.items()}
-    whole = replace(whole, visits=tuple(visit_rows(whole, [case for _, case in cases], eyes)))
-    if true:
-        whole = with_agreement(whole, measured, cases, true, options)
+    measured = {
+        case.name: _measure_file(source, case, given_eye, centre, maps, intensity)
+        for source, case in cases
+    }
+    if not cohorts and all(one.failure for one in measured.values()):
+        raise LaminaError(f"No mask could be measured. {next(iter(measured.values())).failure}")
+    result, verdicts = assemble(list(measured.values()))
+    if len(cohorts) == len(sources) == 1 and reference is None:
+        store_checks(case for case in verdicts.cases.values() if case.label)
+
     renumbering = dict.fromkeys(note for source, _ in cases for note in source.numbering_notes)
-    return replace(whole, notes=(*notes, *renumbering, *whole.notes))
+    result = replace(
+        result,
+        notes=(*notes, *renumbering, *result.notes),
+        models=tuple(model for cohort in cohorts for model in cohort.models),
+        sources={case.name: (source, case) for source, case in cases},
+    )
+    if reports:
+        problems = _write_reports(result.sources, verdicts, Path(reports))
+        result = replace(result, notes=(*result.notes, *problems))
+    read_twice = [cohort.folder for cohort in cohorts if cohort.has_second_reading]
+    result = with_readers(result, measured, verdicts, read_twice, centre)
+    return with_agreement(result, measured, verdicts, true, centre) if true else result
+
+
+def _open(masks: AnyMasks) -> tuple[list[Dataset], list[Cohort]]:
+    """The data sets in what `measure` was given, and the cohorts among them."""
+    sources, cohorts = [], []
+    for one in as_sources(bare_masks(masks)):
+        if isinstance(one, str | os.PathLike) and is_cohort(one):
+            cohorts.append(open_cohort(one))
+            sources.append(cohorts[-1].dataset)
+        else:
+            sources.append(as_reviewed(one))
+    return sources, cohorts
+
+
+def _as_reference(dataset: AnyMasks) -> Dataset:
+    if not hasattr(dataset, "info"):
+        return as_reference(dataset)
+    # The spacing of a model's training data says nothing of these masks.
+    description = dataset.info.description.model_copy(update={"spacing_mm": None})
+    return Dataset(Path("the model"), "description", description, ())
 
 
 def _measure_file(
-    source: Dataset, case: Case, options: RetinaOptions, intensity: bool, reports: str | Path | None
+    source: Dataset,
+    case: Case,
+    eye: Eye | None,
+    centre: Centre,
+    folder: str | Path | None,
+    intensity: bool,
 ) -> CaseMeasures:
-    scan, mask, notes = read_case(source, case, intensity)
-    if case.flagged:
-        notes.append("A reviewer flagged this mask, and it has no correction.")
-    result = measure_case(case, mask, scan, source.description, options)
-    if reports and mask.source and format_behind(mask.source) is DICOM:
+    """One case's numbers, and its thickness maps if there is a `folder` for them."""
+    description, case = source.description, with_rulings(case)
+    if case.label is None:
+        return failed_case(case, description, no_mask(case).message)
+    try:
+        with collect_findings() as found:
+            wanted = intensity and case.decision not in ("flagged", "excluded")
+            scan, mask, notes = read_case(source, case, wanted)
+        has_layers = description.layers and not {*description.layers} & {*mask.undrawn}
+        maps = thickness_maps(mask, description) if has_layers else None
+        predicted = read_predicted(source, case)
+        one = measure_case(
+            case, mask, description, scan, predicted=predicted, eye=eye, centre=centre, maps=maps
+        )
+        known = {finding.code for finding in case.findings if finding not in case.checks}
+        read = (finding for finding in found if finding.code not in known)
+        one = replace(one, checks=(*read, *one.checks), notes=(*one.notes, *notes))
+        if folder and not description.layers and NO_LAYERS not in one.notes:
+            one = replace(one, notes=(NO_LAYERS, *one.notes))
+        if folder and maps and not case.with_checks(one.checks).held & {"all", "size"}:
+            depth = mask.geometry.shape[maps.order.axes[1]]
+            write_maps(maps, Path(folder), case.name, one.eye, case.centre or centre, depth)
+    except LaminaError as error:
+        return failed_case(case, description, str(error))
+    return one
+
+
+def _write_reports(
+    sources: Mapping[str, tuple[Dataset, Case]], verdicts: Verdicts, folder: Path
+) -> Sequence[str]:
+    """Report each DICOM SEG whose sizes are not held back. Return what went wrong."""
+    problems = []
+    for name, source, case in _dicom_masks(sources):
+        if verdicts.cases[name].held - {"indexed"}:
+            continue
         try:
-            write_structured_report(mask, mask.source.path, Path(reports, f"{case.name}.sr.dcm"))
+            mask = source.read_mask(case)
+            if mask.source and format_behind(mask.source) is DICOM:
+                write_structured_report(mask, mask.source.path, folder / f"{name}.sr.dcm")
         except LaminaError as error:
-            notes.append(f"No DICOM report: {error}")
-    return replace(result, tables=replace(result.tables, notes=(*result.tables.notes, *notes)))
+            problems.append(f"{name}: No DICOM report: {error}")
+    return problems
 
 
-def _measure_one(
-    mask: LabelMap, reference: Dataset | None, truth: Dataset | None, options: RetinaOptions
-) -> Measurements:
-    if truth:
-        raise LaminaError("Masks are paired with their truth by file name. Save the mask first.")
-    description = reference.description if reference else Description()
-    mask = replace(mask, geometry=mask.geometry.with_spacing(description.spacing_mm))
-    mask = as_described(mask, description, ())
-    case = Case("mask", (), None, "mask")
-    one = measure_case(case, mask, None, description, options)
-    whole = joined({case.name: one})
-    return replace(whole, visits=tuple(visit_rows(whole, [case], {case.name: one.eye})))
+def _dicom_masks(
+    sources: Mapping[str, tuple[Dataset, Case]],
+) -> Iterator[tuple[str, Dataset, Case]]:
+    for name, (source, case) in sources.items():
+        if case.label and case.label.is_file() and (format_of(case.label) or DICOM) is DICOM:
+            yield name, source, case

@@ -1,268 +1,254 @@
-"""What measuring returns: tidy tables of frozen rows. None is a value that is not known."""
+"""`Measurements`: the tables as files, as data frames, and as a notebook shows them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+import re
+from collections import Counter, UserString
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
-from lamina.core.files import write_csv
-from lamina.datasets.pairing import Failure
+from lamina.cohort import STATUSES
+from lamina.core.errors import LaminaError
+from lamina.core.files import write_csv, write_text
+from lamina.core.findings import Finding
+from lamina.measures import figures, methods, rows
+from lamina.measures.dictionary import DICTIONARY_COLUMNS, dictionary_rows
+from lamina.measures.rows import Row, Tables, Visit
+from lamina.scoring.display import Cells, chosen_table, counted, html_table, save_figure, to_frame
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+TABLES: dict[str, type[Row]] = {
+    "rows": rows.Region,
+    "curves": rows.Region,
+    "channels": rows.ChannelIntensity,
+    "heart": rows.HeartFunction,
+    "thickness": rows.Thickness,
+    "fluid": rows.Fluid,
+    "etdrs": rows.Sector,
+    "agreement": rows.Agreement,
+    "failed": rows.FailedCase,
+    "segments": rows.WallSegment,
+    "visits": Visit,
+    "lesions": rows.Lesion,
+    "readers": rows.ReaderAgreement,
+    "cases": rows.CaseStatus,
+}
+# A folder that held a cases.csv would pass for a data set.
+_FILE_NAMES = {name: name for name in TABLES} | {"rows": "structures", "cases": "scans"}
+_DICTIONARY, _METHODS, _FIGURES = "dictionary.csv", "methods.md", "figures"
+
+_STATUS_COLUMNS = ("qc_status", "findings", "reader", "reader_note")
+_NOT_COLUMNS = {
+    "covariates",
+    "points",
+    "values",
+    "changes",
+    "held_back",
+    "checks",
+    "routine_events",
+}
+_SIGNED_NUMBER = re.compile(r"[+-][\d.,]+([eE][+-]?\d+)?")
 
 
-@dataclass(frozen=True)
-class Region:
-    """One label in one case. `frame` counts from 1, and is None unless the mask is 4D."""
+@dataclass(frozen=True, repr=False)
+class Measurements(Tables):
+    """What `measure` returns: tables of frozen rows, in which None is a number that is not known.
 
-    case: str
-    patient: str
-    frame: int | None
-    label: int
-    name: str
-    voxels: int
-    volume_ml: float | None
-    area_px: int  # in the slice where the label is largest
-    area_mm2: float | None
-    cut_off: bool  # it touches the edge of the field of view
-    intensity_mean: float | None = None
-    intensity_std: float | None = None
-    intensity_min: float | None = None
-    intensity_max: float | None = None
-    note: str = ""
-    partly_drawn: bool = False  # it may go on where nothing was drawn, so it has no volume
+    The tables are `visits` (the one to analyse), `rows` (each case and label), `heart`, `segments`,
+    `curves`, `thickness`, `etdrs`, `fluid`, `lesions`, `channels`, `agreement`, `readers`, `failed`
+    and `cases`. Each row has a `qc_status`, `findings`, a `reader` and a `reader_note`.
 
-
-@dataclass(frozen=True)
-class ChannelIntensity:
-    """One label in one channel (from 1) of a scan that has several."""
-
-    case: str
-    label: int
-    name: str
-    channel: int
-    intensity_mean: float
-    intensity_std: float
-    intensity_min: float
-    intensity_max: float
-
-
-@dataclass(frozen=True)
-class HeartFunction:
-    """One cardiac cycle: a cine, or the masks of one patient's visit. `study` names it.
-
-    A cycle that gave no numbers keeps its row, with its `cases` and the reason in `note`.
+    Example:
+        >>> result = lamina.measure("data")
+        >>> result
+        <Measurements of 20 cases in 10 visits: 20 unreviewed>
+        >>> [file.name for file in result.write("results")][-3:]
+        ['dictionary.csv', 'methods.md', 'figures']
     """
 
-    study: str
-    patient: str
-    ed_case: str | None = None
-    ed_frame: int | None = None
-    es_case: str | None = None
-    es_frame: int | None = None
-    lv_edv_ml: float | None = None
-    lv_esv_ml: float | None = None
-    lv_stroke_volume_ml: float | None = None
-    lv_ejection_fraction_percent: float | None = None
-    rv_edv_ml: float | None = None
-    rv_esv_ml: float | None = None
-    rv_stroke_volume_ml: float | None = None
-    rv_ejection_fraction_percent: float | None = None
-    myocardial_mass_g: float | None = None
-    cut_off: bool | None = None  # a part touches the edge of the field of view
-    note: str = ""
-    cases: tuple[str, ...] = ()
-    phases_from: Literal["stated", "volumes"] | None = None
-    body_surface_area_m2: float | None = None
-    lv_edv_index_ml_m2: float | None = None
-    lv_esv_index_ml_m2: float | None = None
-    lv_stroke_volume_index_ml_m2: float | None = None
-    rv_edv_index_ml_m2: float | None = None
-    rv_esv_index_ml_m2: float | None = None
-    rv_stroke_volume_index_ml_m2: float | None = None
-    myocardial_mass_index_g_m2: float | None = None
-    thickest_segment_mm: float | None = None  # at end-diastole
-    wall_note: str = ""  # why there is no wall thickness
+    def __repr__(self) -> str:
+        return f"<Measurements of {self.summary}>"
 
-    def case_of(self, quantity: str) -> str:
-        """The case to look at for one of this row's quantities."""
-        systolic = quantity in ("lv_esv_ml", "rv_esv_ml")
-        return (self.es_case if systolic else self.ed_case) or self.cases[0]
+    def _repr_html_(self) -> str:
+        wanted = ("patient", "visit", "eye", "condition", "qc_status", *figures.headline(self))
+        cells = [{key: own.get(key) for key in wanted} for own in self._flat("visits")[1]]
+        return html_table(cells, self.summary)
 
+    @property
+    def summary(self) -> str:
+        """The numbers of cases and visits, and of the cases with each status."""
+        counts = Counter(case.qc_status for case in self.cases)
+        statuses = ", ".join(f"{counts[s]} {s}" for s in reversed(STATUSES) if counts[s])
+        visits = {(row.patient, row.visit, row.visit_number) for row in self.visits}
+        return f"{counted(len(self.cases), 'case')} in {counted(len(visits), 'visit')}: {statuses}"
 
-@dataclass(frozen=True)
-class WallSegment:
-    """The left ventricle's wall in one of the 16 AHA segments, in the cycle that `study` names."""
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper, in Markdown: the model, the definitions and the counts."""
+        return methods.methods_text(self)
 
-    study: str
-    patient: str
-    case: str
-    segment: int
-    name: str
-    ed_thickness_mm: float | None
-    es_thickness_mm: float | None
-    thickening_mm: float | None
-    thickening_percent: float | None
-    note: str = ""
+    def to_frame(self, table: str = "visits") -> "DataFrame":
+        """One table as a pandas data frame, with the columns of its CSV file.
 
+        Args:
+            table: Its name, such as `visits`, `rows`, `heart` or `lesions`.
+        """
+        names = {file: name for name, file in _FILE_NAMES.items()} | {n: n for n in TABLES}
+        columns, cells = self._flat(chosen_table(table, names))
+        return to_frame(cells, columns)
 
-@dataclass(frozen=True)
-class Visit:
-    """One patient at one visit, and for OCT one eye. `review_score` is the highest of its cases.
+    def plot(self, figure: str | None = None) -> "Figure":
+        """One of the figures of `write`, as a matplotlib figure.
 
-    `values` has each measurement by the name of its column, and `changes` how much each has risen
-    since the first visit.
-    """
-
-    patient: str
-    visit: str
-    eye: str
-    visit_number: int | None = None
-    days_since_first: int | None = None
-    review_score: float | None = None
-    cases: tuple[str, ...] = ()
-    note: str = ""
-    values: Mapping[str, float] = field(default_factory=dict, hash=False)
-    changes: Mapping[str, float] = field(default_factory=dict, hash=False)
-
-
-@dataclass(frozen=True)
-class Thickness:
-    """One layer in one case, over the `columns` that hold any layer. Label None is all layers."""
-
-    case: str
-    patient: str
-    label: int | None
-    name: str
-    thickness_um: float | None
-    thickness_px: float | None
-    columns: int
-    note: str = ""
-    eye: str = "unknown"
-
-
-@dataclass(frozen=True)
-class Fluid:
-    """One fluid label in one OCT case."""
-
-    case: str
-    patient: str
-    label: int
-    name: str
-    voxels: int
-    area_mm2: float | None  # in the B-scan that has the most
-    en_face_area_mm2: float | None
-    volume_mm3: float | None
-
-
-@dataclass(frozen=True)
-class Sector:
-    """One layer in one ETDRS sector, of which the share `coverage` was scanned and segmented."""
-
-    case: str
-    patient: str
-    eye: str
-    label: int | None
-    name: str
-    sector: str
-    thickness_um: float | None
-    volume_mm3: float | None
-    coverage: float
-    note: str = ""
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """One quantity from the masks against the same from the truth. Differences are mask − truth.
-
-    `points` holds (case, mask's value, truth's value), for a Bland–Altman plot. `left_out` names
-    the cases or cycles where the truth has a value and the masks have none.
-    """
-
-    quantity: str
-    label: int | None
-    name: str
-    count: int
-    bias: float
-    lower_limit: float | None
-    upper_limit: float | None
-    mean_absolute_error: float
-    icc: float | None
-    points: tuple[tuple[str, float, float], ...]
-    left_out: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Measurements:
-    """`rows` has one row for each case and label; a 4D mask gives its first frame there.
-
-    `notes` has everything to tell the reader. Of these, `case_notes` has each case's own, and
-    `pairing_notes` those about masks that have no partner in the truth.
-    """
-
-    rows: tuple[Region, ...] = ()
-    curves: tuple[Region, ...] = ()  # every frame of each 4D mask
-    channels: tuple[ChannelIntensity, ...] = ()
-    heart: tuple[HeartFunction, ...] = ()
-    thickness: tuple[Thickness, ...] = ()
-    fluid: tuple[Fluid, ...] = ()
-    etdrs: tuple[Sector, ...] = ()
-    agreement: tuple[Agreement, ...] = ()
-    failed: tuple[Failure, ...] = ()
-    notes: tuple[str, ...] = ()
-    case_notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
-    pairing_notes: tuple[str, ...] = ()
-    segments: tuple[WallSegment, ...] = ()
-    visits: tuple[Visit, ...] = ()
+        Args:
+            figure: `sizes`, `curves`, `bulls-eye`, `etdrs`, `agreement`, `readers`, `overlay` or
+                `flow`. By default the first of these that the tables allow.
+        """
+        for name in [figure] if figure else figures.FIGURES:
+            if drawn := chosen_table(name, figures.FIGURES)(self):
+                return drawn
+        raise LaminaError(f"These tables have nothing for the figure {figure!r}.")
 
     def write_csv(self, path: str | Path) -> list[Path]:
-        """Write `rows` to `path`, and each other table that has rows to `NAME-TABLE.csv`."""
+        """Write `rows` to `path`, and each other table that has rows to `NAME-TABLE.csv`.
+
+        Args:
+            path: The main table's file.
+        """
         path = Path(path)
-        write_csv(path, _columns(Region), map(_cells, self.rows))
-        written = [path]
-        for name, kind in TABLES.items():
-            beside, columns = path.with_name(f"{path.stem}-{name}.csv"), _columns(kind)
-            if rows := getattr(self, name):
-                write_csv(beside, columns + _wide_columns(rows), map(_cells, rows))
-                written.append(beside)
-            elif beside.is_file() and beside.read_bytes().startswith(_start(columns)):
-                beside.unlink()  # an earlier run's table would pass for this run's
+        others = (name for name in TABLES if name not in ("rows", "cases"))
+        files = {"rows": path} | {n: path.with_name(f"{path.stem}-{n}.csv") for n in others}
+        return [files[name] for name in self._write_tables(files)]
+
+    def write(self, folder: str | Path) -> list[Path]:
+        """Write a results folder: the tables, `dictionary.csv`, `methods.md` and `figures/`.
+
+        Args:
+            folder: A new folder, or one that this has written before.
+        """
+        folder = Path(folder)
+        check_results_folder(folder)
+        files = {name: folder / f"{file}.csv" for name, file in _FILE_NAMES.items()}
+        present = [name for name in TABLES if name == "rows" or getattr(self, name)]
+        # The dictionary marks the folder as Lamina's, so it comes first.
+        described = {files[name].name: self._columns(name) for name in present}
+        write_csv(folder / _DICTIONARY, DICTIONARY_COLUMNS, dictionary_rows(described, self))
+        written = [files[name] for name in self._write_tables(files)]
+        drawn = []
+        for name, draw in figures.FIGURES.items():
+            drawn += [name] if (figure := draw(self)) else []
+            for file in (folder / _FIGURES / f"{name}{ending}" for ending in (".svg", ".png")):
+                if figure:
+                    save_figure(figure, file)
+                else:
+                    file.unlink(missing_ok=True)  # an earlier run's would pass for this run's
+        write_text(folder / _METHODS, methods.methods_text(self, drawn))
+        return [*written, folder / _DICTIONARY, folder / _METHODS, folder / _FIGURES]
+
+    def _write_tables(self, files: Mapping[str, Path]) -> list[str]:
+        """Write the tables that have rows, and remove what an earlier run left of the others."""
+        written = []
+        for name, file in files.items():
+            columns, cells = self._flat(name)
+            if cells or name == "rows":
+                write_csv(
+                    file, columns, ({k: _as_cell(v) for k, v in own.items()} for own in cells)
+                )
+                written.append(name)
+            elif _starts_with(file, ",".join(_own_columns(TABLES[name])[:7])):
+                file.unlink()
         return written
 
+    def _columns(self, table: str) -> list[str]:
+        own: Sequence[Row] = getattr(self, table)
+        fixed, wide = [*_own_columns(TABLES[table]), *_STATUS_COLUMNS], _wide_columns(own)
+        return [*fixed, *_covariate_columns(own, [*fixed, *wide]).values(), *wide]
 
-TABLES = {
-    "curves": Region,
-    "channels": ChannelIntensity,
-    "heart": HeartFunction,
-    "thickness": Thickness,
-    "fluid": Fluid,
-    "etdrs": Sector,
-    "agreement": Agreement,
-    "failed": Failure,
-    "segments": WallSegment,
-    "visits": Visit,
-}
+    def _flat(self, table: str) -> tuple[list[str], list[Cells]]:
+        """A table's columns, and its rows as plain cells."""
+        own: Sequence[Row] = getattr(self, table)
+        fixed = [*_own_columns(TABLES[table]), *_STATUS_COLUMNS]
+        headings = _covariate_columns(own, [*fixed, *_wide_columns(own)])
+        return self._columns(table), [dict(_cells(row, fixed, headings)) for row in own]
 
 
-def _columns(kind: type) -> list[str]:
-    names = (column.name for column in fields(kind))
-    return [name for name in names if name not in ("points", "values", "changes")]
+def check_results_folder(folder: Path) -> None:
+    """Refuse a folder in which `Measurements.write` would replace a file that is not its own."""
+    if folder.is_file():
+        raise LaminaError(f"{folder} is a file. Give `out=` a folder, or `csv=` a file.")
+    if _starts_with(folder / _DICTIONARY, ",".join(DICTIONARY_COLUMNS[:2])):
+        return
+    names = (*(f"{name}.csv" for name in _FILE_NAMES.values()), _DICTIONARY, _METHODS)
+    drawn = (f"{_FIGURES}/{name}{end}" for name in figures.FIGURES for end in (".svg", ".png"))
+    for file in (folder / name for name in (*names, *drawn)):
+        if file.exists():
+            raise LaminaError(f"{file} is not Lamina's, and is kept. Give `out=` another folder.")
 
 
-def _wide_columns(rows: Sequence[object]) -> list[str]:
+def is_results_figure(file: Path | None) -> bool:
+    """Whether a picture is a figure of a results folder, which may lie among masks."""
+    return bool(file and file.parent.name == _FIGURES and (file.parents[1] / _DICTIONARY).exists())
+
+
+def findings_text(findings: Sequence[Finding]) -> str:
+    """Each finding's code, to filter by, and its sentence."""
+    texts = (f.message if f.code == "warning" else f"{f.code}: {f.message}" for f in findings)
+    return " | ".join(texts)
+
+
+def _starts_with(file: Path, heading: str) -> bool:
+    """Whether a table has these first columns, also after a spreadsheet has saved it."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        start = stream.read(len(heading) + 3).removeprefix(b"\xef\xbb\xbf")
+    return start.replace(b";", b",").startswith(heading.encode())
+
+
+def _own_columns(kind: type[Row]) -> list[str]:
+    shared = {*_STATUS_COLUMNS, *_NOT_COLUMNS}
+    return [column.name for column in fields(kind) if column.name not in shared]
+
+
+def _wide_columns(table: Sequence[Row]) -> list[str]:
     """The measurements of the visits, and after them all their changes."""
-    visits = [row for row in rows if isinstance(row, Visit)]
-    keys = dict.fromkeys(key for row in visits for key in row.values)
-    changed = {key for row in visits for key in row.changes}
+    visits = [row for row in table if isinstance(row, Visit)]
+    keys = dict.fromkeys(key for row in visits for key in (*row.values, *row.held_back))
+    later = [row for row in visits if (row.visit_number or 0) > 1]
+    changed = {key for row in later for key in (*row.values, *row.held_back)}
     return [*keys, *(f"{key}_change" for key in keys if key in changed)]
 
 
-def _start(columns: list[str]) -> bytes:
-    """What marks a table as one of these, whatever columns a version adds at the end."""
-    return ",".join(columns[:7]).encode()
+def _covariate_columns(table: Sequence[Row], taken: Sequence[str]) -> dict[str, str]:
+    """The heading of each covariate. A user's column named like one of the table's gets `user_`."""
+    keys = dict.fromkeys(key for row in table for key in row.covariates)
+    return {
+        key: f"user_{key}" if key in taken else key
+        for key in keys
+        if not (key in ("visit", "condition") and key in taken)
+    }
 
 
-def _cells(row: object) -> dict[str, object]:
-    lists = {key: "|".join(vars(row)[key]) for key in ("cases", "left_out") if hasattr(row, key)}
+def _cells(
+    row: Row, columns: Sequence[str], headings: Mapping[str, str]
+) -> Iterator[tuple[str, object]]:
+    for column in columns:
+        value = getattr(row, column)
+        if column == "findings":
+            value = findings_text(value)
+        yield column, "|".join(value) if isinstance(value, tuple) else value
+    yield from ((headings[key], cell) for key, cell in row.covariates.items() if key in headings)
     if isinstance(row, Visit):
-        changes = {f"{key}_change": change for key, change in row.changes.items()}
-        return {**vars(row), **lists, **row.values, **changes}
-    return vars(row) | lists
+        yield from row.values.items()
+        yield from ((f"{key}_change", change) for key, change in row.changes.items())
+
+
+def _as_cell(value: object) -> object:
+    """Six significant digits. A user's -1.5 is no formula, and gets no apostrophe."""
+    if isinstance(value, float):
+        return float(f"{value:.6g}") + 0.0
+    is_number = isinstance(value, str) and _SIGNED_NUMBER.fullmatch(value)
+    return UserString(value) if is_number else value

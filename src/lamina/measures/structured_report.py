@@ -10,10 +10,10 @@ from lamina.core.errors import LaminaError
 from lamina.core.files import atomic
 from lamina.core.scan import LabelMap
 from lamina.datasets import Case
-from lamina.measures.heart.function import heart_function
-from lamina.measures.heart.moments import Part, heart_moments
-from lamina.measures.regions import regions
-from lamina.measures.results import Region
+from lamina.measures.cardiac import Part
+from lamina.measures.cases import CaseMeasures, measure_case
+from lamina.measures.rows import Region
+from lamina.measures.tables import tabulate
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -57,8 +57,8 @@ def write_structured_report(mask: LabelMap, seg_path: str | Path, out_path: str 
     seg = pydicom.dcmread(seg_path, stop_before_pixels=True, force=True)
     for keyword in _COPIED:
         seg.setdefault(keyword, "")
-    rows, _ = regions(stored, Description())
-    function = _cardiac_function(stored, rows)
+    measured = measure_case(Case("cine", (), None), stored, Description(), quick=True)
+    rows, function = list(measured.regions), _cardiac_function(measured)
     try:
         device = hd.sr.DeviceObserverIdentifyingAttributes(uid=_DEVICE_UID, name="Lamina")
         content = hd.sr.MeasurementReport(
@@ -91,19 +91,16 @@ def write_structured_report(mask: LabelMap, seg_path: str | Path, out_path: str 
         report.save_as(scratch, enforce_file_format=True)
 
 
-def _cardiac_function(mask: LabelMap, rows: list[Region]) -> _Findings:
+def _cardiac_function(measured: CaseMeasures) -> _Findings:
     """Each ventricle's ejection fraction, and the mass, at the end-diastolic frame of a cine."""
     import highdicom as hd
     from pydicom.sr.codedict import codes
 
-    if mask.components == 1 or mask.geometry.slices_shape[0] == 1:
-        return {}
-    moments = heart_moments(Case("cine", (), None), mask.geometry, rows)
     ejection = codes.SCT.CardiacEjectionFraction, hd.sr.CodedConcept("%", "UCUM", "percent")
     mass = codes.LN.LeftVentricleMass, hd.sr.CodedConcept("g", "UCUM", "gram")
     left, right = codes.SCT.LeftVentricle, codes.SCT.RightVentricle
     findings: _Findings = {}
-    for heart, _, _ in heart_function(moments):
+    for heart in tabulate([measured], withhold=False).heart:
         quantities: dict[Part, tuple[Any, float | None, Any]] = {
             "lv": (ejection, heart.lv_ejection_fraction_percent, left),
             "rv": (ejection, heart.rv_ejection_fraction_percent, right),
@@ -111,7 +108,7 @@ def _cardiac_function(mask: LabelMap, rows: list[Region]) -> _Findings:
         }
         for part, ((name, unit), value, site) in quantities.items():
             if value is not None:
-                findings[moments[0].parts[part].label, heart.ed_frame] = [
+                findings[measured.frames[0].parts[part].labels[0], heart.ed_frame] = [
                     hd.sr.Measurement(name, value, unit, finding_sites=[hd.sr.FindingSite(site)])
                 ]
     return findings

@@ -24,7 +24,7 @@ from lamina.datasets import Case, Dataset
 from lamina.datasets.case import Author
 from lamina.datasets.common_grid import read_pair
 from lamina.datasets.pairing import no_mask
-from lamina.measures.retina.tables import measured_eye
+from lamina.measures.retinal import measured_eye
 from lamina.viewer.retina import retina_block
 from lamina.viewer.stack import Stack
 

@@ -11,11 +11,12 @@ import numpy as np
 from lamina.cohort import STATUSES
 from lamina.core.description import Description
 from lamina.datasets.text import some
-from lamina.measures.results import Agreement, HeartFunction, Measurements, Visit
+from lamina.measures import Measurements
+from lamina.measures.rows import Agreement, HeartFunction, Visit
 from lamina.report.cases import CaseView
 from lamina.scoring import Evaluation
-from lamina.scoring.grouping import grouped
 from lamina.scoring.results import Summary
+from lamina.scoring.statistics import grouped
 from lamina.viewer.tables import (
     UNKNOWN,
     TextRow,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 
@@ -13,14 +14,15 @@ import numpy as np
 from lamina.core.errors import LaminaError
 from lamina.core.labels import name_key
 from lamina.core.scan import LabelMap
+from lamina.core.text import some
 from lamina.datasets import Case, Dataset
-from lamina.datasets.common_grid import read_pair
-from lamina.datasets.gathering import as_dataset, under_one_numbering
-from lamina.datasets.pairing import Failure, Masks, Pairing, pair, patient_of
-from lamina.datasets.text import some
+from lamina.datasets.dataset import AnyMasks
+from lamina.datasets.gathering import under_one_numbering
+from lamina.datasets.pairing import Failure, Pairing, pair, patient_of, read_pair
 from lamina.scoring.case_scores import LESION_IOU, LesionCounts, lesions_by_label, score_case
 from lamina.scoring.comparison_results import Detection, Estimate, Method, MethodComparison, Metric
 from lamina.scoring.evaluation import check_tolerance, nothing_scored
+from lamina.scoring.inputs import as_predictions, as_truth
 from lamina.scoring.results import Score, Unit
 from lamina.scoring.statistics import (
     Interval,
@@ -144,8 +146,8 @@ _IN_PIECES = 0.25  # of the true masks that hold a label, for its lesions to be 
 
 
 def compare(
-    predictions: Sequence[Masks] | Mapping[str, Masks],
-    truth: Masks,
+    predictions: Sequence[AnyMasks] | Mapping[str, AnyMasks],
+    truth: AnyMasks,
     *,
     tolerance: float | None = None,
     lesions: Collection[str | int] | None = None,
@@ -157,8 +159,9 @@ def compare(
     A case that one method has and another lacks or fails counts as missed for the other.
 
     Args:
-        predictions: Two or more folders of masks, from any program or reader. A dict names them.
-        truth: A data set or a folder of true masks.
+        predictions: Two or more sets of masks, from any program or reader, each in a form that
+            `evaluate` takes. A dict names them.
+        truth: The true masks, as in `evaluate`.
         tolerance: Of surface Dice, as in `evaluate`.
         lesions: The names or values of the labels whose pieces are counted as lesions. By default
             those that the truth often has in several pieces.
@@ -172,14 +175,15 @@ def compare(
         (1.0, True, True)
         >>> result.write_figure("comparison.pdf")
     """
-    if isinstance(predictions, Masks) or len(predictions) < 2:
+    if not isinstance(predictions, list | tuple | Mapping) or len(predictions) < 2:
         raise LaminaError("Give two or more sets of predictions to compare. `evaluate` scores one.")
     check_tolerance(tolerance)
     if not 0 <= lesion_iou <= 1:
         raise LaminaError(f"The lesion IoU is {lesion_iou}. Give a number from 0 to 1.")
     if not isinstance(predictions, Mapping):
         predictions = dict(zip(method_names(predictions), predictions, strict=True))
-    true, *datasets = under_one_numbering([*map(as_dataset, (truth, *predictions.values()))])
+    opened, notes = zip(*map(as_predictions, predictions.values()), strict=True)
+    true, *datasets = under_one_numbering([as_truth(truth), *opened])
     methods = [
         MethodScores(name, dataset, pair(dataset, true))
         for name, dataset in zip(predictions, datasets, strict=True)
@@ -221,12 +225,16 @@ def compare(
         failed=tuple(unreadable),
         notes=(),
     )
-    return replace(result, notes=(*true.numbering_notes, *caveats(result, methods)))
+    return replace(result, notes=(*chain(*notes), *true.numbering_notes, *caveats(result, methods)))
 
 
-def method_names(predictions: Sequence[Masks]) -> Iterator[str]:
+def method_names(predictions: Sequence[AnyMasks]) -> Iterator[str]:
     """The name of each folder, with as many of its parents as tell it from the others."""
-    paths = [Path(p.root if isinstance(p, Dataset) else p).resolve() for p in predictions]
+    places = [one.root if isinstance(one, Dataset) else one for one in predictions]
+    paths = [
+        Path(place).resolve() if isinstance(place, str | os.PathLike) else Path(f"method {number}")
+        for number, place in enumerate(places, 1)
+    ]
     seen: Counter[Path] = Counter()
     for path in paths:
         others = [other.parts for other in paths if other != path]
@@ -378,7 +386,7 @@ def caveats(result: MethodComparison, scores: Sequence[MethodScores]) -> Iterato
             yield (
                 f"{method.name} has no mask for {len(method.missing)} of {len(result.cases)} "
                 f"cases, which count as missed: {some(method.missing)}. If it was never given "
-                "them, compare with --shared-cases."
+                "them, compare with `shared_cases=True`."
             )
         if method.failed:
             listed = some(failure.case for failure in method.failed)

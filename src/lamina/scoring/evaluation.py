@@ -8,12 +8,13 @@ from statistics import fmean
 
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
+from lamina.core.text import some
 from lamina.datasets import Dataset
-from lamina.datasets.common_grid import read_pair
-from lamina.datasets.gathering import as_dataset, under_one_numbering
-from lamina.datasets.pairing import Masks, Pairing, is_predicted, pair, patient_of
-from lamina.datasets.text import some
+from lamina.datasets.dataset import AnyMasks
+from lamina.datasets.gathering import under_one_numbering
+from lamina.datasets.pairing import Pairing, is_predicted, pair, patient_of, read_pair
 from lamina.scoring.case_scores import CaseScores, score_case
+from lamina.scoring.inputs import as_predictions, as_truth
 from lamina.scoring.overlap import Counts
 from lamina.scoring.results import (
     DEFINITIONS,
@@ -30,8 +31,8 @@ from lamina.scoring.statistics import balanced_mean, grouped, interval
 
 
 def evaluate(
-    predictions: Masks,
-    truth: Masks,
+    predictions: AnyMasks,
+    truth: AnyMasks,
     protocol: Protocol = "standard",
     *,
     tolerance: float | None = None,
@@ -41,8 +42,11 @@ def evaluate(
     A case that cannot be scored is listed in the result, and the rest are scored.
 
     Args:
-        predictions: A mask, a folder of masks, or a data set.
-        truth: The same, of true masks. What its dataset.toml states wins.
+        predictions: A folder, a file, a data set or a cohort; a `LabelMap`, or a nibabel or
+            SimpleITK image; or a list of masks, or a dict by name. Of a cohort, the model's own
+            predictions are scored, whatever readers made of them.
+        truth: The same, of true masks; of a cohort, its corrections. What its dataset.toml states
+            wins. Two lists pair in their order.
         protocol: `standard`, or `paper` to compare with the tables of MERIT and TransUNet.
         tolerance: Of surface Dice, in each row's unit. By default 2 mm, 0.01 mm for OCT, or
             2 pixels without spacing.
@@ -56,7 +60,8 @@ def evaluate(
     if protocol not in DEFINITIONS:
         raise LaminaError(f"{protocol!r} is not a protocol. Use standard or paper.")
     check_tolerance(tolerance)
-    truth, predictions = under_one_numbering([as_dataset(truth), as_dataset(predictions)])
+    own, notes = as_predictions(predictions)
+    truth, predictions = under_one_numbering([as_truth(truth), own])
     description, pairing = truth.description, pair(predictions, truth)
 
     scored, failed = {}, list(pairing.failed)
@@ -75,7 +80,7 @@ def evaluate(
     pairing = replace(pairing, failed=tuple(failed))
     if not scored:
         raise nothing_scored(predictions, truth, pairing)
-    notes = [PAPER_NOTE] if protocol == "paper" else []
+    notes += [PAPER_NOTE] if protocol == "paper" else []
     if is_predicted(truth) and not is_predicted(predictions):
         notes.append(f"The truth, {truth.root}, holds predictions. Are the two arguments swapped?")
     return _assemble(scored, pairing, description, protocol, [*notes, *truth.numbering_notes])

@@ -7,10 +7,14 @@ import numpy as np
 
 from lamina.core.scan import LabelMap
 from lamina.datasets import Case
-from lamina.measures.results import Sector
-from lamina.measures.retina.rows import WHOLE_COVERAGE, sector_rows
-from lamina.measures.retina.sectors import edges_mm
-from lamina.measures.retina.thickness import ThicknessMaps, thickness_maps
+from lamina.measures.retinal import (
+    WHOLE_COVERAGE,
+    ThicknessMaps,
+    edges_mm,
+    sector_rows,
+    thickness_maps,
+)
+from lamina.measures.rows import Sector
 from lamina.viewer.encoding import encode
 from lamina.viewer.stack import Stack
 from lamina.viewer.tables import number

@@ -10,17 +10,11 @@ from statistics import fmean
 from typing import Any
 
 from lamina.core.description import Description
-from lamina.measures.heart.segments import SEGMENTS
-from lamina.measures.results import (
-    Fluid,
-    HeartFunction,
-    Measurements,
-    Region,
-    Thickness,
-    WallSegment,
-)
+from lamina.measures import Measurements
+from lamina.measures.rows import Fluid, HeartFunction, Region, Thickness, WallSegment
+from lamina.measures.wall import SEGMENTS
 from lamina.scoring import Evaluation, Score
-from lamina.scoring.grouping import grouped
+from lamina.scoring.statistics import grouped
 
 UNKNOWN = "–"
 
@@ -218,7 +212,7 @@ def _sizes(regions: Sequence[Region], truths: Truths, mask_title: str) -> list[T
     for region in regions:
         sizes = (getattr(region, quantity), truths.get((quantity, region.label, region.case)))
         cells = [number(size, 0 if quantity == "voxels" else None) for size in sizes]
-        name = region.name + " *" * region.cut_off
+        name = region.name + " *" * bool(region.cut_off)
         rows.append(TextRow([name, *cells, number(region.intensity_mean)], region.label))
     cut = "* Reaches the edge of the scan, so it may be larger."
     return table(

@@ -1,4 +1,4 @@
-"""Thickness maps as files: the numbers, and a picture."""
+"""The files of `measure --maps`: thickness maps as numbers and pictures, and layer boundaries."""
 
 import math
 from pathlib import Path
@@ -8,8 +8,7 @@ import numpy as np
 
 from lamina.core.files import atomic, write_csv
 from lamina.datasets.case import Eye
-from lamina.measures.retina.sectors import RADII_MM, edges_mm, sector_names
-from lamina.measures.retina.thickness import ThicknessMaps
+from lamina.measures.retinal import RADII_MM, ThicknessMaps, edges_mm, sector_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,8 +47,8 @@ def write_maps(
     for place, (name, layer) in enumerate(zip(maps.names, values, strict=True), 1):
         axes = figure.add_subplot(rows, columns, place)
         axes.set_title(name, parse_math=False)
-        if len(layer) == 1:
-            axes.plot(layer[0], linewidth=1)
+        if len(layer) == 1 or not maps.parallel:
+            axes.plot(layer.T, linewidth=1)
             axes.set(xlabel="column", ylabel=label, ylim=(0, None))
             continue
         if maps.is_raster and maps.widths_mm is not None and maps.heights_mm is not None:

@@ -1,2 +1,0 @@
-# MOVED
-from lamina.scoring.statistics import grouped as grouped
