@@ -11,8 +11,7 @@ from benchmarks.command import run_lamina
 from benchmarks.models import blobs, write_untrained
 from lamina.cli.terminal import table
 from lamina.model.file import read_info, read_weights, write_model
-from lamina.model.review.evidence import Profile
-from lamina.model.review.reviewer import Reviewer
+from lamina.model.review import Profile, ReviewScorer
 
 CLASSES = 25
 
@@ -30,7 +29,7 @@ def main() -> None:
         organs = CLASSES - 1
         usual = Profile(appearance=(0,) * (8 + organs), sizes=(5,) * organs, pieces=(1,) * organs)
         info = read_info(model).decoded(largest_only=(1, 2, 3))
-        info = info.model_copy(update={"reviewer": Reviewer.fit([usual], [], [])})
+        info = info.model_copy(update={"reviewer": ReviewScorer.fit([usual], [], [])})
         write_model(model, info, read_weights(model))
         for count in (slices // 10, slices):
             scan = Path(scratch, f"scan{count}.nii")

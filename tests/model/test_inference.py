@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -116,7 +117,8 @@ def test_thick_slices_in_another_plane_are_warned_of_and_oblique_ones_are_not():
     with pytest.warns(LaminaWarning, match="are coronal.*learned axial"):
         model.predict(scan)
     oblique = np.array([[1, 0, 0, 0], [0, 4, -0.6, 0], [0, 3, 0.8, 0], [0, 0, 0, 1]])
-    assert not model.cautions(replace(scan, geometry=Geometry((8, 8, 8), oblique)))
+    with warnings.catch_warnings(action="error"):
+        model.predict(replace(scan, geometry=Geometry((8, 8, 8), oblique)))
 
 
 def test_models_of_two_planes_make_no_ensemble():

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from lamina.model.review.evidence import Evidence, Profile
-from lamina.model.review.reviewer import Reviewer
+from lamina.model.review import Evidence, Profile, ReviewScorer
 from lamina.model.segmenter import Doubt
 
 NAMES = ["liver", "spleen"]
@@ -25,7 +24,7 @@ def test_doubt_and_disagreement_by_hand():
 
 def test_the_fitted_score_is_the_expected_error():
     doubts = np.linspace(0.01, 0.3, 200)
-    reviewer = Reviewer.fit(
+    reviewer = ReviewScorer.fit(
         [evidence().profile] * 5, list(map(evidence, doubts)), 0.02 + 2 * doubts
     )
     assert reviewer.review(evidence(0.2), NAMES).score == pytest.approx(0.42, abs=0.005)
@@ -41,6 +40,6 @@ def test_the_fitted_score_is_the_expected_error():
     ],
 )
 def test_each_oddity_has_its_reason(odd, reason):
-    reviewer = Reviewer.fit([evidence().profile] * 5, [evidence()] * 3, [0.05] * 3)
+    reviewer = ReviewScorer.fit([evidence().profile] * 5, [evidence()] * 3, [0.05] * 3)
     assert reviewer.review(evidence(), NAMES).reasons == ("Nothing unusual was found",)
     assert reason in "; ".join(reviewer.review(odd, NAMES).reasons)

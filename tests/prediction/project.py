@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import tomllib
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,18 +15,15 @@ import numpy as np
 import pytest
 
 import lamina
-from lamina.cohort.forms import review_forms
 from lamina.core.description import Description
 from lamina.core.files import digest, write_csv
 from lamina.core.scan import LabelMap, Scan
-from lamina.datasets import open_masks
-from lamina.runtime.hardware import Hardware
 
 MODELS = {"liver": (30, "liver"), "retrained": (50, "liver"), "spleen": (70, "spleen")}
 
 
 class Threshold:
-    hardware = Hardware.choose("cpu", "float32")
+    hardware = None
 
     def __init__(self, file, *_):
         self.level, name = json.loads(Path(*file if isinstance(file, list) else [file]).read_text())
@@ -52,7 +50,8 @@ def killed_after(writes):
 
     def mortal(change):
         def attempt(path, *others, **options):
-            if ".lamina." not in str(path) and (options or Path(path).exists()):
+            there = options or isinstance(path, int) or Path(path).exists()
+            if there and not re.search(r"\.lamina\.|\.lock$", str(path)):
                 left[0] -= 1
                 if left[0] < 0:
                     raise Killed
@@ -63,6 +62,7 @@ def killed_after(writes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "replace", mortal(os.replace))
         patch.setattr(os, "unlink", mortal(os.unlink))
+        patch.setattr(os, "fsync", mortal(lambda _: None))
         yield
 
 
@@ -124,17 +124,19 @@ class Project:
         save(self.out / name, (noise(seed) > 50).astype(np.uint8))
         return (self.out / name).read_bytes()
 
-    def review(self, source=None, **decisions):
-        """Save review.csv as the page does."""
-        rows = []
-        for name, form in review_forms(open_masks(source or self.out)).items():
-            if decision := decisions.get(name, form.decision):
-                label = form.accepted_label if decision == "accepted" else form.correction
-                rows.append({"case": name, "decision": decision, "label": label, **form.cells})
-            elif form.saved:
-                rows.append(form.saved)
-        columns = list(dict.fromkeys(column for row in rows for column in row))
-        write_csv(self.out / "review.csv", columns, rows)
+    def review(self, digests=True, **decisions):
+        """Save review.csv as the HTML report of Lamina 0.1 did."""
+        rows, listed = [], self.rows()
+        for name, decision in decisions.items():
+            row = listed[name]
+            record = json.loads((self.out / ".lamina" / f"{name}.json").read_bytes())
+            label = row["label"] if decision == "accepted" else f"corrected/{row['label']}"
+            cells = {column: row[column] for column in ("case", "image", "patient", "review_score")}
+            cells |= {"decision": decision, "note": "", "label": label, "prediction": row["label"]}
+            if digests:
+                cells["digest"] = f"s{record['scan']['content']}m{record['files'][row['label']]}"
+            rows.append(cells)
+        write_csv(self.out / "review.csv", list(rows[0]), rows)
         return self.out / "review.csv"
 
     def assert_true(self, drawn=(), changed=()):

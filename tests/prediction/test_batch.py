@@ -126,16 +126,6 @@ def test_renamed_labels_outlive_a_rerun(trained, scans, tmp_path):
     assert file.read_text() == edited
 
 
-def test_reviewed_masks_stay_as_they_were_reviewed(trained, scans, tmp_path):
-    out = lamina.predict(trained.model, scans / "a.nii.gz", tmp_path / "out").folder
-    (out / "review.csv").write_text("image,label,decision\n../scans/a.nii.gz,a.nii.gz,accepted\n")
-    assert lamina.predict(trained.model, scans, out).skipped == 1
-    with pytest.raises(LaminaError, match="holds a review"):
-        lamina.predict(trained.model, scans, out, precision="float32")
-    (out / "corrected").mkdir()
-    assert any("review.csv" in note for note in lamina.measure(out).notes)
-
-
 def test_a_file_s_name_is_no_output_folder(trained, scans, tmp_path):
     with pytest.raises(LaminaError, match="named as a file"):
         lamina.predict(trained.model, scans, tmp_path / "mask.nii.gz")

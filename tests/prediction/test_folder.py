@@ -9,8 +9,8 @@ import SimpleITK as sitk
 
 import lamina
 from lamina import LaminaError, LaminaWarning
+from lamina.cohort import open_for_training, open_reviewed
 from lamina.core.locking import lock_folder
-from lamina.datasets import open_dataset, open_masks
 from tests.formats.builders import load_itk, oblique, save_itk, save_series
 from tests.prediction.project import Project, noise, save, voxels_of
 
@@ -38,7 +38,7 @@ def test_no_other_command_writes_or_reads_while_predict_writes(project):
 
 
 def test_a_reader_refuses_masks_that_were_replaced_after_it_began(project):
-    dataset = open_masks(project.predict().folder)
+    dataset = open_reviewed(project.predict())
     project.predict("spleen")
     with pytest.raises(LaminaError, match="predicted again"):
         dataset.read_mask(dataset.cases[0])
@@ -50,7 +50,8 @@ def test_a_stopped_second_model_costs_the_first_nothing(project):
         project.predict("spleen", progress=stop_at(0))
     assert [row["status"] for row in project.rows().values()] == ["pending"] * 3
     assert not list(project.out.glob("*.gz"))
-    assert all("not been segmented" in c.prediction.message for c in open_masks(project.out).cases)
+    for case in lamina.open_cohort(project.out).cases:
+        assert case.qc_status == "failed" and "not been segmented" in case.findings[0].message
     assert project.predict().skipped == 3
     project.assert_true()
 
@@ -71,7 +72,7 @@ def test_a_change_to_any_file_of_a_scan_is_seen_whatever_its_date(project):
     project.predict(inputs=scan)
     raw.write_bytes(noise(6).tobytes("F"))
     os.utime(raw, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "has changed since" in open_masks(project.out).problems[0].message
+    assert "has changed since" in open_reviewed(project.out).problems[0].message
     assert project.predict(inputs=scan).skipped == 0
     assert np.array_equal(load_itk(project.out / "d.mha")[0], noise(6) > 30)
     raw.touch()
@@ -127,7 +128,7 @@ def test_a_folder_opens_without_its_table_or_without_its_records(project):
     copy = shutil.copytree(project.out, project.root / "copy", ignore=lambda *_: [".lamina"])
     (project.out / "cases.csv").unlink()
     for folder in project.out, copy:
-        cases = open_dataset(folder).cases
+        cases = open_for_training(folder).cases
         assert [(case.name, case.author) for case in cases] == [(n, "model") for n in "abc"]
 
 
@@ -151,12 +152,15 @@ def test_odd_names_go_into_the_folder_and_come_back(project):
         except OSError:  # not every file system takes every name
             continue
     result = project.predict(inputs=folder, uncertainty=True)
-    dataset = open_dataset(project.review(**{row["case"]: "accepted" for row in result.rows}))
+    cohort = lamina.open_cohort(result)
+    for case in cohort.cases:
+        cohort.correct(case.name, case.label)
+    dataset = open_reviewed(project.out)
     assert sorted(case.file.name for case in dataset.cases) == sorted(
         f.name for f in folder.iterdir()
     )
     for case in dataset.cases:
-        assert np.array_equal(voxels_of(case.label), voxels_of(case.file) > 30)
+        assert case.corrected and np.array_equal(voxels_of(case.label), voxels_of(case.file) > 30)
         assert (project.out / case.prediction.uncertainty).exists()
     assert project.predict(inputs=folder, uncertainty=True).skipped == len(dataset.cases)
 

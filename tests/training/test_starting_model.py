@@ -6,7 +6,7 @@ import torch
 import lamina
 from lamina.cli.training_view import show_result
 from lamina.model.file import read_weights
-from lamina.model.review.reviewer import Reviewer
+from lamina.model.review import ReviewScorer
 from tests.training.settings import SMALL
 from tests.training.test_few_labels import rewrite
 
@@ -54,8 +54,10 @@ def test_the_tuned_weights_stay_if_the_recipe_asks_for_no_comparison(phantoms, t
 def test_training_for_other_contrasts_fits_the_review_score_to_them(
     phantoms, trained, tmp_path, monkeypatch
 ):
-    fits, fit = [], Reviewer.calibrated
-    monkeypatch.setattr(Reviewer, "calibrated", lambda *given: fits.append(given) or fit(*given))
+    fits, fit = [], ReviewScorer.calibrated
+    monkeypatch.setattr(
+        ReviewScorer, "calibrated", lambda *given: fits.append(given) or fit(*given)
+    )
     config = {"augmentation": {"other_contrast": 0.1}, "keep_better": False, "quantise": False}
     run = lamina.train(phantoms, tmp_path, init=trained.model, epochs=1, config=config)
     plain, made_up = fits

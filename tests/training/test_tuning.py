@@ -6,7 +6,7 @@ from lamina import LaminaWarning
 from lamina.core.description import Description
 from lamina.model.info import Architecture, ModelInfo
 from lamina.model.preprocessing import Preprocessing, Stack
-from lamina.model.review.evidence import Evidence, Profile
+from lamina.model.review import Evidence, Profile
 from lamina.model.segmenter import Segmenter
 from lamina.training.cache import Frame
 from lamina.training.recipe import PUBLISHED, Recipe

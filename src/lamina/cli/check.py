@@ -21,11 +21,12 @@ def check(data: Path, /, *more: Path, json: Path | None = None, sheet: Path | No
         Where to save the contact sheet, a PNG. By default NAME-check.png in the current folder.
     """
     from lamina import datasets
+    from lamina.cohort import open_for_training
     from lamina.core.files import write_json
     from lamina.datasets.checks.result import LABEL_COLUMNS, as_json, in_words, label_rows
     from lamina.report.contact_sheet import default_sheet_path, write_contact_sheet
 
-    dataset = datasets.open_together([data, *more], strict=False)
+    dataset = open_for_training([data, *more], strict=False)
     for path, ending in ((json, ".json"), (sheet, ".png")):
         if path:
             dataset.check_output(path, ending)

@@ -1,14 +1,18 @@
 """`lamina predict`."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
 from lamina.cli.terminal import say
+from lamina.core.text import some
+from lamina.runtime.machine import Precision, keep_freed_memory, without_collection
 
-_WITHHELD_NAMED = 5
+if TYPE_CHECKING:
+    from lamina.prediction import Predictions
 
 
 def predict(
@@ -26,7 +30,7 @@ def predict(
     uncertainty: bool = False,
     no_flips: bool = False,
     device: str = "auto",
-    precision: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto",
+    precision: Precision = "auto",
     network: str | None = None,
     threads: int | None = None,
 ) -> int:
@@ -35,7 +39,7 @@ def predict(
     Parameters
     ----------
     model
-        A model file, an ONNX export, a run folder, or a shipped model: cardiac-mri or retina-oct.
+        A model file, an ONNX export, a run folder, or a shipped model such as cardiac-mri.
         Several, joined by commas, are an ensemble.
     inputs
         Scans, DICOM folders, folders of either, or one data set.
@@ -69,12 +73,10 @@ def predict(
     threads
         How many of the CPU's cores to use. By default, all.
     """
-    from lamina.runtime.allocator import keep_freed_memory, without_collection
-
     with without_collection():
         from lamina import prediction
         from lamina.cli.progress import Bar
-        from lamina.model.locating import SHIPPED, is_shipped
+        from lamina.model.locating import is_shipped, shipped_models
 
     keep_freed_memory()
     with Bar() as bar:
@@ -101,14 +103,24 @@ def predict(
         )
     if os.environ.get("RANK", "0") == "0":
         for name in filter(is_shipped, model.split(",")):
-            say(f"{name} is {SHIPPED[name]}.")
-        for row in result.failures:
-            say(f"Failed: {row['message']}", error=True)
-        if events := result.routine_events:
-            counts = ", ".join(f"{code.replace('_', ' ')} ({n})" for code, n in events.items())
-            say(f"Routine events, by the number of scans: {counts}.")
-        for case in result.withheld[:_WITHHELD_NAMED]:
-            cause = next(f for f in case.findings if f.severity in ("withhold", "invalid"))
-            say(f"Withheld: {case.name}. {cause.message}")
-        say(f"{result.summary}. See {out / 'cases.csv'}, or run `lamina review {out}`.")
+            say(f"{name} is {shipped_models()[name]}.")
+        _tell(result)
     return 1 if result.failures else 0
+
+
+def _tell(result: "Predictions") -> None:
+    for row in result.failures:
+        say(f"Failed: {row['message']}", error=True)
+    if events := result.routine_events:
+        counts = ", ".join(f"{code.replace('_', ' ')} ({n})" for code, n in events.items())
+        say(f"Routine events: {counts}.")
+    causes: dict[str, dict[str, str]] = defaultdict(dict)
+    for case in result.withheld:
+        cause = next(f for f in case.findings if f.severity in ("withhold", "invalid"))
+        causes[cause.code][case.name] = cause.message
+    for messages in causes.values():
+        name, message = next(iter(messages.items()))
+        others = f" Likewise {some(list(messages)[1:])}." if len(messages) > 1 else ""
+        say(f"Withheld: {name}. {message}{others}")
+    folder = result.folder
+    say(f"{result.summary}. See {folder / 'cases.csv'}, or run `lamina review {folder}`.")

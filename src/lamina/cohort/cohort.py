@@ -1,11 +1,12 @@
 """`Cohort`: what a reader can do with a folder of predictions."""
 
 import getpass
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -14,7 +15,7 @@ import numpy as np
 
 from lamina import formats
 from lamina.cohort.case import STATUSES, CohortCase, Ruling
-from lamina.cohort.cases_table import image_cell
+from lamina.cohort.cases_table import image_cell, images_in
 from lamina.cohort.corrections import Stroke, Version
 from lamina.cohort.decisions import Action, Decision, rulings
 from lamina.cohort.records import (
@@ -22,6 +23,7 @@ from lamina.cohort.records import (
     voxel_digest,
 )
 from lamina.cohort.state import (
+    INPUTS_FILE,
     MODELS_FILE,
     SCAN_CHANGED,
     SECOND_READING,
@@ -36,7 +38,6 @@ from lamina.core.labels import count_labels
 from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset, Problem
-from lamina.formats.placing import place
 
 if TYPE_CHECKING:
     import pandas
@@ -200,6 +201,14 @@ class Cohort(CohortState):
                 )
             return self._record(case, "frames", reader, ed_frame=int(ed), es_frame=int(es))
 
+    def series(self, name: str) -> list[tuple[str, Path]]:
+        """The title and path of each series that a reader may choose for a case, its own too.
+
+        It is empty unless `predict` picked the case's scan from several series of a DICOM study.
+        """
+        stored = read_state(self.folder, INPUTS_FILE).get(self[name].name, {}).get("series", ())
+        return [(title, images_in(cell, self.folder)[0]) for title, cell in stored]
+
     def record_series(self, name: str, image: Path, reader: str | None = None) -> None:
         """Log the choice of another scan for a case. `prediction.predict_series` segments it."""
         with self.writing():
@@ -209,33 +218,37 @@ class Cohort(CohortState):
     def correct(
         self,
         name: str,
-        mask: str | Path | LabelMap,
+        mask: Any,
         note: str | None = None,
         *,
         reader: str | None = None,
     ) -> CohortCase:
-        """Make `mask` the one that counts, until the case's scan changes.
+        """Make `mask` the one that counts, until the case's scan changes. It ends any exclusion.
 
         Args:
             name: The case.
-            mask: A whole mask of its scan, in any format. Named segments are matched by name.
+            mask: A whole mask of its scan: a file in any format, a `LabelMap`, or a nibabel or
+                SimpleITK image. Named segments are matched by name.
             note: A new note. By default the case keeps the one that it has.
             reader: Who corrected it.
         """
         with self.writing():
             case = self._current(name)
             scan, listed = self.read_scan(name), self.predictions
-            if isinstance(mask, LabelMap):
-                new = listed.described(place(mask, scan))
-            else:
+            if isinstance(mask, str | os.PathLike):
                 new = listed.read_mask(Case(name, case.images, Path(mask)), scan)
+            else:
+                new = listed.described(formats.as_mask(mask, like=scan))
             if new.voxels.size != np.prod(shape := self._shape(case)):
                 raise LaminaError(
                     f"{new.title} has {new.components} frame(s), and {name} has {(*shape, 1)[3]}. "
                     "Give a whole mask, with every frame."
                 )
             self._check_values(count_labels(new.voxels), new.title, new.overlaps)
-            return self._save(case, new, "corrected", reader, note)
+            case = self._save(case, new, "corrected", reader, note)
+            while case.decision == "excluded":
+                case = self.take_back(name, reader=reader)
+            return case
 
     def discard_correction(self, name: str, *, reader: str | None = None) -> CohortCase:
         """Go back to the prediction. The correction is kept as a version."""
@@ -247,17 +260,23 @@ class Cohort(CohortState):
         """The case's earlier corrections, the latest first: the first of all, and the last 29."""
         return self._corrections.versions(self[name].name)
 
-    def restore(self, name: str, number: int, *, reader: str | None = None) -> CohortCase:
-        """Make one of the case's `versions` its correction again."""
-        with self.writing(), tempfile.TemporaryDirectory() as folder:
-            version = next((one for one in self.versions(name) if one.number == number), None)
-            if version is None:
-                raise LaminaError(f"{name} has no version {number}.")
+    def read_version(self, name: str, number: int) -> LabelMap:
+        """The mask of one of the case's `versions`."""
+        version = next((one for one in self.versions(name) if one.number == number), None)
+        if version is None:
+            raise LaminaError(f"{name} has no version {number}.")
+        with self._threads, tempfile.TemporaryDirectory() as folder:
             file, digest = self._corrections.unpack(version, Path(folder))
             saved = self._rows_that_saved(name, digest)
             if saved and not any(row.is_of_scan(self._scan_digest(name)) for row in saved):
                 raise LaminaError(f"Version {number} of {name} was drawn on another scan.")
-            return self.correct(name, file, reader=reader)
+            mask = self._read(name, file)
+            return replace(mask, voxels=np.array(mask.voxels))  # free of the file, which now goes
+
+    def restore(self, name: str, number: int, *, reader: str | None = None) -> CohortCase:
+        """Make one of the case's `versions` its correction again."""
+        with self.writing():
+            return self.correct(name, self.read_version(name, number), reader=reader)
 
     def edit(
         self,
@@ -291,7 +310,14 @@ class Cohort(CohortState):
             if indices.size:
                 stroke = Stroke(edit_id, _name_of(reader), case.scan_digest, indices, labels)
                 self._corrections.add_stroke(name, stroke)
+            elif edit_id:
+                self.remember_edit(name, edit_id)
             return self.refresh(name)
+
+    def remember_edit(self, name: str, edit_id: str) -> None:
+        """Make `has_edit` true of a request that changed no voxel, such as a decision."""
+        with self.writing():
+            self._corrections.keep_ids(self[name].name, [edit_id])
 
     def has_edit(self, name: str, edit_id: str) -> bool:
         """Whether the stroke with this identity is saved already."""

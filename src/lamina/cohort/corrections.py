@@ -154,10 +154,14 @@ class Corrections:
             applied = json.loads(self._journal(case).with_suffix(".ids").read_bytes())
         return [*applied, *(line["id"] for line in self.journal(case) if line["id"])]
 
+    def keep_ids(self, case: str, others: Sequence[str] = ()) -> None:
+        ids = list(dict.fromkeys([*self.stroke_ids(case), *others]))[-_EDIT_IDS_KEPT:]
+        write_text(self._journal(case).with_suffix(".ids"), json.dumps(ids))
+
     def clear_strokes(self, case: str, keeping: Sequence[Stroke]) -> None:
+        """Empty the journal of all but the strokes in `keeping`, and remember their identities."""
         journal = self._journal(case)
-        ids = list(dict.fromkeys(self.stroke_ids(case)))[-_EDIT_IDS_KEPT:]
-        write_text(journal.with_suffix(".ids"), json.dumps(ids))
+        self.keep_ids(case)
         if keeping:
             write_text(journal, "".join(f"{json.dumps(stroke.as_json())}\n" for stroke in keeping))
         else:

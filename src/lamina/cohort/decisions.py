@@ -173,8 +173,6 @@ def rulings(rows: Iterable[Decision]) -> list[Decision]:
             standing.append(row)
         elif row.decision == "taken back":
             del standing[-1:]
-        elif row.decision == "corrected":  # handing in a mask brings an excluded case back
-            standing = [ruling for ruling in standing if ruling.decision != "excluded"]
     return standing
 
 

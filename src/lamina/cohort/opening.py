@@ -5,7 +5,6 @@ uses masks opens them here.
 """
 
 import os
-from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -15,14 +14,13 @@ from lamina.cohort.cohort import Cohort
 from lamina.cohort.corrections import CORRECTED
 from lamina.cohort.decisions import DECISIONS_FILE
 from lamina.core.errors import LaminaError
+from lamina.datasets.benchmarks import Benchmark
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset
-from lamina.datasets.layouts.cases_csv import TABLE_FILE
-from lamina.datasets.opening import open_dataset, open_masks
-from lamina.datasets.own_output import is_predictions
-
-Source = str | os.PathLike[str] | Dataset
-Opener = Callable[[Path], Dataset]
+from lamina.datasets.gathering import AnyMasks, as_dataset
+from lamina.datasets.joining import Data, open_together
+from lamina.datasets.listing import TABLE_FILE, is_predictions
+from lamina.datasets.opening import is_dataset, open_dataset
 
 
 def open_cohort(path: str | os.PathLike[str], *, second_reading: bool = False) -> Cohort:
@@ -56,52 +54,55 @@ def is_cohort(path: str | os.PathLike[str]) -> bool:
     return _folder_of(Path(path)) is not None
 
 
-def open_reviewed(source: Source, opener: Opener = open_masks) -> Dataset:
+def open_reviewed(masks: AnyMasks) -> Dataset:
     """Open masks to measure or show: each case of a cohort comes with the mask that counts.
 
     Args:
-        source: A cohort, or any data. Masks that lie in a cohort are looked up there.
-        opener: Opens a path that is no cohort.
+        masks: A cohort, or masks in any other form. Those that lie in a cohort are looked up there.
     """
-    if not isinstance(source, Dataset) and is_cohort(source):
-        return open_cohort(source).dataset
-    return _with_decisions(source if isinstance(source, Dataset) else opener(Path(source)))
+    if isinstance(masks, str | os.PathLike) and is_cohort(masks):
+        return open_cohort(masks).dataset
+    return _with_decisions(as_dataset(masks))
 
 
-def open_for_training(source: Source, opener: Opener = open_dataset) -> Dataset:
-    """As `open_reviewed`, for training. A mask that was rejected or withheld is `flagged`.
+def open_predictions(masks: AnyMasks) -> Dataset:
+    """Open masks to score: of a cohort, the model's own, whatever readers made of them."""
+    is_path = isinstance(masks, str | os.PathLike)
+    dataset = open_cohort(masks).dataset if is_path and is_cohort(masks) else as_dataset(masks)
+    if not any(isinstance(case, CohortCase) for case in dataset.cases):
+        return dataset
+    return replace(dataset, cases=tuple(map(_as_predicted, dataset.cases)))
 
-    A review or a project of an earlier Lamina gives only the masks that a reader has seen.
+
+def open_for_training(
+    data: Data, benchmark: Benchmark | None = None, *, strict: bool = True, pooled: bool = False
+) -> Dataset:
+    """As `datasets.open_together`, with the mask that counts for each case of a cohort.
+
+    A mask that was flagged, excluded or withheld is marked `flagged`, and is never trained on. A
+    review.csv or a `NAME-labelled` folder gives only the masks that a reader has worked on.
     """
+    sources = [data] if isinstance(data, str | os.PathLike | Dataset) else data
+    opened = [_for_training(source, strict) for source in sources]
+    return open_together(opened, benchmark, strict=strict, pooled=pooled)
+
+
+def _for_training(source: str | os.PathLike[str] | Dataset, strict: bool) -> Dataset:
     if isinstance(source, Dataset):
         return _with_decisions(source)
     path = Path(source)
     folder = _folder_of(path)
-    if folder is None:
-        return _with_decisions(opener(path))
-    if folder == path and (drawn := opener(path)).layout != TABLE_FILE:
-        return _with_decisions(drawn)  # the folder holds a data set beside its predictions
-    dataset = open_cohort(path).dataset
-    cases = [
-        case
-        for case in dataset.cases
-        if isinstance(case, CohortCase) and (case.label or case.decision != "excluded")
-    ]
+    # A folder may hold a data set of drawn masks beside its predictions.
+    if folder is None or (folder == path and is_dataset(path)):
+        return _with_decisions(open_dataset(path, strict=strict))
+    cohort = open_cohort(path)
+    dataset = cohort.dataset
+    cases = [case for case in cohort.cases if case.label or case.decision != "excluded"]
     if path.name.lower() != TABLE_FILE and path != folder:
         cases = [case for case in cases if case.decision or case.corrected]
         if not cases:
             raise LaminaError(f"No case of {folder} has been reviewed. Run `lamina review` first.")
     return replace(dataset, cases=tuple(cases))
-
-
-def open_predictions(source: Source, opener: Opener = open_masks) -> Dataset:
-    """Open masks to score: of a cohort, the model's own, whatever readers made of them."""
-    if isinstance(source, Dataset):
-        cases = (_as_predicted(c) if isinstance(c, CohortCase) else c for c in source.cases)
-        return replace(source, cases=tuple(cases))
-    if is_cohort(source):
-        return open_predictions(open_cohort(source).dataset)
-    return opener(Path(source))
 
 
 def _folder_of(path: Path) -> Path | None:
@@ -142,7 +143,9 @@ def _with_decisions(dataset: Dataset) -> Dataset:
     return replace(dataset, cases=tuple(cases))
 
 
-def _as_predicted(case: CohortCase) -> Case:
+def _as_predicted(case: Case) -> Case:
+    if not isinstance(case, CohortCase):
+        return case
     given = {part.name: getattr(case, part.name) for part in fields(Case) if part.init}
     own = case.author == "person" or (case.corrected and case.label == case.predicted)
     author = case.author if own else "model"

@@ -8,6 +8,7 @@ the folder has its digest in a record, and any other content is a person's work.
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from lamina import formats
 from lamina.core.errors import LaminaError
@@ -34,6 +35,8 @@ from lamina.formats.per_label import volumes_in
 Row = dict[str, Any]  # the cells of one case in cases.csv, by column
 
 RECORDS = ".lamina"
+
+_FOREIGN_SCORE = 0.6  # a review score that no sound scan reaches
 
 
 class ScanDigest(BaseModel, frozen=True):
@@ -139,6 +142,22 @@ class Record(BaseModel, frozen=True):
     findings: tuple[Finding, ...] = ()
     checks: tuple[Finding, ...] = ()
     frame_sums: tuple[int, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _type_earlier_findings(cls, values: Any) -> Any:
+        """Before version 0.2, what was found is only in the row's `message` and `reasons`."""
+        if not (isinstance(values, dict) and values.get("row")) or "findings" in values:
+            return values
+        row, findings = values["row"], []
+        if message := row.get("message"):
+            foreign = re.search(r"it is (CT|MR|OCT), and the model learned", message)
+            kind = ("other_modality", "withhold") if foreign else ("warning", "warning")
+            findings.append(Finding(*kind, message))
+        reasons = row.get("reasons") or ""
+        if "unlike the training scans" in reasons and row["review_score"] > _FOREIGN_SCORE:
+            findings.append(Finding("unfamiliar_scan", "withhold", f"{reasons}."))
+        return values | {"findings": findings}
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 SECOND_READING = "second-reading"
 SCAN_CHANGED = "scan_changed"
 MODELS_FILE = "models.json"
+INPUTS_FILE = "inputs.json"  # by case: the findings and the other series from listing the inputs
 _CHECKS_FILE = "checks.json"
 _LOG_FILE = "decisions.jsonl"
 _LOCK_SECONDS = 60
@@ -112,6 +113,8 @@ class CohortState:
             self.predictions = read_listing(self._records, self._recorded)
             self._listed = {case.name: case for case in self.predictions.cases}
             self._checks = {} if self.second_reading else read_state(self.folder, _CHECKS_FILE)
+            inputs = read_state(self.folder, INPUTS_FILE)
+            self._found_in_listing = {name: own["findings"] for name, own in inputs.items()}
             written = self._records.root / DESCRIPTION_FILE
             self._labels = (
                 read_description(written) if written.exists() else self.description
@@ -221,7 +224,8 @@ class CohortState:
         listed, record = self._listed[name], self._recorded.get(name)
         predicted, scan = listed.label, self._scan_digest(name)
         prediction = mask_digest(predicted)
-        findings = [*(record.findings if record and predicted else ())]
+        findings = [Finding(**found) for found in self._found_in_listing.get(name, ())]
+        findings += [*listed.findings, *(record.findings if record and predicted else ())]
         stale = bool(predicted and record and record.scan and scan not in ("", record.scan.content))
         if stale:
             message = (
@@ -254,7 +258,11 @@ class CohortState:
         if author == "model" and ruling and ruling.decision == "accepted":
             author = "accepted"
         given = {part.name: getattr(listed, part.name) for part in fields(Case) if part.init}
-        given |= {"label": label, "author": author, "findings": (*findings, *checks)}
+        given |= {
+            "label": label,
+            "author": author,
+            "findings": (*dict.fromkeys((*findings, *checks)),),
+        }
         case = CohortCase(
             **given,
             checks=checks,

@@ -2,9 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,7 +31,7 @@ from lamina.cohort.records import (
     scan_digest,
     short_hash,
 )
-from lamina.cohort.state import MODELS_FILE, SECOND_READING, chosen_series, read_state
+from lamina.cohort.state import INPUTS_FILE, MODELS_FILE, SECOND_READING, chosen_series, read_state
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import digest, path_as_cell, unless_held, write_bytes, write_json
@@ -40,7 +40,8 @@ from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Case
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description, write_description
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
-from lamina.datasets.recognition import is_dataset
+from lamina.datasets.opening import is_dataset
+from lamina.datasets.patients import from_headers
 from lamina.formats.table import RTSTRUCT
 
 Format = Literal["same", "nifti", "nrrd", "dicom-seg", "rtstruct", "per-label"]
@@ -75,7 +76,7 @@ class Job:
         with collect_findings() as found:
             source = scan_digest(case.images, self.folder)
             scan = read(case)
-        return Draft(self, case, scan, source, [*case.findings, *found])
+        return Draft(self, case, scan, source, found)
 
     def failure(self, case: Case, message: str) -> Row:
         """The row of a case that could not be segmented."""
@@ -170,13 +171,14 @@ class Draft:
         findings = tuple(
             dict.fromkeys(replace(f, message=self._reworded(f.message)) for f in self.findings)
         )
+        said = (*self.case.findings, *findings, *checks)
         row = case_cells(self.case, folder) | {
             "label": cells[self.mask],
             "status": "ok",
             "review_score": None if score is None else round(score, 5),
             "reasons": None if score is None else "; ".join(reasons),
             "uncertainty": cells.get(self.uncertainty),
-            "message": "; ".join(f.message for f in findings if f.severity != "note"),
+            "message": "; ".join(f.message for f in said if f.severity != "note"),
             "model": self.job.model,
         }
         digests: dict[str, str | None] = {name: digest([file]) for file, name in names.items()}
@@ -279,6 +281,7 @@ class OutputFolder:
                 records.save(name, record.model_copy(update={"outdated": True}))
             records.withdraw(name, record)
         self._describe(model)
+        self._keep_listing(chosen)
         rows = {}
         for case in self.cases:
             task = self._tasks[case.name]
@@ -298,14 +301,13 @@ class OutputFolder:
         """Bring the table up to date. `rows` says which cases have failed."""
         self._list(self.records.load_all(), rows)
 
-    def end(self, rows: Mapping[str, Row]) -> Cohort:
+    def end(self, rows: Mapping[str, Row]) -> None:
         """Give the cases that failed their earlier masks back, where those are still true."""
         for name, task in self._tasks.items():
             if task.record and rows[name]["status"] != "ok" and self._stands(task):
                 self.records.place(name, task.record)
         with unless_held():
             self.update(rows)
-        return Cohort(self.path, predicting=True)
 
     def _secure_readers_work(self, earlier: Mapping[str, Record]) -> set[str]:
         """Log all work on the present masks before any is replaced. Gives the cases with any."""
@@ -402,6 +404,19 @@ class OutputFolder:
         models.pop(self.job.model, None)  # so that the latest comes last
         write_json(self.records.state / MODELS_FILE, models | {self.job.model: model})
 
+    def _keep_listing(self, chosen: Container[str]) -> None:
+        """Store what listing the inputs found. It holds for failed and skipped cases too."""
+        stored = read_state(self.path, INPUTS_FILE)
+        inputs = dict(stored)
+        for case in (case for case in self.cases if not self._tasks[case.name].namesake):
+            series = [[title, path_as_cell(image, self.path)] for title, image in case.study_series]
+            if not series and case.name in chosen:  # `predict_series` lists no study
+                series = stored.get(case.name, {}).get("series", [])
+            inputs[case.name] = {"findings": list(map(asdict, case.findings)), "series": series}
+        inputs = {name: own for name, own in inputs.items() if any(own.values())}
+        if inputs != stored:
+            write_json(self.records.state / INPUTS_FILE, inputs)
+
     def _list(
         self,
         earlier: Mapping[str, Record],
@@ -450,8 +465,12 @@ def last_settings(folder: Path) -> dict[str, Any] | None:
 
 
 def with_scan(case: Case, image: Path) -> Case:
-    """`case` with another scan of the same study."""
-    return replace(case, images=(image,))
+    """`case` with another scan of the same study, and with what that one's header says."""
+    if os.path.realpath(image) == os.path.realpath(case.file):
+        return case
+    notes = tuple(finding for finding in case.findings if finding.severity == "note")
+    other = replace(case, images=(image,), findings=notes, heart_rate_bpm=None, condition="")
+    return from_headers([other])[0]
 
 
 def check_place(folder: Path, cases: Sequence[Case]) -> None:

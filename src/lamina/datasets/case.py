@@ -152,6 +152,7 @@ class Case:
         heart_rate_bpm: The heart rate during the scan.
         from_split: The split that a predicted case was taken from.
         left_out: The other series of the scan's study, and why each was not taken.
+        study_series: The title and path of each of those series, and of the scan's own.
         findings: What was noticed about the case while it was listed.
         bookkeeping: The cells that say how the mask was made, such as `status` and `drawn`.
         unread: For each field whose cell could not be read, that cell and the cause.
@@ -190,6 +191,7 @@ class Case:
     heart_rate_bpm: float | None = None
     from_split: Split | None = None
     left_out: str = ""
+    study_series: tuple[tuple[str, Path], ...] = ()
     findings: tuple[Finding, ...] = ()
     bookkeeping: Mapping[str, str] = field(default_factory=dict, hash=False)
     unread: Mapping[str, UnreadCells] = field(default_factory=dict, hash=False)

@@ -168,7 +168,8 @@ class LooseScans:
             for scan in choice.left_out:
                 del cases[scan]
             for scan in choice.kept:
-                cases[scan] = replace(cases[scan], left_out=_listed(choice))
+                series = tuple((str(one.outline), one.path) for one in (scan, *choice.left_out))
+                cases[scan] = replace(cases[scan], left_out=_listed(choice), study_series=series)
                 if choice.left_out or len(studies[_home(scan)]) > 1:
                     self.picked[scan.path] = name_part(str(scan.outline)) * (len(choice.kept) > 1)
 

@@ -6,7 +6,8 @@ from itertools import count
 from pathlib import Path
 
 from lamina.cohort.cases_table import OWNED
-from lamina.cohort.reviews import CORRECTED, REVIEW_FILE
+from lamina.cohort.corrections import CORRECTED
+from lamina.cohort.migrations import REVIEW_FILE
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import path_as_cell, path_from_cell

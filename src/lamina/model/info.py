@@ -11,7 +11,7 @@ from lamina.core.settings import Settings
 from lamina.formats.limits import MAX_LABELS
 from lamina.model.migrations import upgraded
 from lamina.model.preprocessing import Preprocessing, Side
-from lamina.model.review.reviewer import Reviewer
+from lamina.model.review import ReviewScorer
 
 Multiple = Annotated[int, Field(ge=1, le=32)]
 
@@ -116,7 +116,7 @@ class ModelInfo(Settings):
     data_spacing_mm: tuple[float, float] | None = None
     axis_code: Annotated[str, Field(pattern="^[LRAPSI]{3}$")] | None = None
     quantisation: Quantisation | None = None
-    reviewer: Reviewer | None = None
+    reviewer: ReviewScorer | None = None
     validation: Validation | None = None
     provenance: dict[str, Any] = {}
 

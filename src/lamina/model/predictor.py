@@ -7,13 +7,12 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, overload
 
-import numpy as np
-
-from lamina.core.errors import LaminaError, warn
+from lamina.core.errors import LaminaError
 from lamina.core.files import digest
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.structures import codes_of
 from lamina.model.cropping import Crop
+from lamina.model.familiarity import check_evidence, check_header
 from lamina.model.file import read_info, read_int8_graph, read_model
 from lamina.model.inference import Inference, Member
 from lamina.model.info import ModelInfo
@@ -22,7 +21,7 @@ from lamina.model.locating import MODEL_NAME
 from lamina.model.locating import model_files as model_files
 from lamina.model.onnx import OnnxEngine, read_onnx
 from lamina.model.preprocessing import Stack
-from lamina.model.review.reviewer import Review
+from lamina.model.review import Review
 from lamina.model.segmenter import Probabilities, Segmenter
 from lamina.networks import NetworkChoice, check_network
 from lamina.runtime.machine import Precision, may_have_gpu
@@ -33,9 +32,6 @@ if TYPE_CHECKING:
     from lamina.runtime.hardware import Graphs, Hardware
 
 Image = TypeVar("Image")
-
-FAR_SPACING = 2.0  # times finer or coarser than the training scans
-FEW_SLICES = 4
 
 
 @dataclass(frozen=True)
@@ -231,40 +227,12 @@ class Model:
             overlaps=info.description.memberships,
             codes=codes_of(info.description, {}),
         )
+        check_evidence([review.evidence for review in reviews], info)
         doubt = None
         if maps:
             voxels = info.preprocessing.restore(maps, scan.geometry)
             doubt = Scan(voxels, scan.geometry, scan.source)
         return Prediction(mask, max(reviews, key=lambda review: review.score, default=None), doubt)
-
-    def cautions(self, scan: Scan) -> list[str]:
-        """The ways in which the scan's header is far from the training data."""
-        cautions = []
-        trained = self.info.description.modality
-        if scan.modality != trained and not {scan.modality, trained} & {None, "other"}:
-            cautions.append(
-                f"it is {str(scan.modality).upper()}, and the model learned {str(trained).upper()}"
-            )
-        if self.info.preprocessing.is_foreign_plane(scan.geometry):
-            cautions.append(
-                f"its slices are {scan.geometry.plane} and too thick to cut again, and the model "
-                f"learned {self.info.preprocessing.plane} slices"
-            )
-        slices = scan.geometry.cut_in(self.info.preprocessing.plane).slices_shape[0]
-        if slices < min(FEW_SLICES, self.info.decoding.slab):
-            cautions.append(f"it has {slices} slice(s), and the model learned from volumes")
-        own, usual = self.info.preprocessing.native_spacing_mm(scan), self.info.data_spacing_mm
-        if own and usual and np.abs(np.log(np.divide(own, usual))).max() > np.log(FAR_SPACING):
-            cautions.append(
-                f"its pixel spacing is {own[1]:.3g} × {own[0]:.3g} mm, and the model learned "
-                f"{usual[1]:.3g} × {usual[0]:.3g} mm"
-            )
-        if usual and not own and self.info.preprocessing.spacing_mm:
-            warn(
-                f"Scans that carry no spacing are segmented as if their pixels were the model's "
-                f"{usual[1]:.3g} × {usual[0]:.3g} mm. If they are not, give `spacing_mm=`."
-            )
-        return cautions
 
     def __repr__(self) -> str:
         facts = self._facts()
@@ -297,8 +265,7 @@ class Model:
                 f"These models cut {scan.title} in different planes, so they cannot be an "
                 "ensemble. Join models that were trained on the same data set."
             )
-        for caution in self.cautions(scan):
-            warn(f"{scan.title}: {caution}. Check its mask with care.")
+        check_header(scan, self.info)
         return zip(
             *(member.info.preprocessing.prepare(scan) for member in self.members), strict=True
         )

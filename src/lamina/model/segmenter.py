@@ -20,7 +20,7 @@ from lamina.model.arrays import (
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import disorder, keep_largest, ordered_classes, remove_small
 from lamina.model.preprocessing import Stack, chunks
-from lamina.model.review.evidence import Evidence, profile
+from lamina.model.review import Evidence, profile
 
 # How many logits are held at once, on the scan's own grid.
 _NATIVE_LOGITS = {"cpu": 2**22, "cuda": 2**27, "mps": 2**25}

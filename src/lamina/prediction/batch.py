@@ -1,8 +1,12 @@
-"""`predict`: a model's masks of many cases, into a cohort's folder."""
+"""`predict`: segment many cases into a cohort's folder.
+
+`predict` loads the model and lists the cases, `_segment_into` does the work in the folder, and
+`_Steps` is what happens to each case.
+"""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +15,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from lamina import __version__, formats
 from lamina.cohort.case import CohortCase
 from lamina.cohort.cases_table import written_case
+from lamina.cohort.cohort import Cohort
 from lamina.cohort.opening import open_cohort
 from lamina.cohort.records import Row
 from lamina.cohort.writing import (
@@ -26,17 +31,19 @@ from lamina.cohort.writing import (
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import digest, path_as_cell, path_from_cell
+from lamina.core.findings import Finding, collect_findings
 from lamina.core.labels import standard_name
 from lamina.core.locking import lock_folder
 from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset, open_inputs, parse_split
 from lamina.datasets.patients import with_identifiers
-from lamina.model.predictor import Model, Prediction, load_model, model_files
+from lamina.model.locating import is_shipped, model_files, shipped_folder
+from lamina.model.predictor import Model, Prediction, load_model
 from lamina.networks import NetworkChoice
 from lamina.prediction.pipeline import run_cases
 from lamina.prediction.splits import cases_of, open_split
 from lamina.runtime.machine import Precision
-from lamina.runtime.processes import Processes, join_processes
+from lamina.runtime.processes import join_processes
 
 if TYPE_CHECKING:
     import pandas
@@ -56,12 +63,14 @@ class Predictions:
         rows: The inputs' rows of `cases.csv`.
         skipped: How many of them an earlier run had finished.
         cases: The same cases, each with its `qc_status` and `findings`.
+        findings: What was found among the inputs and belongs to no case, such as a localiser.
     """
 
     folder: Path
     rows: tuple[Row, ...]
     skipped: int
     cases: tuple[CohortCase, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Predictions in {self.folder}: {self.summary}>"
@@ -84,9 +93,10 @@ class Predictions:
 
     @property
     def routine_events(self) -> Counter[str]:
-        """How many cases had each routine finding, such as a localiser left out, by its code."""
-        codes = ({f.code for f in case.findings if f.severity == "note"} for case in self.cases)
-        return Counter(code for own in codes for code in sorted(own))
+        """How often each routine event happened, such as a localiser left out, by its code."""
+        of_cases = [finding for case in self.cases for finding in case.findings]
+        found = (*of_cases, *set(self.findings).difference(of_cases))
+        return Counter(sorted(finding.code for finding in found if finding.severity == "note"))
 
     @property
     def summary(self) -> str:
@@ -160,21 +170,25 @@ def predict(
         raise LaminaError(f"There is no format {format!r}. Use {', '.join(get_args(Format))}.")
     folder = Path(out)
     loaded = _load(model, device, precision, flips, network)
-    if isinstance(inputs, Dataset):
-        dataset = cases_of(inputs, parse_split(split)) if split else inputs
-    elif split:
-        infos = [member.info for member in loaded.model.members]
-        dataset = open_split(_only(_paths(inputs)), split, infos, loaded.files[0])
-    else:
-        heart = not all_series and _labels_a_ventricle(loaded.model.info.description)
-        dataset = open_inputs(_paths(inputs), short_axis=heart, stack=stack, folders=folders)
-    cases = with_identifiers(dataset.cases) if identifiers else dataset.cases
-    dataset = replace(dataset, cases=with_chosen_series(cases, folder))
+
+    with collect_findings() as unattached:
+        if isinstance(inputs, Dataset):
+            dataset = cases_of(inputs, parse_split(split)) if split else inputs
+        elif split:
+            infos = [member.info for member in loaded.model.members]
+            dataset = open_split(_only(_paths(inputs)), split, infos, loaded.files[0])
+        else:
+            heart = not all_series and _labels_a_ventricle(loaded.model.info.description)
+            dataset = open_inputs(_paths(inputs), short_axis=heart, stack=stack, folders=folders)
+    cases = with_chosen_series(dataset.cases, folder)
+    dataset = replace(dataset, cases=with_identifiers(cases) if identifiers else cases)
     if spacing_mm:
         values = dataset.description.model_dump() | {"spacing_mm": spacing_mm}
         dataset = replace(dataset, description=Description.parse(values, "`spacing_mm=`"))
+
     settings = _Settings(format, uncertainty, flips, precision, identifiers)
-    return _fill(folder, loaded, dataset, settings, threads, progress)
+    result = _segment_into(folder, loaded, dataset, settings, threads, progress)
+    return replace(result, findings=tuple(unattached))
 
 
 def predict_series(
@@ -217,7 +231,7 @@ def predict_series(
     cohort.record_series(name, image, reader)
     description = Description.parse(last["scans"], folder)
     dataset = Dataset(folder, "scans", description, (with_scan(case, image),))
-    result = _fill(folder, loaded, dataset, settings, 1, lambda done, total: None)
+    result = _segment_into(folder, loaded, dataset, settings, 1, lambda done, total: None)
     for row in result.failures:
         raise LaminaError(row["message"])
     return result.cases[0]
@@ -282,7 +296,7 @@ class _Steps:
         return self.job.failure(case, message)
 
 
-def _fill(
+def _segment_into(
     folder: Path,
     loaded: _Loaded,
     dataset: Dataset,
@@ -290,7 +304,7 @@ def _fill(
     threads: int | None,
     progress: Progress,
 ) -> Predictions:
-    """Lock the folder, segment the cases that it lacks, and write its table."""
+    """Lock the folder, take the cases that it lacks through `_Steps`, and write its table."""
     model, spacing = loaded.model, dataset.description.spacing_mm
     key = (spacing and tuple(spacing), settings.uncertainty, settings.flips, settings.precision)
     job = Job(folder, digest(loaded.files), repr(key), settings.format, settings.identifiers)
@@ -303,52 +317,54 @@ def _fill(
     steps = _Steps(job, reader, description, settings.uncertainty)
     account = _account_of(loaded, dataset, settings, folder)
 
+    # Under torchrun each process takes a share of the cases, and the first owns the folder.
     with join_processes(model.hardware) as processes, ExitStack() as held:
         processes.first(lambda: check_place(folder, dataset.cases))
         processes.first(lambda: held.enter_context(lock_folder(folder, "predict")))
         rows: dict[str, Row] = processes.first(lambda: output.begin(account))
         skipped = sum(row["status"] == "ok" for row in rows.values())
-        _segment_rest(steps, model, output, rows, processes, threads, progress)
-        cases = processes.first(lambda: _finish(output, rows))
+
+        share = processes.share([case for case in dataset.cases if case.name not in rows])
+        with closing(run_cases(steps, model, share, threads)) as outcomes:
+            done = _follow(
+                outcomes, len(share), rows, output if processes.leads else None, progress
+            )
+        rows |= {row["case"]: row for part in processes.gather(done) for row in part}
+
+        processes.first(lambda: output.end(rows))
+        cohort = Cohort(folder, predicting=True)
+    cases = tuple(cohort[case.name] for case in dataset.cases if case.name in cohort)
     return Predictions(folder, tuple(rows[case.name] for case in dataset.cases), skipped, cases)
 
 
-def _segment_rest(
-    steps: _Steps,
-    model: Model,
-    output: OutputFolder,
-    rows: dict[str, Row],
-    processes: Processes,
-    threads: int | None,
+def _follow(
+    outcomes: Iterable[Row],
+    count: int,
+    earlier: Mapping[str, Row],
+    output: OutputFolder | None,
     progress: Progress,
-) -> None:
-    """Add to `rows` those of the cases that it lacks."""
-    share = processes.share([case for case in output.cases if case.name not in rows])
-    total, every, own = len(rows) + len(share), len(output.cases) // _TABLE_UPDATES + 1, []
+) -> list[Row]:
+    """Gather the rows of `count` cases, and meanwhile show progress and update the table."""
+    done: list[Row] = []
+    total = len(earlier) + count
+    every = total // _TABLE_UPDATES + 1
 
     def update_table() -> None:
-        if processes.leads:
+        if output:
             with suppress(LaminaError):  # a table that a spreadsheet holds stops no segmenting
-                output.update(rows)
+                output.update({**earlier, **{row["case"]: row for row in done}})
 
     try:
-        progress(len(rows), total)
-        with closing(run_cases(steps, model, share, threads)) as outcomes:
-            for row in outcomes:
-                rows[row["case"]] = row
-                own.append(row)
-                if len(own) % every == 0 and len(rows) < total:
-                    update_table()
-                progress(len(rows), total)
+        progress(len(earlier), total)
+        for row in outcomes:
+            done.append(row)
+            if len(done) % every == 0 and len(done) < count:
+                update_table()
+            progress(len(earlier) + len(done), total)
     except BaseException:
         update_table()
         raise
-    rows |= {row["case"]: row for part in processes.gather(own) for row in part}
-
-
-def _finish(output: OutputFolder, rows: dict[str, Row]) -> tuple[CohortCase, ...]:
-    cohort = output.end(rows)
-    return tuple(cohort[case.name] for case in output.cases if case.name in cohort)
+    return done
 
 
 def _load(
@@ -358,16 +374,18 @@ def _load(
     flips: bool,
     network: NetworkChoice | None,
 ) -> _Loaded:
-    from lamina.model.locating import is_shipped
-
     if isinstance(model, Model):
-        return _Loaded(model, model.files, ",".join(file.name for file in model.files))
-    given = os.fspath(model) if isinstance(model, str | os.PathLike) else [*map(os.fspath, model)]
-    own = {"network": network} if network else {}
-    loaded, files = load_model(given, device, precision, flips, **own), model_files(given)
-    names = given.split(",") if isinstance(given, str) else given
-    shipped = ",".join(names) if all(map(is_shipped, names)) else ""
-    return _Loaded(loaded, files, ",".join(Path(name).name for name in names), shipped)
+        names = [file.stem if file.parent == shipped_folder() else file for file in model.files]
+        loaded, files = model, model.files
+    else:
+        is_one = isinstance(model, str | os.PathLike)
+        given = os.fspath(model) if is_one else model
+        loaded, files = load_model(given, device, precision, flips, network), model_files(given)
+        names = given.split(",") if is_one else given
+    if not files:
+        raise LaminaError("A cohort names its model by its file. Give a model that was saved.")
+    name = ",".join(Path(name).name for name in names)
+    return _Loaded(loaded, files, name, name if all(map(is_shipped, names)) else "")
 
 
 def _account_of(

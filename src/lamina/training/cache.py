@@ -23,7 +23,7 @@ from lamina.datasets.splits import MOSTLY_UNDRAWN
 from lamina.formats import files_of
 from lamina.model.info import ModelInfo
 from lamina.model.preprocessing import Stack, Window
-from lamina.model.review.evidence import Profile, profile
+from lamina.model.review import Profile, profile
 from lamina.training.partial_labels import spread_background
 
 _UNLABELLED_FRAMES = 3  # of a cine, whose other frames would add little

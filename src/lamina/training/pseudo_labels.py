@@ -19,8 +19,7 @@ from lamina.model.inference import Inference, Member
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import components, keep_largest
 from lamina.model.preprocessing import Stack
-from lamina.model.review.evidence import Profile
-from lamina.model.review.reviewer import Reviewer
+from lamina.model.review import Profile, ReviewScorer
 from lamina.model.segmenter import Segmenter
 from lamina.networks.base import Network
 from lamina.training.cache import Volume
@@ -192,7 +191,7 @@ class TrainingSet:
         if not drawn:
             return
         earlier = [volume.profile for volume in self.labels.predicted.values()]
-        reviewer = Reviewer.fit([*drawn, *earlier], [], [])
+        reviewer = ReviewScorer.fit([*drawn, *earlier], [], [])
         single = single_component_classes(self.plan.info, drawn)
         for volume in volumes:
             classes = label_scan(inference, self.cache.stack(volume), reviewer, single)
@@ -225,7 +224,7 @@ def complete_mask(
 
 
 def label_scan(
-    inference: Inference, stack: Stack, reviewer: Reviewer, single: Sequence[int]
+    inference: Inference, stack: Stack, reviewer: ReviewScorer, single: Sequence[int]
 ) -> np.ndarray | None:
     """Pseudo-labels for a scan with no mask, or None if their review score is poor."""
     info = inference.members[0].info

@@ -7,11 +7,12 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from lamina.cohort import open_for_training
 from lamina.core.errors import LaminaError, warn
 from lamina.core.files import write_text
 from lamina.core.locking import lock_folder
 from lamina.datasets import Case, Dataset, assign_splits
-from lamina.datasets.joining import Data, open_together
+from lamina.datasets.joining import Data
 from lamina.datasets.own_output import FOLDS_FILE
 from lamina.model.file import read_info, read_weights, write_model
 from lamina.model.locating import locate
@@ -245,7 +246,7 @@ def _cross_validate(path: Path, request: Request, resume: bool, context: _Contex
         if record and record.validation:
             return CrossValidation(path, record, processes, clock, context.network).result()
         request = record.request if record else request
-        dataset = open_together(context.data, BENCHMARKS.get(request.recipe), pooled=True)
+        dataset = open_for_training(context.data, BENCHMARKS.get(request.recipe), pooled=True)
         record = deal_folds(dataset, request, record)
         folds = CrossValidation(path, record, processes, clock, context.network)
         while fold := folds.next_fold():
@@ -275,7 +276,9 @@ def make_request(
 
 def open_split(data: Data, request: Request) -> Dataset:
     """The data set in its splits. These ignore the seed, so that seeds can be compared."""
-    opened = open_together(data, BENCHMARKS.get(request.recipe), pooled=request.fold is not None)
+    opened = open_for_training(
+        data, BENCHMARKS.get(request.recipe), pooled=request.fold is not None
+    )
     return assign_splits(opened, 0, request.fold, folds=request.folds)
 
 

@@ -15,7 +15,7 @@ from lamina.core.labels import LabelTable
 from lamina.core.settings import Settings
 from lamina.model.file import build_network, read_info, read_model, read_weights, write_model
 from lamina.model.info import ModelInfo
-from lamina.model.review.evidence import Profile
+from lamina.model.review import Profile
 from lamina.networks import NetworkChoice
 from lamina.networks.base import Network
 from lamina.training.plan import Plan

@@ -9,8 +9,7 @@ import torch
 
 from lamina.core.errors import warn
 from lamina.model.info import ModelInfo, Validation
-from lamina.model.review.evidence import Evidence, Profile
-from lamina.model.review.reviewer import Reviewer
+from lamina.model.review import Evidence, Profile, ReviewScorer
 from lamina.networks.base import Network
 from lamina.training.augmentation import augment_contrast
 from lamina.training.cache import Frame
@@ -89,7 +88,7 @@ def choose_decoding(
     if tune:
         info = _despeckled(info, outcomes)
     scores = [outcome.scores(info) for outcome in outcomes]
-    reviewer = Reviewer.fit(training, *_evidence_and_errors(info, outcomes))
+    reviewer = ReviewScorer.fit(training, *_evidence_and_errors(info, outcomes))
     validation = None  # a Dice from the cached slices only served to choose the weights
     if (dice := mean_dice(scores)) is not None:
         labels = {v: mean_dice([own[n]] for own in scores) for n, v in enumerate(values)}

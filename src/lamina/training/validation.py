@@ -16,7 +16,7 @@ from lamina.model.inference import Engine, Inference, Member, OutOfMemoryError
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import components, keep_largest
 from lamina.model.preprocessing import Stack
-from lamina.model.review.evidence import Evidence
+from lamina.model.review import Evidence
 from lamina.model.segmenter import Segmenter
 from lamina.networks.base import Network
 from lamina.networks.folding import fold_for_inference

@@ -1,2 +1,0 @@
-# MOVED
-from lamina.cohort.writing import OutputFolder as OutputFolder
