@@ -1,4 +1,4 @@
-"""Write stored-0.1.0.tar.xz: what a user of Lamina 0.1.0 (commit beb942c) has on disk.
+"""Write stored-beb942c.tar.xz: what a user of Lamina 0.1.0 (commit beb942c) has on disk.
 
 Run it with that commit's `src` on PYTHONPATH, and Chromium on PATH. Never run it with later code:
 the archive is evidence only because the release wrote it.
@@ -20,7 +20,7 @@ from lamina.datasets import read_description, write_description
 from lamina.phantoms import write_phantoms
 from lamina.training.watcher import Watcher
 
-ARCHIVE = Path(__file__).resolve().with_name("stored-0.1.0.tar.xz")
+ARCHIVE = Path(__file__).resolve().with_name("stored-beb942c.tar.xz")
 TINY = {
     "network": "unet",
     "network_options": {"widths": [8, 8, 8]},

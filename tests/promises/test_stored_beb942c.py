@@ -1,57 +1,31 @@
-"""What users stored with Lamina 0.1.0 opens whole. make_stored.py wrote the archive."""
+"""What users stored with commit beb942c opens whole. make_stored_beb942c.py wrote the archive."""
 
-import csv
 import json
-import tarfile
 from pathlib import Path
 
-import nibabel
 import numpy as np
 import pytest
 import SimpleITK
 
 import lamina
-from lamina.cli import run
 from lamina.datasets import open_dataset, read_description
 from lamina.report import write_report
+from tests.promises.stored import (
+    LABELS,
+    NAMES,
+    NOTE,
+    assert_same_table,
+    command,
+    contents,
+    counted,
+    decided,
+    measured,
+    rows,
+    voxels,
+)
 
-NAMES = [f"phantom0{patient}_frame0{frame}" for patient in (1, 2, 3, 4) for frame in (1, 2)]
-LABELS = {1: "right ventricle", 2: "myocardium", 3: "left ventricle"}
+ARCHIVE = "stored-beb942c.tar.xz"
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
-
-
-@pytest.fixture(autouse=True)
-def stored(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("stored-0.1.0.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-
-
-def command(line):
-    return run(line.split())
-
-
-def voxels(path):
-    return np.asarray(nibabel.load(path).dataobj)
-
-
-def rows(path):
-    with Path(path).open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
-def contents(folder):
-    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
-
-
-def assert_same_table(new, old):
-    """Every old cell is in the new table, which may have more columns."""
-    for now, was in zip(new, old, strict=True):
-        for column, cell in was.items():
-            try:
-                assert float(now[column]) == pytest.approx(float(cell), abs=1e-4), column
-            except (TypeError, ValueError):
-                assert now[column] == cell, column
 
 
 @pytest.mark.parametrize("path", ["run", "run/model.safetensors", "model.onnx"])
@@ -67,6 +41,7 @@ def test_the_model_gives_the_stored_masks_and_review_scores(path):
         assert prediction.review.score == pytest.approx(float(row["review_score"]), abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_stopped_run_resumes_from_its_checkpoint_and_finishes():
     from safetensors import safe_open
 
@@ -127,30 +102,47 @@ def test_slicer_segmentations_keep_their_voxels_and_names():
         assert dict(mask.names) == LABELS
 
 
-def test_the_review_gives_its_accepted_and_corrected_masks_and_trains():
-    saved = {row["case"]: row for row in rows("reviewed/review.csv")}
-    assert sorted(row["decision"] for row in saved.values()) == ["accepted"] * 3 + ["flagged"]
+def saved_review():
+    saved = {row["case"]: row["decision"] for row in rows("reviewed/review.csv")}
+    assert sorted(saved.values()) == ["accepted"] * 3 + ["flagged"]
+    return saved, max(saved, key=saved.get)
+
+
+@pytest.mark.parametrize("path", ["reviewed", "reviewed/review.csv"])
+def test_the_review_gives_its_decisions_its_note_and_its_correction(path):
+    saved, flagged = saved_review()
+    assert decided(path) == dict.fromkeys(saved, ("accepted", "")) | {flagged: ("corrected", NOTE)}
+    assert command(f"measure {path} --csv corrected.csv") == 0
+    for name in saved:
+        expected = voxels(f"{'data/labels' if name == flagged else 'reviewed'}/{name}.nii.gz")
+        assert measured("corrected.csv", name) == counted(expected)
+
+
+def test_the_review_is_still_a_data_set():
+    saved, flagged = saved_review()
     dataset = open_dataset("reviewed/review.csv")
-    assert {case.name for case in dataset.cases} == saved.keys()
-    for case in dataset.cases:
-        flagged = saved[case.name]["decision"] == "flagged"
-        expected = voxels(f"{'data/labels' if flagged else 'reviewed'}/{case.name}.nii.gz")
-        np.testing.assert_array_equal(dataset.read(case)[1].voxels, expected)
-        assert case.extra.get("note", "") == ('=apex missed; "basal", née' if flagged else "")
-    assert command("measure reviewed/review.csv --csv corrected.csv") == 0
+    masks = {case.name: dataset.read(case)[1].voxels for case in dataset.cases}
+    assert masks.keys() == saved.keys()
+    np.testing.assert_array_equal(masks[flagged], voxels(f"data/labels/{flagged}.nii.gz"))
+    assert command("check reviewed/review.csv") == 0
+
+
+@pytest.mark.slow
+def test_the_review_trains():
     assert command("train reviewed/review.csv --init run --out tuned --epochs 1 --device cpu") == 0
     assert lamina.load_model("tuned").info.description.labels == LABELS
 
 
 def test_predicting_into_a_reviewed_folder_loses_no_work():
-    work = contents("reviewed/corrected") | {
-        Path("reviewed/review.csv"): Path("reviewed/review.csv").read_bytes()
-    }
-    masks = {file: voxels(file) for file in Path("reviewed").glob("*.nii.gz")}
-    command("predict stopped/model.safetensors data --out reviewed")
+    saved, flagged = saved_review()
+    review = Path("reviewed/review.csv")
+    work = contents("reviewed/corrected") | {review: review.read_bytes()}
+    assert command("predict stopped/model.safetensors data --out reviewed") == 0
     assert work.items() <= contents("reviewed").items()
-    for file, reviewed in masks.items():
-        np.testing.assert_array_equal(voxels(file), reviewed)
+    cohort = lamina.open_cohort("reviewed")
+    assert (cohort[flagged].qc_status, cohort[flagged].note) == ("corrected", NOTE)
+    assert not any(case.qc_status == "accepted" for case in cohort.cases)
+    assert saved.items() <= {(row.case, row.decision) for row in cohort.history()}
 
 
 @pytest.mark.parametrize("name", ["typed.toml", "written.toml"])

@@ -14,11 +14,11 @@ from lamina.cohort.cohort import Cohort
 from lamina.cohort.corrections import CORRECTED
 from lamina.cohort.decisions import DECISIONS_FILE
 from lamina.core.errors import LaminaError
-from lamina.datasets.benchmarks import Benchmark
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.gathering import AnyMasks, as_dataset
 from lamina.datasets.joining import Data, open_together
+from lamina.datasets.layouts.challenges import Benchmark
 from lamina.datasets.listing import TABLE_FILE, is_predictions
 from lamina.datasets.opening import is_dataset, open_dataset
 
