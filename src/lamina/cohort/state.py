@@ -116,9 +116,10 @@ class CohortState:
             inputs = read_state(self.folder, INPUTS_FILE)
             self._found_in_listing = {name: own["findings"] for name, own in inputs.items()}
             written = self._records.root / DESCRIPTION_FILE
-            self._labels = (
-                read_description(written) if written.exists() else self.description
-            ).labels
+            learned = read_description(written) if written.exists() else self.description
+            known = {*learned.foreground, *learned.background}
+            self._labels = learned.labels
+            self._added_labels = [v for v in self.description.labels if v not in known]
             self._with_strokes = self._corrections.cases_with_strokes()
             self.log.read()
             unclaimed = {f for files in self._corrections.list_files().values() for f in files}
@@ -263,6 +264,8 @@ class CohortState:
             "author": author,
             "findings": (*dict.fromkeys((*findings, *checks)),),
         }
+        if not corrected and self._added_labels:  # the model never looked for them
+            given["undrawn"] = (*listed.undrawn, *self._added_labels)
         case = CohortCase(
             **given,
             checks=checks,
