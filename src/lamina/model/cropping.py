@@ -16,7 +16,7 @@ from lamina.model.postprocessing import bounds_of, is_among
 from lamina.model.preprocessing import Stack
 from lamina.model.segmenter import Segmenter
 
-_MARGIN = 24  # of the network's pixels: room to move in, and context for the network
+_SCOUTED_MARGIN = 24  # of the network's pixels: room to move in, and context for the network
 _EDGE = 6  # anatomy this near to the crop's edge may go on beyond it
 _STRIDE = 16  # a crop begins on this grid, so that pooling joins the same pixels as in the whole
 _MOST_SHARE = 0.8  # of the slice; a larger crop is not worth its risk
@@ -54,12 +54,14 @@ class Crop:
         found = inference.run(parts, lambda: Segmenter(uncleaned, parts[0], review=False))
         if not info.description.layers and not np.isin(info.foreground, found.classes).all():
             return None
-        crop = cls.around(found, inference, stacks)
+        crop = cls.around(found, inference, stacks, _SCOUTED_MARGIN)
         return crop and replace(crop, scouted=True)
 
     @classmethod
-    def around(cls, found: Segmenter, inference: Inference, stacks: Sequence[Stack]) -> Self | None:
-        """The crop that holds all that was `found`, if there is one that saves work."""
+    def around(
+        cls, found: Segmenter, inference: Inference, stacks: Sequence[Stack], margin: int
+    ) -> Self | None:
+        """The crop that holds all that was `found` and a `margin`, if that saves work."""
         size, reach = found.stack.size, _reach(found)
         infos = [member.info for member in inference.members]
         if reach is None or not _can_crop(inference, stacks):
@@ -70,8 +72,8 @@ class Crop:
         for axis, ((low, high), side) in enumerate(zip(reach, size, strict=True)):
             least = max(info.decoding.tile[axis] * info.decoding.exact_tile for info in infos)
             multiple = max(info.decoding.multiple[axis + 1] for info in infos)
-            first = max(0, floor((low - _MARGIN) / _STRIDE) * _STRIDE)
-            length = max(least, multiple * ceil((high + _MARGIN - first) / multiple))
+            first = max(0, floor((low - margin) / _STRIDE) * _STRIDE)
+            length = max(least, multiple * ceil((high + margin - first) / multiple))
             box.append(slice(first, min(side, first + length)))
         share = prod(part.stop - part.start for part in box) / prod(size)
         return cls((box[0], box[1]), size) if share <= _MOST_SHARE else None

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lamina.model.inference import Engine as Engine  # MOVED
 from lamina.networks.base import Network
 from lamina.runtime.hardware import Graphs, Hardware, keeps_layout
 

@@ -16,8 +16,6 @@ from lamina.core.errors import LaminaError
 from lamina.core.files import write_bytes
 from lamina.formats.limits import MAX_MODEL_METADATA_BYTES
 from lamina.model.info import ModelInfo
-from lamina.model.locating import MODEL_NAME as MODEL_NAME  # MOVED
-from lamina.model.locating import locate as locate  # MOVED
 from lamina.model.migrations import FORMAT_VERSION
 from lamina.networks import NetworkChoice, check_network, is_own, rebuild_network
 

@@ -14,6 +14,7 @@ from lamina.model.preprocessing import Preprocessing, Side
 from lamina.model.review import ReviewScorer
 
 Multiple = Annotated[int, Field(ge=1, le=32)]
+_INT8_CINE_MARGIN = 16
 
 
 class Architecture(Settings):
@@ -32,7 +33,8 @@ class Decoding(Settings):
     Labels in `largest_only` keep only their largest connected component, and those in
     `min_component_size` lose components of fewer voxels, counted at the network's resolution.
     A volume network is given up to `slab` slices at once. Slices, rows and columns are padded to a
-    `multiple`. `logit_bias` is added to a label's logits.
+    `multiple`. `logit_bias` is added to a label's logits. A cine's later frames are cropped to
+    `cine_margin` pixels around what the first one holds.
     """
 
     tile: tuple[Side, Side] = (1024, 1024)
@@ -44,9 +46,7 @@ class Decoding(Settings):
     largest_only: tuple[int, ...] = ()
     min_component_size: dict[int, Annotated[int, Field(ge=1)]] = {}
     logit_bias: dict[int, Annotated[float, Field(ge=-10, le=10)]] = {}
-
-    favour = property(lambda self: self.logit_bias)  # TEMPORARY
-    least_piece = property(lambda self: self.min_component_size)  # TEMPORARY
+    cine_margin: int = Field(default=24, ge=8)
 
 
 class Validation(Settings):
@@ -82,6 +82,7 @@ class Quantisation(Settings):
         dice_loss: The fall in mean Dice, which is negative for a gain.
         worst_loss: The largest fall in any one scan's Dice.
         reason: Why it was not kept.
+        multiple: What the rows and columns of its images are padded to a multiple of.
     """
 
     kept: bool
@@ -89,6 +90,7 @@ class Quantisation(Settings):
     dice_loss: float | None = None
     worst_loss: float | None = None
     reason: str = ""
+    multiple: Multiple = 32
 
     def __str__(self) -> str:
         if not self.kept:
@@ -189,8 +191,13 @@ class ModelInfo(Settings):
 
     def decoded(self, **changes: object) -> Self:
         """The same model with these settings of its decoding changed."""
-        changes = upgraded({"decoding": changes})["decoding"]  # TEMPORARY
         return self.model_copy(update={"decoding": self.decoding.model_copy(update=changes)})
+
+    def in_int8(self, multiple: int) -> Self:
+        """As the 8-bit network runs: with tighter crops, and slices padded only to `multiple`."""
+        if self.decoding.slab > 1:
+            return self
+        return self.decoded(multiple=(1, multiple, multiple), cine_margin=_INT8_CINE_MARGIN)
 
     def classes_of(self, values: tuple[int, ...]) -> list[int]:
         return [self.values.index(value) for value in values]

@@ -32,9 +32,6 @@ def shipped_models() -> dict[str, str]:
     return found
 
 
-SHIPPED = shipped_models()  # MOVED
-
-
 def is_shipped(model: str | Path) -> bool:
     """Whether `model` means a shipped model. A file or a run of that name wins."""
     path = Path(model)

@@ -70,13 +70,15 @@ class OnnxEngine:
             raise _damaged(self.path, "its output does not fit its labels")
 
     def __call__(self, images: Array) -> Array:
+        return like(self.outputs(to_numpy(images))[0], images)
+
+    def outputs(self, images: np.ndarray) -> list[np.ndarray]:
         try:
-            (logits,) = self.session.run(None, {"images": np.ascontiguousarray(to_numpy(images))})
+            return self.session.run(None, {"images": np.ascontiguousarray(images)})
         except Exception as error:
             if is_out_of_memory(error):
                 raise MemoryError(str(error)) from None
             raise _damaged(self.path, error) from None
-        return like(logits, images)
 
 
 def export(model: str | Path, out: str | Path, network: NetworkChoice | None = None) -> float:

@@ -217,6 +217,3 @@ def _remove(classes: np.ndarray, numbered: np.ndarray, gone: np.ndarray, backgro
     table = np.append(False, gone)
     for plane, numbers in zip(classes, numbered, strict=True):  # indexing widens to 64 bits
         plane[table.take(numbers)] = background
-
-
-pieces = components  # MOVED

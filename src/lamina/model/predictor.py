@@ -17,13 +17,12 @@ from lamina.model.file import read_info, read_int8_graph, read_model
 from lamina.model.inference import Inference, Member
 from lamina.model.info import ModelInfo
 from lamina.model.inputs import take_scan
-from lamina.model.locating import MODEL_NAME
-from lamina.model.locating import model_files as model_files
+from lamina.model.locating import MODEL_NAME, model_files
 from lamina.model.onnx import OnnxEngine, read_onnx
 from lamina.model.preprocessing import Stack
 from lamina.model.review import Review
 from lamina.model.segmenter import Probabilities, Segmenter
-from lamina.networks import NetworkChoice, check_network
+from lamina.networks import NetworkChoice, check_network, is_own
 from lamina.runtime.machine import Precision, may_have_gpu
 
 if TYPE_CHECKING:
@@ -272,7 +271,7 @@ class Model:
 
     def _frames(self, scan: Scan, review: bool, uncertainty: bool) -> Iterator[Segmenter]:
         """Each frame, segmented. One that was seen whole gives the next ones their crop."""
-        inference, crop = self._inference, None
+        inference, crop, margin = self._inference, None, self.info.decoding.cine_margin
         is_cine = self.info.preprocessing.frames(scan) > 1
         for stacks in self._prepared(scan):
             new = partial(Segmenter, self.info, stacks[0], review, uncertainty)
@@ -281,7 +280,7 @@ class Model:
             found = crop.segment(inference, stacks, new) if crop else None
             if found is None:
                 found = inference.run(stacks, new)
-                crop = Crop.around(found, inference, stacks) if is_cine else None
+                crop = Crop.around(found, inference, stacks, margin) if is_cine else None
             yield found
 
     @cached_property
@@ -367,11 +366,13 @@ def _load_member(
     if hardware is None:
         info, engine = read_info(file), OnnxEngine(read_int8_graph(file), file)
         engine.check_classes(len(info.values))
-        return Member(info, engine)
+        assert info.quantisation is not None
+        return Member(info.in_int8(info.quantisation.multiple), engine)
     from lamina.model.engine import TorchEngine
     from lamina.networks import fold_for_inference
 
     info, module = read_model(file, network)
+    graphs = None if is_own(info.network.name) else graphs  # its code may not be replayable
     return Member(
         info, TorchEngine(hardware.place_frozen(fold_for_inference(module)), hardware, graphs)
     )

@@ -16,7 +16,6 @@ from torch.nn import functional
 
 from lamina.core.errors import LaminaError, warn
 from lamina.runtime.machine import FloatPrecision, is_out_of_memory
-from lamina.runtime.machine import FloatPrecision as Precision  # noqa: F401  # MOVED
 
 Module = TypeVar("Module", bound=nn.Module)
 Pass = Callable[[Tensor], Tensor]

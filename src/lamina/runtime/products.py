@@ -1,2 +1,0 @@
-# MOVED
-from lamina.runtime.hardware import times_transposed as times_transposed
