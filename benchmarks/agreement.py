@@ -13,7 +13,7 @@ from lamina.datasets import assign_splits, open_dataset
 from lamina.model.engine import TorchEngine
 from lamina.model.file import read_model
 from lamina.model.inference import Member
-from lamina.runtime.allocator import keep_freed_memory
+from lamina.runtime.machine import keep_freed_memory
 from lamina.scoring.overlap import dice
 
 

@@ -14,12 +14,11 @@ from benchmarks.harness import Bench, count_flops
 from benchmarks.models import as_scan, blobs, write_untrained
 from benchmarks.published import published_network, published_predict
 from lamina import load_model
-from lamina.model.engine import Engine
 from lamina.model.file import read_model
-from lamina.model.inference import Member
+from lamina.model.inference import Engine, Member
 from lamina.model.onnx import export
 from lamina.networks.base import Network
-from lamina.runtime.allocator import keep_freed_memory
+from lamina.runtime.machine import keep_freed_memory
 
 # The volume's slices, rows and columns; the side that slices are resized to; network options.
 WORK = {

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.command import run_lamina
 from lamina.cli.terminal import table
-from lamina.model.locating import SHIPPED
+from lamina.model.locating import shipped_models
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    parser.add_argument("model", choices=SHIPPED)
+    parser.add_argument("model", choices=shipped_models())
     parser.add_argument("scans", type=Path)
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()

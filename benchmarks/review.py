@@ -13,7 +13,7 @@ from scipy import stats
 from lamina import Scan, load_model, read_scan
 from lamina.cli.terminal import say, table
 from lamina.datasets import assign_splits, open_dataset
-from lamina.runtime.allocator import keep_freed_memory
+from lamina.runtime.machine import keep_freed_memory
 from lamina.training.validation import dice_scores, mean_dice
 
 

@@ -15,7 +15,7 @@ from scipy import ndimage, stats
 from lamina import load_model
 from lamina.cli.terminal import table
 from lamina.datasets import assign_splits, open_dataset
-from lamina.runtime.allocator import keep_freed_memory
+from lamina.runtime.machine import keep_freed_memory
 from lamina.training.validation import dice_scores, mean_dice
 
 Pair = tuple[np.ndarray, np.ndarray]  # an image from 0 to 1 and its labels, both [i, j, slice]

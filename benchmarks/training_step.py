@@ -8,8 +8,8 @@ from benchmarks.published import published_loss, published_network
 from lamina import MutationLoss, create_network
 from lamina.networks import NETWORKS
 from lamina.networks.base import Network
-from lamina.runtime.allocator import keep_freed_memory
 from lamina.runtime.hardware import Hardware
+from lamina.runtime.machine import keep_freed_memory
 from lamina.training.acceleration import accelerated
 
 RECIPE = {"lr": 1e-4, "weight_decay": 1e-4}

@@ -5,8 +5,7 @@ from lamina import create_network
 from lamina.model.engine import TorchEngine
 from lamina.model.inference import tiled, views
 from lamina.model.info import Decoding
-from lamina.runtime.graphs import Graphs
-from lamina.runtime.hardware import Hardware
+from lamina.runtime.hardware import Graphs, Hardware
 
 ROOMY = 2**20
 

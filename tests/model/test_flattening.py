@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import lamina
-from lamina.model.flattening import Band
+from lamina.model.preprocessing import Band
 from tests.training.settings import SMALL
 
 

@@ -10,7 +10,8 @@ from lamina.core.description import Description
 from lamina.model.engine import TorchEngine
 from lamina.model.inference import Member
 from lamina.model.info import Architecture, Decoding, ModelInfo
-from lamina.model.predictor import Model, model_files
+from lamina.model.locating import model_files
+from lamina.model.predictor import Model
 from lamina.model.preprocessing import Preprocessing, Window
 from lamina.runtime.hardware import Hardware
 

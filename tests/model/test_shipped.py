@@ -11,7 +11,7 @@ import pytest
 import lamina
 from lamina.core.layers import boundaries
 from lamina.formats.heidelberg import read_device_lines
-from lamina.model.predictor import model_files
+from lamina.model.locating import model_files
 from lamina.scoring.overlap import dice
 
 MODELS = Path(__file__).parents[2] / "models"
@@ -62,7 +62,7 @@ def test_a_wheel_holds_the_models_and_their_terms(tmp_path):
     for file in WheelBuilder(str(MODELS.parent)).recurse_included_files():
         (tmp_path / file.distribution_path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file.path, tmp_path / file.distribution_path)
-    code = "from lamina.model.locating import *; print(*map(locate, SHIPPED), sep='\\n')"
+    code = "from lamina.model.locating import *; print(*map(locate, shipped_models()), sep='\\n')"
     found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     files = [Path(line) for line in found.splitlines()]
     assert all(file.is_relative_to(tmp_path) for file in files)

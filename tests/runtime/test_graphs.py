@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lamina import LaminaWarning
-from lamina.runtime.graphs import Graphs
+from lamina.runtime.hardware import Graphs
 
 
 @pytest.fixture

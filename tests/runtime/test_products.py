@@ -2,8 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from lamina.runtime.hardware import Hardware
-from lamina.runtime.products import times_transposed
+from lamina.runtime.hardware import Hardware, times_transposed
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lamina.model.postprocessing import pieces
+from lamina.model.postprocessing import components as pieces
 from lamina.training.data.cache import Cache, Volume
 
 _LEAST_SLICES = 3

@@ -130,8 +130,8 @@ def _starting_model(model: str | Path | None, folder: Path) -> tuple[Path | None
     earlier = path_from_cell(notes.model, folder).resolve() if notes and notes.model else None
     if not (model or (earlier and earlier.is_file())):
         return None, 1
-    from lamina.model.file import MODEL_NAME, read_info
-    from lamina.model.locating import locate
+    from lamina.model.file import read_info
+    from lamina.model.locating import MODEL_NAME, locate
 
     file, own = locate(model or earlier or "").resolve(), folder / MODEL_NAME
     if file == own:

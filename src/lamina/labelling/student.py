@@ -19,9 +19,10 @@ from lamina.core.labels import count_labels
 from lamina.datasets import Dataset
 from lamina.labelling.cleanup import single_pieces
 from lamina.labelling.messages import Lesson, Setup
-from lamina.model.file import MODEL_NAME, build_network, read_info, write_model
+from lamina.model.file import build_network, read_info, write_model
 from lamina.model.inference import Member
 from lamina.model.info import ModelInfo
+from lamina.model.locating import MODEL_NAME
 from lamina.model.predictor import Model, load_model
 from lamina.networks.base import Network
 from lamina.runtime.hardware import Hardware

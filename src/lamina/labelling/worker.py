@@ -40,7 +40,7 @@ def work(pipe: Connection, setup: Setup) -> None:
     Thread(target=receive, daemon=True).start()
     from lamina.labelling.proposer import Proposer
     from lamina.labelling.student import Student
-    from lamina.runtime.allocator import keep_freed_memory
+    from lamina.runtime.machine import keep_freed_memory
 
     keep_freed_memory()
     worker = None

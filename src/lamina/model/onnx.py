@@ -141,10 +141,17 @@ def to_graph(info: ModelInfo, network: "Network") -> tuple["ModelProto", float]:
         graph = program.model_proto
         for node in graph.graph.node:  # stack traces, which name the exporting machine's files
             del node.metadata_props[:]
-        found = OnnxEngine(graph.SerializeToString(), Path("The graph"))(other)
+        engine = OnnxEngine(graph.SerializeToString(), Path("The graph"))
     except (torch.onnx.OnnxExporterError, LaminaError) as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise LaminaError(f"torch cannot export {info.network.name} to ONNX ({cause})") from None
+    try:
+        found = engine(other)
+    except LaminaError:
+        raise LaminaError(
+            f"the code of {info.network.name} fixes the size of its batch or images, as `len(x)` "
+            "and `int(x.shape[2])` do and `x.size(0)` does not"
+        ) from None
     with torch.no_grad():
         expected = Combined(network)(other)
     same_shape = found.shape == expected.shape

@@ -7,7 +7,7 @@ network on the validation scans. `lamina.model.int8` makes it.
 import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from math import ceil, inf, prod
+from math import ceil, gcd, inf, prod
 from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
@@ -64,9 +64,10 @@ def quantise(
             pairs = _in_time(validation, until)
             if (first := next(pairs, None)) is None:
                 raise LaminaError("there is no validation scan to check it on")
-            lean = info.in_int8(module.multiple)
+            lean = info.in_int8(info.decoding.multiple[2] if module.input_size else module.multiple)
             inputs = _in_time(_calibration_images(lean, calibration), until)
-            graph = to_int8(to_graph(lean, module)[0], inputs, lean.decoding.multiple[2])
+            widths = gcd(lean.decoding.multiple[2], lean.decoding.tile[1])
+            graph = to_int8(to_graph(lean, module)[0], inputs, widths)
             fast = Model((Member(lean, OnnxEngine(graph, model)),), None)
             plain = load_model(model, precision="float32", network=network)
             outcome = _compare(plain, fast, chain([first], pairs))

@@ -1,7 +1,7 @@
 # MOVED
 """Kept until labelling calls `Trainer.start`."""
 
-from lamina.model.engine import Engine
+from lamina.model.inference import Engine
 from lamina.networks.base import Network
 from lamina.training.trainer import Trainer
 from lamina.training.validation import engine_of
