@@ -85,9 +85,10 @@ class _Graph:
         self.in_bytes: dict[str, NodeProto] = {}  # likewise
         for node in self.nodes:
             out = node.output[0]
-            if node.op_type == "Conv" and all(name in self.constants for name in node.input[1:]):
-                weights, *bias = (self.constants[name].copy() for name in node.input[1:])
-                if _settings(node).get("auto_pad", b"NOTSET") == b"NOTSET":
+            if node.op_type == "Conv":
+                fixed = all(name in self.constants for name in node.input[1:])
+                if fixed and _settings(node).get("auto_pad", b"NOTSET") == b"NOTSET":
+                    weights, *bias = (self.constants[name] for name in node.input[1:])
                     bias = bias or [np.zeros(len(weights), np.float32)]
                     self.convolutions[out] = _Convolution(node, weights, bias[0])
                     self.in_bytes[out] = node

@@ -74,6 +74,8 @@ def quantise(
             outcome = outcome.model_copy(update={"multiple": lean.decoding.multiple[2]})
     except LaminaError as error:
         outcome = Quantisation(kept=False, reason=str(error).rstrip("."))
+    except Exception as error:  # a user's network can be any graph, and its run must not be lost
+        outcome = Quantisation(kept=False, reason=f"its graph cannot be rewritten ({error!r:.200})")
     recorded = info.model_copy(update={"quantisation": outcome})
     write_model(out or model, recorded, read_weights(model), graph if outcome.kept else None)
     return outcome
