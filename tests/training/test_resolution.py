@@ -5,7 +5,7 @@ import pytest
 
 from lamina import LaminaError
 from lamina.training.planning.survey import apparent_thickness
-from tests.training.shapes import ball, write_bodies, write_nuclei, write_vessels
+from tests.training.shapes import ball, write_bodies, write_nuclei, write_vessels, write_volumes
 from tests.training.test_planning import plan_for
 
 
@@ -61,3 +61,17 @@ def test_the_slice_distance_shows_in_the_masks(between):
 def test_a_patch_must_suit_its_network(phantoms, request_, cause):
     with pytest.raises(LaminaError, match=cause):
         plan_for(phantoms, **request_)
+
+
+def test_a_patch_shows_the_surroundings_of_large_structures_but_costs_small_ones_no_detail(
+    tmp_path,
+):
+    def scale(name, radius, reach):
+        centres = [(256 + x, 256 + y, 0) for x, y in ((-reach, 0), (reach, 0), (0, reach))]
+        mask = np.any([ball((512, 512, 1), (1, 1, 1), c, radius) for c in centres], axis=0)
+        return plan_for(write_volumes(tmp_path / name, [mask] * 3, (1, 1, 1))).recipe.scale[0]
+
+    # The anatomy spans 340 pixels, which a patch of 128 nearly holds at a scale of 0.47.
+    assert scale("large", 60, 110) == 128 / 512
+    assert scale("small", 7, 163) > 0.45
+    assert scale("compact", 20, 15) == 1

@@ -28,6 +28,8 @@ _LONG_EPOCHS = 2000
 _MANY_PASSES = 50  # over the labelled slices, after which a network overfits
 _MANY_SLICES = 200
 _WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as in the MERIT paper
+_SURROUNDINGS = 1.6  # a patch should span this many times the anatomy
+_SURROUNDINGS_DICE = 0.97  # if the true masks keep this through the resolution that it takes
 
 # The columns of a flattened retina are far apart, so a small turn is already a steep slope. Where
 # it was steepest, its layers are thin, faint and blurred.
@@ -69,7 +71,7 @@ def choose_network(
     """What `network="auto"` stands for: a name, any options, and the reason."""
     if is_layered(survey):
         return "unet", {}, "slices, since layers are ordered within each of them"
-    (slice_scale, _), _ = _squares(survey, minutes >= _LONG_CPU_MINUTES, None)
+    slice_scale = _anatomy_scale(survey, _square_side(minutes >= _LONG_CPU_MINUTES))
     if against := why_slices(survey, minutes, slice_scale):
         return "unet", pretrained_encoder() if pretrained else {}, f"slices, since {against}"
     return "unet-3d", {}, "volumes, since the slices are many and close together"
@@ -200,12 +202,28 @@ def _whole_view(survey: Survey, side: int) -> tuple[float, float]:
 
 
 def _squares(survey: Survey, long_run: bool, side: int | None) -> ScaleAndPatch:
-    """A patch holds the whole anatomy, at a coarser resolution if it must."""
-    most = side or (320 if long_run else 128)
-    scale = min(1.0, 1.25 * most / max(survey.extent))
-    scale, _ = survey.fine_enough(scale, scale)
+    """A patch holds the anatomy and its surroundings, at a coarser resolution if it must.
+
+    The surroundings tell structures of one texture apart, but are worth less detail than the
+    anatomy itself is. Without outlines, what they would cost is unknown.
+    """
+    most = side or _square_side(long_run)
+    scale = _anatomy_scale(survey, most)
+    if survey.outlines:
+        wide = most / min(_SURROUNDINGS * max(survey.extent), max(survey.shape))
+        scale = min(scale, fine_enough(survey.outlines, (1, wide, wide), _SURROUNDINGS_DICE)[1])
     sides = np.minimum(1.4 * max(survey.extent), survey.shape) * scale
     return (scale, scale), (_side(sides[0], most), _side(sides[1], most))
+
+
+def _square_side(long_run: bool) -> int:
+    return 320 if long_run else 128
+
+
+def _anatomy_scale(survey: Survey, side: int) -> float:
+    """The resolution at which a patch of this side holds most of the anatomy."""
+    scale = min(1.0, 1.25 * side / max(survey.extent))
+    return survey.fine_enough(scale, scale)[0]
 
 
 def _strips(survey: Survey, long_run: bool, side: int | None) -> ScaleAndPatch:
