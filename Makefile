@@ -1,19 +1,25 @@
 # The first of these that is 3.11 or newer makes .venv.
 PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11
 BIN := .venv/bin
+PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 -q -rs
 
-.PHONY: demo test venv system-packages
+.PHONY: demo lint test quick venv system-packages
 
 demo: .venv/.installed
 	rm -rf lamina-demo
 	$(BIN)/lamina demo --out lamina-demo
 
-test: .venv/.installed-dev node_modules/.installed
+lint: .venv/.installed-dev node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	npm run --silent lint
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2 -q -rs
+
+test: lint
+	$(PYTEST)
+
+quick: lint
+	$(PYTEST) -m "not slow and not real_data"
 
 venv:
 	@sh .ci/venv $(PYTHON)
