@@ -9,8 +9,24 @@ from lamina.labelling import label
 from tests.pages.hands import settle
 
 LAPTOP = {"width": 1366, "height": 650}
-# Safari before 18.2 lacks this, so every test runs without it.
-AS_SAFARI = "delete PointerEvent.prototype.getCoalescedEvents"
+# The pages support Safari 16.4, so the tests run without what it lacks, by MDN's tables.
+AS_SAFARI = """
+const remove = (owner, names) => names.split(" ").forEach((name) => delete owner[name]);
+remove(PointerEvent.prototype, "getCoalescedEvents getPredictedEvents");
+remove(Iterator.prototype, "drop every filter find flatMap forEach map reduce some take toArray");
+remove(Set.prototype, "difference intersection union isSubsetOf isSupersetOf isDisjointFrom");
+remove(CanvasRenderingContext2D.prototype, "filter reset");
+remove(Element.prototype, "checkVisibility");
+remove(HTMLElement.prototype, "showPopover");
+remove(Response.prototype, "bytes");
+remove(ReadableStream.prototype, "values");
+remove(Promise, "try withResolvers");
+remove(Object, "groupBy");
+remove(Map, "groupBy");
+remove(AbortSignal, "any");
+remove(Uint8Array, "fromBase64");
+remove(window, "requestIdleCallback scheduler");
+"""
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,13 @@
 import pytest
 
-from tests.pages.conftest import LAPTOP
+from tests.pages.conftest import AS_SAFARI, LAPTOP
 
 
 @pytest.fixture(scope="session")
 def offline_tab(browser):
     """One tab for all reports, with the list of its faults."""
     context = browser.new_context(viewport=LAPTOP, offline=True)
+    context.add_init_script(AS_SAFARI)
     page = context.new_page()
     page.set_default_timeout(60_000)
     faults = []

@@ -48,8 +48,9 @@ export class BoxTool extends EventTarget {
       [Math.min(a[n], b[n]), Math.max(a[n], b[n])].map((at) => clamp(Math.round(at), 0, size));
     const [[left, right], [top, bottom]] = [span(0, columns), span(1, rows)];
     if (right - left < 2 || bottom - top < 2) return notify("Drag a box around the structure.");
-    if (this.#weights.state !== "ready") return this.#prepare();
     const [{ place }, { value }, box] = [editor, palette, [top, left, bottom, right]];
+    if (this.#weights.state !== "ready") await this.#prepare();
+    if (this.#weights.state !== "ready" || !samePlace(place, editor.place)) return;
     this.prompt = { place, value, box, clicks: [], replaced: new Map(), isBusy: false };
     await this.#outline(this.prompt);
   }

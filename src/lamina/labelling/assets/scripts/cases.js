@@ -9,6 +9,8 @@ import { Queue } from "lamina/queue.js";
 const STILL_MS = 400;
 const KEPT_CHANGES = 500;
 
+const isDecided = ({ decision, status }) => Boolean(decision) || status === "corrected";
+
 /** A case as the queue lists it. While drawing, its status says how far the work is. */
 function listed(item) {
   if (item.status) return item;
@@ -22,10 +24,12 @@ function listed(item) {
 export class Cases extends EventTarget {
   #turn = 0;
   #addressing = 0;
+  #names;
 
   constructor(items, editor) {
     super();
     this.editor = editor;
+    this.#names = items.map(({ name }) => name).sort();
     this.queue = new Queue(items.map(listed), reported((name) => this.open({ case: name })));
     editor.addEventListener("loaded", () => this.#remember());
     editor.outbox.addEventListener("saved", ({ detail }) => this.update([detail.answer.case]));
@@ -34,6 +38,13 @@ export class Cases extends EventTarget {
 
   get current() {
     return this.queue.get(this.queue.current);
+  }
+
+  /** The name of the next listed case that has no decision, going round to the top. */
+  get undecided() {
+    const { queue } = this;
+    const isOpen = (item) => !isDecided(item) && item.name !== queue.current;
+    return queue.beside(1, isOpen) ?? queue.beside(1, isOpen, null);
   }
 
   /** The slice that the address names, if it does. A name would stay in the browser's history. */
@@ -79,10 +90,6 @@ export class Cases extends EventTarget {
     return name && this.open({ case: name });
   }
 
-  get #names() {
-    return this.queue.items.map(({ name }) => name).sort();
-  }
-
   async #read(name) {
     const item = { name, mask_title: "Mask", planes: [] };
     try {
@@ -98,7 +105,6 @@ export class Cases extends EventTarget {
 
   #showProgress() {
     const { items } = this.queue;
-    const isDecided = ({ decision, status }) => decision || status === "corrected";
     $("progress").textContent = `${items.filter(isDecided).length} of ${items.length} decided`;
   }
 

@@ -1,7 +1,7 @@
 // The page of `lamina label` and `lamina review`: how its parts are joined, its keys, and how it
 // keeps up with the server.
 
-import { wireControls, wireKeys } from "lamina/controls.js";
+import { TEXT_BOX, wireControls, wireKeys } from "lamina/controls.js";
 import { $ } from "lamina/dom.js";
 import { BoxTool } from "lamina/label/box.js";
 import { Cases, wireHistory } from "lamina/label/cases.js";
@@ -20,6 +20,9 @@ const LOOK_PATIENCE_MS = 15_000;
 const WORD_GAP_MS = 1000;
 const WORD_LETTERS = 3;
 const REPEATING = /^(arrow|page)|^[-+=[\]]$/;
+
+// Many keyboards need AltGr, which Windows reports as Ctrl and Alt, for the brackets.
+const isShortcutChord = ({ ctrlKey, metaKey, altKey }) => (ctrlKey || metaKey) && !altKey;
 
 /** Press a button, if the page offers it. */
 const click = (id) => () => $(id).closest("[hidden]") || $(id).click();
@@ -51,26 +54,9 @@ function wireShortcuts(shortcuts, { pen, boxTool, cases }) {
     enter: click("accepted"),
     "shift+enter": click("flagged"),
   };
-  let word = { letters: 0, time: 0 };
-
-  /** Whether this key goes on with words: a letter that is no shortcut, or several in a row. */
-  function isTyping(name, { timeStamp: time, repeat }) {
-    if (time - word.time > WORD_GAP_MS) word = { letters: 0 };
-    if (/^\p{L}$/u.test(name) && !repeat && name !== word.last) {
-      word.letters += Object.hasOwn(plain, name) ? 1 : WORD_LETTERS;
-    }
-    Object.assign(word, { time, last: name });
-    return word.letters >= WORD_LETTERS && (name.length === 1 || name === "enter");
-  }
-
-  addEventListener("pointerdown", () => (word = { letters: 0, time: 0 }), true);
+  guardAgainstTyping(plain);
   wireKeys((name, event) => {
-    // Many keyboards need AltGr, which Windows reports as Ctrl and Alt, for the brackets.
-    const isChord = (event.ctrlKey || event.metaKey) && !event.altKey;
-    if (!isChord && isTyping(name, event)) {
-      event.preventDefault();
-      return notify("To write a note, click in its box first. Ctrl+Enter accepts the case.");
-    }
+    const isChord = isShortcutChord(event);
     const shift = event.shiftKey && (isChord || name.length > 1) ? "shift+" : "";
     const full = (event.altKey && name !== "[" && name !== "]" ? "alt+" : shift) + name;
     const actions = isChord ? chords : plain;
@@ -78,6 +64,35 @@ function wireShortcuts(shortcuts, { pen, boxTool, cases }) {
     event.preventDefault();
     if (!event.repeat || REPEATING.test(full) || (isChord && name !== "enter")) actions[full]();
   });
+}
+
+/**
+ * Swallow words that are typed outside a text box, with their spaces and their Enter. A word is
+ * known by a Latin letter that is none of the `shortcuts`, or by several letters in a row.
+ */
+function guardAgainstTyping(shortcuts) {
+  let word = { letters: 0, time: 0 };
+
+  function swallow(event) {
+    const { key, target, timeStamp: time, repeat } = event;
+    const isMeant = target.matches(`select, dialog, dialog *, ${TEXT_BOX}`);
+    if (!key || isMeant || isShortcutChord(event)) return;
+    const name = key.toLowerCase();
+    if (time - word.time > WORD_GAP_MS) word = { letters: 0 };
+    if (/^\p{L}$/u.test(name) && !repeat && name !== word.last) {
+      word.letters += /[a-z]/.test(name) && !Object.hasOwn(shortcuts, name) ? WORD_LETTERS : 1;
+    }
+    Object.assign(word, { time, last: name });
+    const isWord = word.letters >= WORD_LETTERS && name.length === 1;
+    if (!isWord && !(name === "enter" && word.letters > 1)) return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
+    target.blur(); // a button that was reached with Tab would take the space
+    notify("To write a note, click in its box first. Ctrl+Enter accepts the case.");
+  }
+
+  addEventListener("pointerdown", () => (word = { letters: 0, time: 0 }), true);
+  addEventListener("keydown", swallow, true);
 }
 
 /** Follow new proposals, the model's state, and the work of other tabs. */
@@ -158,7 +173,9 @@ async function start() {
   wireShortcuts({ ...viewerKeys, ...palette.shortcuts }, parts);
   await outbox.adopt();
   watch(overview, parts);
-  await (cases.addressed ? cases.open(cases.addressed) : slices.goOn());
+  if (cases.addressed) await cases.open(cases.addressed);
+  else if (editor.isReview) await cases.open({ case: cases.undecided ?? overview.cases[0].name });
+  else await slices.goOn();
 }
 
 reported(start)();

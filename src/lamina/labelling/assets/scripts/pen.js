@@ -44,6 +44,11 @@ export class Pen {
     return samePlace(this.#polygon.place, this.editor.place) ? this.#polygon.corners : [];
   }
 
+  /** Whether a drag is under way, or a box waits for its outline. */
+  get isBusy() {
+    return Boolean(this.#press || this.boxTool.prompt?.isBusy);
+  }
+
   /** Fill the polygon under way. Returns whether there was one. */
   close() {
     if (!this.corners.length || !this.editor.isFree) return this.corners.length > 0;

@@ -1,16 +1,21 @@
 // Judging the open case: its findings and numbers, its frames and series, the decision and the
 // note, and its earlier versions.
 
-import { $, count, html, refill } from "lamina/dom.js";
+import { $, count, html, refill, showMessages } from "lamina/dom.js";
 import { ask } from "lamina/label/connection.js";
 import { answered, confirmed, notify, reported } from "lamina/label/messages.js";
 import { isAllShown } from "lamina/label/slices.js";
-import { Numbers, showFindings } from "lamina/panels.js";
+import { Numbers, showFindings, ThicknessPanel } from "lamina/panels.js";
 import { badges } from "lamina/queue.js";
 
 const DECISIONS = ["accepted", "flagged", "excluded"];
 const GLANCE_MS = 400; // Accept opens the next case, and a second press this soon is a slip
 const TYPING_MS = 1500;
+const NOT_IN_TABLE = {
+  withheld: "The table withholds these until you accept or correct the case.",
+  flagged: "The table leaves these out while the case is flagged.",
+  excluded: "The table leaves these out, since the case is excluded.",
+};
 const PHASES = { ed: "End-diastole", es: "End-systole" };
 
 /** The numbers beside the image, which follow each saved change, and the choices behind them. */
@@ -20,8 +25,11 @@ export class Measurements {
 
   constructor(editor, cases) {
     Object.assign(this, { editor, cases, numbers: new Numbers(editor) });
+    this.thickness = new ThicknessPanel(editor);
+    cases.addEventListener("change", () => this.#markHeld());
     editor.addEventListener("opened", () => {
       this.#show({});
+      this.thickness.show(null);
       this.#showSeries();
       this.update();
     });
@@ -48,7 +56,10 @@ export class Measurements {
           const note = error.message;
           return { panel: { tables: [{ title: "Not measured", columns: [], rows: [], note }] } };
         });
-        if (editor.item === item) this.#show(answer);
+        if (editor.item !== item) continue;
+        this.#show(answer);
+        if (!editor.layers.length || this.#wanted) continue;
+        this.thickness.show(ask("maps", { case: item.name }));
       }
     } finally {
       this.#asking = false;
@@ -77,6 +88,12 @@ export class Measurements {
     const isCine = panel && editor.view?.stack.is_cine;
     refill($("phases"), isCine && Object.entries(PHASES).map(row)).hidden = !isCine;
     this.#markPhases();
+    this.#markHeld();
+  }
+
+  #markHeld() {
+    const words = $("tables").firstChild && NOT_IN_TABLE[this.cases.current.status];
+    showMessages($("held"), [words]);
   }
 
   #markPhases() {
@@ -215,6 +232,7 @@ export class Decision {
     if (!editor.view?.data || editor.view.failed) return;
     if (this.#hasAdvanced && performance.now() - this.#shownSince < GLANCE_MS) return;
     if (pen.close()) return notify("The polygon is now closed. Look, and then accept again.");
+    if (pen.isBusy) return notify("An outline is on its way. Look, and then accept again.");
     if (slices.hasFill) return notify("Keep or discard the fill first.");
     if (!isAllShown(editor, "accept")) return;
     await editor.outbox.flushed();
@@ -258,8 +276,9 @@ export class Decision {
   async #advance() {
     const { cases } = this;
     const { name, status } = cases.current;
-    const next = cases.queue.beside(1, ({ decision }) => !decision);
-    notify(`${name}: ${status}. ${next ? "Ctrl+Z undoes that." : "It was the last one."}`);
+    const next = cases.undecided;
+    const words = next ? "Ctrl+Z undoes that." : "No listed case is left to decide.";
+    notify(`${name}: ${status}. ${words}`);
     this.#hasAdvanced = true;
     if (next) await cases.open({ case: next });
   }

@@ -2,7 +2,8 @@
 
 import { $, count, html, refill } from "lamina/dom.js";
 import { ask } from "lamina/label/connection.js";
-import { notify, reported } from "lamina/label/messages.js";
+import { samePlace } from "lamina/label/editor.js";
+import { confirmed, notify, reported } from "lamina/label/messages.js";
 import { chosen } from "lamina/label/tools.js";
 
 const SETTLE_MS = 400; // so that a double press does not finish a slice that nobody has seen
@@ -18,6 +19,8 @@ export function isAllShown(editor, verb) {
 export class Slices {
   /** Whether a fill waits to be kept or discarded. */
   hasFill = false;
+  /** Its `places` that have not yet been on the screen, of how many `total`, and their `noun`. */
+  #unseen = null;
 
   constructor(editor, palette, pen, cases) {
     Object.assign(this, { editor, palette, pen, cases });
@@ -77,6 +80,11 @@ export class Slices {
     }
     if (pen.corners.length === 1 || pen.corners.length === 2) {
       return notify("A polygon is begun. Give it a third corner, or press Esc.");
+    }
+    if (pen.isBusy) return notify("An outline is on its way. Look, and then finish again.");
+    if (editor.isFree && editor.view !== editor.views[0]) {
+      editor.enlarge(editor.view);
+      return notify(`The ${editor.view.stack.plane} pane was chosen. Look, and then finish again.`);
     }
     if (!editor.isFree || !isAllShown(editor, "finish")) return false;
     pen.close();
@@ -142,10 +150,24 @@ export class Slices {
       return ask("fill", body);
     });
     if (!answer || editor.item !== item) return;
-    const { length } = answer.filled;
-    this.#showFill(length > 0);
-    const filled = count(length, along.slice(0, -1));
-    notify(length ? `${filled} filled in. Look through them.` : "There is no gap to fill.");
+    const { filled } = answer;
+    if (!filled.length) return notify("There is no gap to fill.");
+    const key = along === "frames" ? "component" : "slice";
+    const places = filled.map((n) => ({ ...body, [key]: n }));
+    this.#unseen = { places, total: filled.length, noun: along.slice(0, -1) };
+    this.#showFill(true);
+    if (!filled.includes(body[key])) await this.cases.open(places[Math.floor(filled.length / 2)]);
+    this.#showState();
+  }
+
+  /** Ask before any part of the fill is kept that has not been on the screen. */
+  #mayKeepFill() {
+    const { places, total, noun } = this.#unseen ?? {};
+    if (places?.length === 0) return true;
+    const words = places
+      ? `You have not yet looked at ${places.length} of its ${count(total, noun)}.`
+      : "It was made before this case was opened, so you may not have seen all of it.";
+    return confirmed("Keep the whole fill?", [words], "Keep");
   }
 
   /** A request that the server may turn down for a plain reason, which is no error. */
@@ -161,7 +183,11 @@ export class Slices {
   async #keepFill() {
     const { editor } = this;
     if (!editor.isFree || !isAllShown(editor, "keep it")) return;
-    if (await editor.apply("keep_fill", {}, "the fill")) notify("The fill is kept.");
+    const { item } = editor;
+    if (!(await this.#mayKeepFill()) || editor.item !== item) return;
+    await editor.outbox.flushed();
+    const answer = await editor.apply("keep_fill", { stamp: editor.stamp }, "the fill");
+    if (answer) notify("The fill is kept.");
     this.#showFill(false);
   }
 
@@ -194,7 +220,11 @@ export class Slices {
 
   #showFill(hasFill) {
     this.hasFill = hasFill;
+    if (!hasFill) this.#unseen = null;
     $("fill-waits").hidden = !hasFill;
+    const { places, total, noun } = this.#unseen ?? {};
+    const seen = places && `Seen: ${total - places.length} of ${count(total, noun)}`;
+    $("fill-seen").textContent = seen ?? "";
   }
 
   #offer() {
@@ -212,7 +242,10 @@ export class Slices {
   #showState() {
     const { editor } = this;
     const { prediction: drawn, missing, fill } = editor.view.data;
-    if (fill) this.#showFill(true);
+    if (this.#unseen && $("masks").checked) {
+      this.#unseen.places = this.#unseen.places.filter((place) => !samePlace(place, editor.place));
+    }
+    if (fill || this.#unseen) this.#showFill(true);
     if (editor.isReview) return;
     const begun = drawn.some((value) => value !== editor.undrawn);
     const state = editor.isFinished() ? "finished" : begun ? "begun" : "not begun";

@@ -7,7 +7,7 @@ const CYCLE_MS = 1000; // about a heartbeat
 const WHEEL_NOTCH = 40; // a touchpad sends many small steps, a mouse one large one
 const CLICK_PIXELS = 4; // a press that moves further is a drag
 const MODES = ["outline", "fill", "off"];
-const TEXT_BOX = "textarea, input:not([type=range], [type=checkbox])";
+export const TEXT_BOX = "textarea, input:not([type=range], [type=checkbox])";
 
 /** Returns the viewer's shortcuts, by the lower-case name of their key. */
 export function wireControls(viewer) {
@@ -242,8 +242,8 @@ function wirePointer(viewer) {
     if (event.ctrlKey || event.metaKey) return zoom(Math.exp(-clamp(pixels, -30, 30) / 150));
     turned += pixels;
     if (Math.abs(turned) < WHEEL_NOTCH) return;
-    viewer.activate(pane.view);
-    viewer.goTo(pane.view.slice + Math.sign(turned));
+    const { view } = pane;
+    viewer.moveCrosshair(view, view.position.with(0, view.slice + Math.sign(turned)));
     turned = 0;
   }
 
@@ -293,7 +293,8 @@ function wirePointer(viewer) {
 export function wireKeys(act) {
   let [pointedAt, keyedAt] = [null, null];
 
-  function belongsToControl({ target, key }) {
+  function belongsToControl({ target, key, ctrlKey, metaKey }) {
+    if (key === "Enter" && (ctrlKey || metaKey)) return target.blur();
     if (target.matches(`select, ${TEXT_BOX}`)) {
       // A dropdown that was opened with the mouse and closed unchanged sends no event of its own.
       const closed = target === pointedAt && target.matches("select") && key.startsWith("Arrow");
@@ -312,14 +313,19 @@ export function wireKeys(act) {
   addEventListener("change", ({ target }) => {
     if (target !== keyedAt && !target.matches(TEXT_BOX)) target.blur();
   });
-  addEventListener("click", ({ detail }) => {
+  // Before the button acts, or a dialog that it opens would hand the keys back to it on closing.
+  const release = ({ detail }) => {
     const control = document.activeElement;
     if (detail && !control.matches(`select, ${TEXT_BOX}`)) control.blur();
-  });
+  };
+  addEventListener("click", release, true);
   addEventListener("keydown", (event) => {
     keyedAt = event.target;
     if (document.querySelector("dialog[open]") || event.isComposing || !event.key) return;
-    if (!belongsToControl(event)) act(event.key.toLowerCase(), event);
+    // On a keyboard with another alphabet, shortcuts go by the key's place.
+    const isForeign = /^(?![a-z])\p{L}$/iu.test(event.key) && event.code.startsWith("Key");
+    const name = isForeign ? event.code.at(-1) : event.key;
+    if (!belongsToControl(event)) act(name.toLowerCase(), event);
   });
   $("show-keys").onclick = () => $("keys").showModal();
 }

@@ -95,10 +95,10 @@ export class Queue {
     this.#filter();
   }
 
-  /** The name of the next listed case in the direction `step` that passes `test`. */
-  beside(step, test = () => true) {
+  /** The name of the next listed case that passes `test`, going `step` (1 or −1) `from` one. */
+  beside(step, test = () => true, from = this.current) {
     const order = step > 0 ? this.#order : this.#order.toReversed();
-    const later = order.slice(order.indexOf(this.current) + 1);
+    const later = order.slice(order.indexOf(from) + 1);
     return later.find((name) => !this.#rows.get(name).hidden && test(this.get(name)));
   }
 
