@@ -1,112 +1,130 @@
-"""The README's animation: `lamina label` on phantoms, with a model that really learns.
+"""The README's animation: a kidney from five boxes and the fill between them, in `lamina label`.
 
-    python -m benchmarks.animation docs/label.gif
+    python -m benchmarks.animation ../shared/data/samples/ct-nifti/abdomen.nii.gz docs/label.gif
 
-The mouse follows the true outlines. The waits for the model are left out.
+The scan is TotalSegmentator's example CT (Wasserthal et al., Apache-2.0). The outlines are the box
+tool's own, so its weights must be on this machine. The waits for them are left out.
 """
 
+import argparse
 import io
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from contourpy import contour_generator
-from PIL import Image
-from playwright.sync_api import sync_playwright
-from scipy import ndimage
+from PIL import Image, ImageDraw
+from playwright.sync_api import Page, sync_playwright
 
-from lamina.datasets import open_dataset
-from lamina.demo import SETTINGS
 from lamina.labelling import label
-from lamina.phantoms import write_phantoms
 
-STRUCTURES = ((1,), (2, 3), (3,))  # a ring is drawn as its outer edge, and then its cavity
-SLICES = 4
-SIZE = {"width": 1120, "height": 720}
+SIZE = {"width": 1180, "height": 620}
+COLUMNS, ROWS = 122, 101
+# Loose boxes around the right kidney, by slice: (left, top) and (right, bottom).
+BOXES = {
+    88: ((31, 50), (54, 74)),
+    80: ((27, 46), (54, 74)),
+    73: ((28, 46), (45, 68)),
+    68: ((31, 50), (41, 64)),
+    97: ((35, 54), (55, 76)),
+}
+CROSSHAIR = (38, 64)
+ARROW = np.array([(0, 0), (0, 17), (4, 13), (7, 20), (10, 19), (7, 12), (12, 12)])
 
 
 class Film:
-    def __init__(self, page, truth):
-        self.page, self.truth, self.frames, self.milliseconds = page, truth, [], []
+    """Screenshots, with the pointer that a screenshot lacks, and how long each is shown."""
 
-    def shoot(self, milliseconds):
-        self.frames.append(Image.open(io.BytesIO(self.page.screenshot())).convert("RGB"))
+    def __init__(self, page: Page) -> None:
+        self.page, self.frames, self.milliseconds = page, [], []
+        self.pointer = np.array([-50.0, -50.0])
+
+    def shoot(self, milliseconds: int) -> None:
+        frame = Image.open(io.BytesIO(self.page.screenshot())).convert("RGB")
+        ImageDraw.Draw(frame).polygon((ARROW + self.pointer).ravel().tolist(), "white", "black")
+        self.frames.append(frame)
         self.milliseconds.append(milliseconds)
 
-    def outline(self, key, pause):
-        """Drag around a structure of the slice on the screen, if it is there."""
-        page, name = self.page, self.page.inner_text("#name")
-        _, mask = self.truth.read(next(case for case in self.truth.cases if case.name == name))
-        inside = np.isin(mask.slices[int(page.input_value("#slice"))], STRUCTURES[key - 1])
-        if not inside.any():
-            return
-        points = max(contour_generator(z=ndimage.binary_fill_holes(inside)).lines(0.5), key=len)
-        box, (_, down, across) = (
-            page.locator("#prediction").bounding_box(),
-            mask.geometry.slices_spacing_mm,
-        )
-        pane, size_mm = (
-            np.array([box["width"], box["height"]]),
-            np.multiply(inside.shape[::-1], (across, down)),
-        )
-        scale = min(pane / size_mm)
-        points = (
-            [box["x"], box["y"]]
-            + pane / 2
-            + ((points + 0.5) * (across, down) - size_mm / 2) * scale
-        )
-        page.keyboard.press(str(key))
-        page.mouse.move(*points[0])
-        page.mouse.down()
-        for part in np.array_split(points[:: len(points) // 24 + 1], 2):
-            for point in part:
-                page.mouse.move(*point)
-            self.shoot(pause)
-        page.mouse.up()
+    def settle(self) -> None:
+        self.page.wait_for_selector("#viewer[aria-busy=false] #panes:not(.working)")
+        self.page.wait_for_timeout(1500)  # for the other planes, and the marks under the slider
 
-    def go_on(self, steps):
-        """Finish the slice, and wait for the model to learn for so many more steps."""
-        page = self.page
-        page.wait_for_selector("#saved[data-state=saved]")
-        self.shoot(700)
-        page.click("#finish-next")
-        count = "fetch('api/status', {method: 'POST', body: '{}'}).then((r) => r.json())"
-        target = page.evaluate(count)["training"]["steps"] + steps
-        while page.evaluate(count)["training"]["steps"] < target:
-            page.wait_for_timeout(2000)
-        page.wait_for_selector("figcaption:text('Dashed')")
-        page.mouse.move(0, 0)
-        self.shoot(1600)
+    def point_at(self, voxel: np.ndarray) -> None:
+        box = self.page.locator("#prediction").bounding_box()
+        pane, size = np.array([box["width"], box["height"]]), np.array([COLUMNS, ROWS])
+        self.pointer = [box["x"], box["y"]] + pane / 2 + (voxel - size / 2) * min(pane / size)
+        self.page.mouse.move(*self.pointer)
+
+    def press(self, selector: str) -> None:
+        box = self.page.locator(selector).bounding_box()
+        self.pointer = np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
+        self.shoot(600)
+        self.page.click(selector)
+        self.settle()
+
+    def go_to(self, index: int) -> None:
+        self.page.locator("#slice").fill(str(index))
+        self.settle()
+
+    def drag_box(self, corners: np.ndarray, steps: int) -> None:
+        first, *later = np.linspace(*corners, steps + 1)
+        self.point_at(first)
+        self.page.mouse.down()
+        for point in later:
+            self.point_at(point)
+            self.shoot(130)
+        self.page.mouse.up()
+        self.page.wait_for_selector("#hint:text('Click what is missing')")
+        self.settle()
+
+    def save(self, out: Path) -> None:
+        sample = Image.fromarray(np.vstack(self.frames[::4]))
+        palette = sample.quantize(96, Image.Quantize.MAXCOVERAGE)
+        first, *rest = (f.quantize(palette=palette, dither=Image.Dither.NONE) for f in self.frames)
+        first.save(out, save_all=True, append_images=rest, duration=self.milliseconds, loop=0)
 
 
-def main(out):
+def draw_kidney(film: Film) -> None:
+    page = film.page
+    page.uncheck("#closeup")
+    film.go_to(next(iter(BOXES)))
+    film.point_at(np.array(CROSSHAIR))
+    page.keyboard.down("Shift")
+    film.point_at(np.array(CROSSHAIR) + 0.5)
+    page.keyboard.up("Shift")
+    film.settle()
+    film.press("#tools [value=box]")
+    for number, (index, corners) in enumerate(BOXES.items()):
+        film.go_to(index)
+        film.drag_box(np.array(corners), 3 if number else 6)
+        film.shoot(700 if number else 1400)
+    film.press("#tools [value=between]")
+    film.press("#fill-slices")
+    film.shoot(1800)
+    film.press("#keep-fill")
+    page.click("#question-yes")
+    film.settle()
+    film.shoot(3000)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scan", type=Path)
+    parser.add_argument("out", type=Path)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        truth = open_dataset(write_phantoms(Path(folder, "phantoms"), 6))
-        scans = shutil.copytree(truth.root / "images", Path(folder, "scans"))
-        with label(scans, config=SETTINGS, pretrained=False) as served:
+        (scans := Path(folder, "scans")).mkdir()
+        shutil.copy(options.scan, scans)
+        (scans / "dataset.toml").write_text('[labels]\n1 = "right kidney"\n')
+        with label(scans, train=False) as served:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            page = browser.new_page(viewport=SIZE)
-            page.set_default_timeout(600_000)
-            page.goto(served.address)
-            page.wait_for_selector("#viewer[aria-busy=false]")
-            film = Film(page, truth)
-            page.keyboard.type("\n".join(truth.description.labels.values()))
-            page.select_option("#modality", "mr")
-            film.shoot(1400)
-            page.click("#save-names")
-            page.wait_for_selector("#palette :text('myocardium')")
-            page.uncheck("#closeup")
-            for count in range(SLICES):
-                for key in (1, 2, 3) if count == 0 else (1,) if count == 1 else ():
-                    film.outline(key, 300)
-                film.go_on(110 if count == 0 else 30)
-    method, dither = Image.Quantize.MAXCOVERAGE, Image.Dither.NONE
-    palette = Image.fromarray(np.vstack(film.frames[::3])).quantize(255, method)
-    first, *rest = (frame.quantize(palette=palette, dither=dither) for frame in film.frames)
-    first.save(out, save_all=True, append_images=rest, duration=film.milliseconds, loop=0)
+            film = Film(browser.new_page(viewport=SIZE))
+            film.page.set_default_timeout(300_000)
+            film.page.goto(served.address)
+            film.settle()
+            draw_kidney(film)
+    film.save(options.out)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

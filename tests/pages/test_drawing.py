@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 from tests.pages.hands import SHAPE, UNDRAWN, Hand, drawn, go_to, open_case, picture, settle, tool
 from tests.report.builders import TWO_LABELS, save
 
-pytestmark = pytest.mark.slow
 NAMES = "abcdefghijklmnop"
 
 

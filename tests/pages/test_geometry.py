@@ -10,7 +10,6 @@ from tests.formats.builders import load_itk, oblique, reorder, save_nifti, save_
 from tests.pages.hands import UNDRAWN, go_to, open_case, settle, tool
 from tests.report.builders import TWO_LABELS
 
-pytestmark = pytest.mark.slow
 # The middle of the brightest pixels in the page's coordinates, clear of the scale bars.
 FIND = """canvas => {
   const { width, height } = canvas, box = canvas.getBoundingClientRect();

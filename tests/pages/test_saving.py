@@ -11,7 +11,6 @@ from tests.labelling.builders import full_disk
 from tests.pages.hands import SHAPE, Hand, drawn, picture, settle, tool
 from tests.report.builders import TWO_LABELS, save
 
-pytestmark = pytest.mark.slow
 FIRST, SECOND, THIRD = (1, 2, 2, 3, 3), (1, 5, 5, 6, 6), (1, 8, 8, 9, 9)
 
 
