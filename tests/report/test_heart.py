@@ -68,5 +68,5 @@ def test_a_point_opens_its_own_phase_and_an_empty_heart_is_named(hearts, visit):
     assert cells(page, "Measurements")[0][1] == "2 of 3"
     page.locator("section", has_text="Hearts with missing numbers").locator("button").click()
     assert page.inner_text("#name") == "empty_ED"
-    assert "Not measured" in page.inner_text("#tables")
+    assert "No numbers" in page.inner_text("#tables")
     assert "only background" in page.inner_text("#findings")

@@ -78,13 +78,16 @@ def test_unreadable_files_are_named_and_the_rest_is_shown(tmp_path, visit, capsy
     said = capsys.readouterr().err
     assert [f"{name}.nii.gz" in said for name in "abc"] == [True, True, False]
     page = visit(tmp_path / "r.html")
+    assert "b.nii.gz could not be read" in page.inner_text("#failure")
+    page.keyboard.press("n")
     assert "without its scan" in page.inner_text("#failure")
     assert len(where(pixels(page), BLUE))
     assert "Failed (1)" in page.text_content("#status-filter")
 
 
 def test_a_run_in_which_every_case_failed_still_has_a_report(tmp_path, visit):
-    row = {"case": "a", "image": "a.nii", "status": "failed", "message": "It is empty."}
+    row = {"case": "a", "image": "a.nii", "label": "", "status": "failed", "review_score": ""}
+    row["message"] = "It is empty."
     page = visit(report(tmp_path, [row]))
     assert page.inner_text("#failure") == "It is empty."
     page.click("#show-summary")
@@ -92,13 +95,13 @@ def test_a_run_in_which_every_case_failed_still_has_a_report(tmp_path, visit):
 
 
 def test_bad_requests_are_refused_before_anything_is_written(tmp_path):
-    row = add_case(tmp_path, "a", block(), block(), review_score="0,5")
+    row = add_case(tmp_path, "a", block(), block())
     folder = predictions(tmp_path, [row])
     before = sorted(tmp_path.rglob("*"))
     with pytest.raises(LaminaError, match=r"ends in \.html"):
         write_report(folder, folder / "cases.csv")
-    with pytest.raises(LaminaError, match=r"review_score of a .* '0,5'"):
-        write_report(folder, tmp_path / "r.html")
+    with pytest.raises(LaminaError, match="nowhere"):
+        write_report(folder, tmp_path / "r.html", tmp_path / "nowhere")
     assert sorted(tmp_path.rglob("*")) == before
 
 

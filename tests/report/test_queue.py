@@ -35,7 +35,7 @@ def test_causes_show_in_the_list_the_case_and_the_summary(mixed, visit):
     page.select_option("#finding-filter", "not_shown")
     assert names(page) == ["lost", "squint"]
     page.click("#list .name >> text=squint")
-    assert "'both' is not an eye" in page.inner_text("#failure")
+    assert "is not an eye" in page.inner_text("#failure")
     page.select_option("#finding-filter", "")
     for name, words in (("holed", "holed.nii.gz"), ("noted", "A slice is missing.")):
         page.click(f"#list .name >> text={name}")

@@ -122,6 +122,8 @@ class CaseView:
             score=case.prediction.review_score if case.prediction else None,
             reasons=list(case.prediction.reasons) if case.prediction and is_models else [],
         )
+        if is_models and not case.findings and case.prediction and case.prediction.message:
+            view.add_finding(Finding("warning", "warning", case.prediction.message))
         for message in case.faults.values():
             view.add_problem(message)
         return view

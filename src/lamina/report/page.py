@@ -18,6 +18,7 @@ from lamina.datasets.gathering import gather, under_one_numbering
 from lamina.datasets.pairing import Failure, Masks, pair
 from lamina.formats.colours import label_text
 from lamina.measures import Measurements, measure
+from lamina.measures.rows import WITH_NUMBERS
 from lamina.report.cases import Bundle, CaseView, ViewReader
 from lamina.report.summary import case_dice, summary_view
 from lamina.scoring import Evaluation, evaluate
@@ -26,7 +27,6 @@ from lamina.viewer.templates import ASSETS, templates
 
 ONE_FILE_BYTES = 20 * 2**20  # about what mail will carry
 _OWN_ASSETS = Path(__file__).with_name("assets")
-_WITHOUT_NUMBERS = ("failed", "flagged", "withheld", "excluded")
 _UNLABELLED = {"name": "unlabelled", "colour": (150, 150, 150)}
 
 
@@ -96,8 +96,6 @@ def _gathered(masks: Dataset, true: Dataset | None) -> Dataset:
     cases, _ = gather([masks], true)
     if not cases:
         raise LaminaError(f"{masks.root} holds no masks. Give the folder that `predict` wrote.")
-    for _, case in cases:
-        case.require("review_score")  # refuse a bad table before the long work
     return replace(cases[0][0], cases=tuple(case for _, case in cases))
 
 
@@ -127,12 +125,21 @@ def _add_results(
     titles = {view.name: view.mask_title for view in views}
     panels = case_panels(measured, description, titles, evaluation)
     dice = case_dice(evaluation) if evaluation else {}
+    by_name = {view.name: view for view in views}
     shown = {view.name: view for view in views if not view.failure}
     for failure in (*measured.failed, *(evaluation.failed if evaluation else ())):
         if failure.case in shown:
             shown[failure.case].add_problem(failure.message)
+    for row in measured.cases:
+        view = by_name[row.case]
+        view.reader, view.note = row.reader, row.reader_note
+        if not view.failure:  # measuring checks again, so it has the last word
+            view.status = row.qc_status
+            view.findings = list(
+                dict.fromkeys((*row.findings, *row.routine_events, *view.findings))
+            )
     for name, view in shown.items():
-        view.has_maps &= view.status not in _WITHOUT_NUMBERS
+        view.has_maps &= view.status in WITH_NUMBERS
         view.panels = panels.get(name, view.panels)
         view.dice = dice.get(name)
         for note in measured.case_notes.get(name, ()):

@@ -25,6 +25,7 @@ from lamina.viewer.tables import (
     number,
     table,
     wall_table,
+    why_missing,
 )
 
 _UNITS = {"_ml": "ml", "_percent": "%", "_g": "g", "_um": "µm", "_mm2": "mm²", "_mm3": "mm³"}
@@ -145,7 +146,7 @@ def _hearts_left_out(measured: Measurements) -> list[TextTable]:
     """The hearts that lack a number which others have."""
     known = [k for k in HEART_QUANTITIES if any(getattr(h, k) is not None for h in measured.heart)]
     rows = [
-        TextRow([heart.study, heart.note or "A part is not in its masks."], case=heart.cases[0])
+        TextRow([heart.study, why_missing(heart)], case=heart.cases[0])
         for heart in measured.heart
         if not known or any(getattr(heart, key) is None for key in known)
     ]

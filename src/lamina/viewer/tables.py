@@ -11,7 +11,7 @@ from typing import Any
 
 from lamina.core.description import Description
 from lamina.measures import Measurements
-from lamina.measures.rows import Fluid, HeartFunction, Region, Thickness, WallSegment
+from lamina.measures.rows import WITH_NUMBERS, Fluid, HeartFunction, Region, Thickness, WallSegment
 from lamina.measures.wall import SEGMENTS
 from lamina.scoring import Evaluation, Score
 from lamina.scoring.statistics import grouped
@@ -133,6 +133,8 @@ def _case_curves(measured: Measurements) -> dict[str, list[dict[str, Any]]]:
     """The size of each label through the frames of each 4D case."""
     curves = {}
     for case, regions in grouped(measured.curves, lambda row: row.case).items():
+        if all(row.voxels is None for row in regions):  # they are withheld
+            continue
         quantity, title, unit = _size(regions)
         frames = sorted({row.frame or 0 for row in regions})
         lines = []
@@ -160,7 +162,14 @@ def _heart(heart: HeartFunction, truths: Truths) -> list[TextTable]:
     )
     columns = ("", "LV", "Truth", "RV", "Truth")
     found = table("Cardiac function", columns, rows, phases if heart.es_case else "", heart.note)
-    return found or [TextTable("Cardiac function", (), (), f"Not measured. {heart.note}")]
+    return found or [TextTable("Cardiac function", (), (), f"No numbers. {why_missing(heart)}")]
+
+
+def why_missing(heart: HeartFunction) -> str:
+    """Why a cardiac cycle lacks numbers, as a sentence."""
+    if heart.qc_status in WITH_NUMBERS:
+        return heart.note or "A part is not in its masks."
+    return f"Its status is {heart.qc_status}. {heart.note}".strip()
 
 
 def _indexed(heart: HeartFunction) -> list[TextTable]:
