@@ -2,8 +2,8 @@
 
     python -m benchmarks.review_page --cases 2000 hearts-masks/ b-scan-masks/
 
-The queue is of phantoms. Edits are timed on copies of the given folders, which `predict` wrote, from
-the release of the mouse until the new numbers are on the screen.
+The queue is of phantoms. Edits are timed on copies of the given folders, which `predict` wrote,
+from the release of the mouse until the new numbers are on the screen.
 """
 
 import argparse

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.report.builders import BLUE, add_case, block, cells, pixels, report, where
+import lamina
+from lamina.report import write_report
+from tests.report.builders import BLUE, add_case, block, cells, pixels, predictions, where
 
 VENTRICLE = '[labels]\n1 = "left ventricle"'
 
@@ -17,7 +19,10 @@ def hearts(tmp_path_factory):
         for phase, width in (("ED", 10), ("ES", 3)):
             mask = block(width=width)
             rows += [add_case(root, f"{patient}_{phase}", mask, mask * kept, truth=mask)]
-    return report(root, rows, VENTRICLE)
+    cohort = lamina.open_cohort(predictions(root, rows, VENTRICLE))
+    for row in rows:  # or the checks would withhold such tiny hearts
+        cohort.accept(row["case"])
+    return write_report(cohort.folder, root / "report.html", root / "truth").page
 
 
 def test_a_cine_steps_and_plays_beside_its_curve(hearts, visit):

@@ -76,8 +76,10 @@ export class Editor extends Viewer {
     // A reviewer judges edges against the image, so nothing should veil it.
     this.setLabels(structures, layers, this.isReview ? "outline" : "fill");
     this.addEventListener("loaded", () => (this.stamp = this.view?.data?.stamp));
-    outbox.addEventListener("saved", ({ detail: { answer } }) => {
-      if (answer.case.name === this.item?.name) this.stamp = answer.stamp;
+    outbox.addEventListener("saved", ({ detail: { change, answer } }) => {
+      if (change.action === "edit" && answer.case.name === this.item?.name) {
+        this.stamp = answer.stamp;
+      }
     });
   }
 
