@@ -10,7 +10,7 @@ from pydicom import uid
 
 from lamina import LaminaError, LaminaWarning, read_scan
 from lamina.formats import dicom, find_scans
-from lamina.formats.dicom import folders, store
+from lamina.formats.dicom import index, store
 from tests.formats.builders import item, save_image
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
@@ -152,9 +152,9 @@ def test_images_that_differ_are_no_copies_and_blank_frames_stay(tmp_path):
     save(tmp_path, (FOUR, {}), ((5,), {}))
     with pytest.raises(LaminaError, match=r"1-1\.dcm and 2-0\.dcm"):
         read_scan(tmp_path)
-    save(tmp_path, (FOUR, {}), (FOUR, {}))
+    save(tmp_path, (FOUR, {"InstanceNumber": 1}), (FOUR, {"InstanceNumber": 2}))
     for n in (1, 2):
-        save_image(tmp_path / f"{n}-2.dcm", np.zeros((3, 4)), (10, 10, 10))
+        save_image(tmp_path / f"{n}-2.dcm", np.zeros((3, 4)), (10, 10, 10), InstanceNumber=n)
     assert runs_in(tmp_path) == [[[1, 2], [1, 2], [0, 0], [1, 2]]]
 
 
@@ -229,7 +229,7 @@ def test_a_slice_that_is_a_broken_link_is_named(tmp_path):
 def test_a_file_alone(tmp_path, monkeypatch):
     save(tmp_path, (FOUR, {}))
     path = dicom.alone(tmp_path / "1-2.dcm")
-    monkeypatch.delattr(store.Store, "files_in")  # it needs no look at the others
+    monkeypatch.delattr(store.Store, "names_in")  # it needs no look at the others
     assert read_scan(path).voxels[0, 0].tolist() == [102]
     assert dicom.files(path) == [tmp_path / "1-2.dcm"]
 
@@ -243,8 +243,8 @@ def test_whether_programs_agree_on_the_order_of_slices(tmp_path, numbers, known)
 @pytest.fixture
 def flat(tmp_path, monkeypatch):
     """A folder of six series that counts as large, and as settled."""
-    monkeypatch.setattr(folders, "_SMALL_FOLDER", 0)
-    monkeypatch.setattr(folders, "_CLOCK_TICK_NS", -(10**18))
+    monkeypatch.setattr(index, "_SMALL_FOLDER", 0)
+    monkeypatch.setattr(index, "_CLOCK_TICK_NS", -(10**18))
     save(tmp_path / "flat", *[(FOUR, {"SeriesInstanceUID": f"1.2.{n}"}) for n in range(1, 7)])
     os.utime(tmp_path / "flat", (0, 0))
     return tmp_path / "flat"
@@ -258,18 +258,18 @@ def test_each_header_of_a_flat_folder_is_parsed_once(flat, monkeypatch, zipped):
         function = getattr(owner, name)
 
         def counting(*arguments, **options):
-            calls.append((name, options.get("stop_before_pixels")))
+            calls.append(name)
             return function(*arguments, **options)
 
         monkeypatch.setattr(owner, name, counting)
 
-    counted(pydicom, "dcmread"), counted(store.Store, "files_in"), counted(store, "open_zip")
+    counted(store, "parse"), counted(store.Store, "names_in"), counted(store, "open_zip")
     for found in find_scans(shutil.make_archive(flat, "zip", flat) if zipped else flat):
         assert len(dicom.files(found.path)) == (1 if zipped else 4)
         read_scan(found.path)
-    assert calls.count(("dcmread", True)) == calls.count(("dcmread", False)) == 24
-    assert calls.count(("files_in", None)) == 1
-    assert calls.count(("open_zip", None)) == zipped
+    assert calls.count("parse") == 24
+    assert calls.count("names_in") == 1
+    assert calls.count("open_zip") == zipped
 
 
 def test_a_changed_added_or_removed_file_is_seen(flat):

@@ -13,7 +13,7 @@ from pydicom import uid
 
 from lamina import LaminaError, read_scan
 from lamina.formats import case_name, find_scans, streams
-from lamina.formats.dicom import store
+from lamina.formats.dicom import headers
 from tests.formats import builders
 from tests.formats.builders import intensities, oblique
 
@@ -91,7 +91,7 @@ def test_a_zip_that_points_outside_itself_is_refused(tmp_path, member):
 
 def test_limits_on_what_unpacks(tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "MAX_ARCHIVE_BYTES", 500)
-    monkeypatch.setattr(store, "MAX_DEFLATED_BYTES", 500)
+    monkeypatch.setattr(headers, "MAX_DEFLATED_BYTES", 500)
     np.savez_compressed(tmp_path / "a.npz", image=intensities())
     (tmp_path / "a.zip").write_bytes((tmp_path / "a.npz").read_bytes())
 

@@ -9,7 +9,8 @@ import pytest
 from matplotlib.path import Path as Polygon
 
 from lamina import LabelMap, LaminaError, LaminaWarning, read_mask, read_scan
-from lamina.formats import contours, write_mask
+from lamina.formats import write_mask
+from lamina.formats.dicom import contours
 from tests.formats.builders import (
     dicom_errors,
     oblique,

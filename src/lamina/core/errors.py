@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from lamina.core.findings import Affects, Finding, Severity, record
+from lamina.core.findings import Affects, Finding, Severity, is_collecting, record
 
 # `warnings.catch_warnings` would mix the messages of threads that work on different cases.
 _collected: ContextVar[list[str]] = ContextVar("collected")
@@ -22,8 +22,13 @@ class LaminaWarning(UserWarning):
 def warn(
     message: str, code: str = "warning", severity: Severity = "warning", affects: Affects = "all"
 ) -> None:
-    """Record a finding, and raise it as a `LaminaWarning`, which the command prints once."""
+    """Record a finding, and raise it as a `LaminaWarning`, which the command prints once.
+
+    A routine note is raised only where nothing collects findings, so that it is not lost.
+    """
     record(Finding(code, severity, message, affects))
+    if severity == "note" and is_collecting():
+        return
     _collected.get([]).append(message)
     warnings.warn(message, LaminaWarning, stacklevel=2)
 

@@ -48,6 +48,11 @@ def record(finding: Finding) -> None:
         findings.append(finding)
 
 
+def is_collecting() -> bool:
+    """Whether this thread is inside a `collect_findings`."""
+    return _collected.get(None) is not None
+
+
 @contextmanager
 def collect_findings() -> Iterator[list[Finding]]:
     """Give a list that receives each distinct finding that this thread records in the block."""

@@ -106,7 +106,7 @@ def _exam_of(path: Path) -> Exam | None:
         return None
     from lamina.formats import dicom
 
-    return dicom.studies.exam_at(path)
+    return dicom.exam_at(path)
 
 
 def _patient_codes(exams: Sequence[Exam | None]) -> list[str]:

@@ -22,9 +22,14 @@ _GROUPS = {
     9534: ("DCM", "130041", "RT Target"),
 }
 _ALSO = (("SCT", "74281007", "Myocardium"), ("SCT", "2812003", "Head of femur"))
-_SIDES = {"left": ("SCT", "7771000", "Left"), "right": ("SCT", "24028007", "Right")}
-# A ventricle may be the heart's or the brain's, and the others need not mean a structure at all.
-_UNCLEAR = {"ventricle", "background", "normal", "media", "back", "stripe"}
+SIDES = {"left": ("SCT", "7771000", "Left"), "right": ("SCT", "24028007", "Right")}
+# A ventricle may be the heart's or the brain's, and "Wall" is coded as that of a room. In a list of
+# structures, each of these words is likely to mean something other than its code does.
+_UNCLEAR = {
+    *("ventricle", "background", "normal", "media", "back", "stripe", "wall", "floor", "chair"),
+    *("cast", "mold", "coin", "glue", "laser", "sphere", "baffle", "head", "neck", "lens"),
+}
+_OLD_SIDES = {"G-A101": "left", "G-A100": "right"}  # in the retired scheme SRT
 _SPELLINGS = {
     **{"l": "left", "lt": "left", "r": "right", "rt": "right", "vertebrae": "vertebra"},
     **{"tumor": "neoplasm", "tumour": "neoplasm", "oedema": "edema", "haemorrhage": "hemorrhage"},
@@ -36,9 +41,21 @@ _SYNONYMS = {
     **{"ivc": "inferior vena cava", "urinary bladder": "bladder", "small bowel": "small intestine"},
     **{"parotid": "parotid gland", "thyroid gland": "thyroid", "femoral head": "head of femur"},
     **{"optic disc": "optic nerve head", "choroid": "choroid of eye", "chiasm": "optic chiasm"},
+    **{"external": "entire body", "outer contour": "entire body", "body outline": "entire body"},
     **{"metastasis": "neoplasm secondary", "csf": "cerebrospinal fluid"},
 }
-_TARGET = re.compile(r"[gcpi]tv(?=[pn]?(?![a-z]))")
+_TARGET = re.compile(r"[gcpi]tv(?=(p|n|sb|par|v|vas)?(?![a-z]))")
+# Structures that only help to plan or to evaluate a dose, as AAPM's TG-263 and planners name them.
+_HELPER = re.compile(
+    r"^(z(?=[^a-z]|[gcpi]tv)|_)|!|(?<![a-z])(ring|shell|opt(i|im[a-z]*)?|eval|help(er)?|aux|dummy"
+    r"|avoid|minus|sub|not|excl[a-z]*|overlap|crop(ped)?|hot|cold|expan[a-z]*|margin)(?![a-z])"
+    r"|[a-z0-9]\s*-\s*([gcpi]tv|prv|oar)"
+)
+_RT_TYPES = {
+    r"(?<![a-z])prv(?![a-z])|avoid": "AVOIDANCE",
+    r"^(couch|(treatment )?table)": "SUPPORT",
+    r"^bolus": "BOLUS",
+}
 
 
 class Term(NamedTuple):
@@ -52,18 +69,42 @@ class Term(NamedTuple):
 def term_for(name: str, given: Mapping[str, Code]) -> Term | None:
     """The term that is `given` for this name, or else the one whose words are the name's."""
     words = _words(name)
-    sides = [word for word in words if word in _SIDES]
-    side = _SIDES[sides[0]] if len(sides) == 1 else None
+    sides = [word for word in words if word in SIDES]
+    side = SIDES[sides[0]] if len(sides) == 1 else None
     if code := given.get(name):
         known = (term.category for term in _terms().values() if term.type[:2] == code[:2])
-        sided = not _SIDES.keys().isdisjoint(_words(code[2]))
+        sided = not SIDES.keys().isdisjoint(_words(code[2]))
         return Term(next(known, TISSUE), code, None if sided else side)
     if target := _TARGET.match(name.casefold()):
-        return _terms()[target[0]]
+        # PTV-Rectum is what is left of the target once the rectum is taken out.
+        less = _look_up(_words(name.partition("-")[2]))
+        plain = not _HELPER.search(name.casefold()) and not (less and less.category == ANATOMY)
+        return _terms()[target[0]] if plain else None
     if term := _look_up(words):
         return term
-    term = _look_up([word for word in words if word not in _SIDES]) if side else None
+    term = _look_up([word for word in words if word not in SIDES]) if side else None
     return term and term._replace(side=side)
+
+
+def interpreted_type(name: str, term: Term | None) -> str:
+    """A structure's type in an RTSTRUCT (DICOM PS3.3 C.8.8.8.1), or "" if its name does not say."""
+    if term and term.type[2] in ("GTV", "CTV", "PTV"):
+        return term.type[2]
+    if term and term.type[2] == "Entire body":
+        return "EXTERNAL"
+    for pattern, kind in _RT_TYPES.items():
+        if re.search(pattern, name.casefold()):
+            return kind
+    if term:
+        return "ORGAN" if term.category == ANATOMY else ""
+    planned = re.search(r"[gcpi]tv", name.casefold()) and _HELPER.search(name.casefold())
+    return "CONTROL" if planned else ""
+
+
+def side_with_code(code: Code) -> str | None:
+    """`left` or `right`, if that is what a code means."""
+    sides = (side for side, known in SIDES.items() if known[1] == code[1])
+    return next(sides, _OLD_SIDES.get(code[1]))
 
 
 def telling(code: Code) -> Code | None:

@@ -70,12 +70,14 @@ class Outline:
         slices: The number of positions.
         normal: Across its slices, in LPS; None if it has no orientation.
         cine: Whether it is MR with frames that are phases of one heartbeat.
+        joinable: Whether it may be one part of a stack.
         frames: The usual number of images at a position.
         modality: DICOM's code, such as `MR`.
         body_part: As the header has it, such as `HEART`.
         interval_ms: The nominal time between R waves: the median over the slices.
         heart_rate_bpm: As stated, or else from that interval.
         trigger_ms: In a cine, the delay of each frame after the R wave, in a typical slice.
+        span_mm: The positions of its first and last slice along `normal`.
     """
 
     exam: Exam
@@ -92,6 +94,7 @@ class Outline:
     interval_ms: float | None = None
     heart_rate_bpm: float | None = None
     trigger_ms: tuple[float, ...] = ()
+    span_mm: tuple[float, float] | None = None
 
     @property
     def view(self) -> View:

@@ -101,16 +101,18 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX")) or is_litter(name)
 
 
-def is_dicom(path: Path, head: bytes) -> bool:
-    if is_hidden(path.name) or path.stem.upper() == "DICOMDIR":
+def is_dicom(name: str, head: bytes) -> bool:
+    """Whether a file's name, or else its first bytes, make it a DICOM file."""
+    stem, dot, suffix = name.rpartition(".")
+    if is_hidden(name) or (stem if dot else name).upper() == "DICOMDIR":
         return False
-    if ending(path):
-        return format_of(path) is DICOM and ending(path) != ".zip"
-    return head[128:132] == b"DICM" or (head[:4] in _FIRST_TAGS and not path.suffix[1:].isalpha())
+    if known := ending(name):
+        return known in DICOM.endings and known != ".zip"
+    return head[128:132] == b"DICM" or (head[:4] in _FIRST_TAGS and not (dot and suffix.isalpha()))
 
 
 def is_dicom_file(path: Path) -> bool:
-    return path.is_file() and is_dicom(path, b"" if ending(path) else _head(path))
+    return path.is_file() and is_dicom(path.name, b"" if ending(path) else _head(path))
 
 
 def is_scan_file(path: str | Path) -> bool:

@@ -69,7 +69,7 @@ def _joined(found: list[Found]) -> list[Found]:
         return found
     from lamina.formats import dicom
 
-    return dicom.studies.joined_across(found)
+    return dicom.joined_across(found)
 
 
 def _folders(root: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, list[Path], bool]]:

@@ -152,8 +152,6 @@ def _read(
     with refusing(file):
         asked = {"like": like, "wanted": wanted} if row.names_its_scan else {}
         stored = row.read(file, mask=mask, **asked)
-        if like is not None and row.names_its_scan:
-            stored = row.module.fit(stored, like, path)
     return stored, Source(
         path,
         stored.format or row.name,

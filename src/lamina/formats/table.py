@@ -3,6 +3,7 @@
 To add a format, write a module with `read(path, *, mask) -> Stored`, and add a row to `FORMATS`.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -37,7 +38,7 @@ class Format:
         array: Whether nothing in a file says which axis is which.
         volume: Whether libraries load a scan in two orders, [i, j, k] and [k, j, i].
         self_contained: Whether a scan is one file. If not, the module's `files` lists them.
-        names_its_scan: Whether a mask says what it was drawn on, for the module's `fit`.
+        names_its_scan: Whether a mask says what it was drawn on.
         suffix: What ends the names of its functions, if its module serves two formats.
     """
 
@@ -133,14 +134,15 @@ NAMED_LISTS = ("rtstruct", PER_LABEL.name)  # they list many structures, of whic
 # A longer ending comes before the one that it ends with.
 FORMATS = (NIFTI, SLICER, NRRD, METAIMAGE, GIPL, PICTURES, TIFF, ARRAYS, HEIDELBERG, DICOM)
 ENDINGS = {ending: row for row in FORMATS for ending in row.endings}
+_ENDING = re.compile(rf"(?:{'|'.join(map(re.escape, ENDINGS))})\Z")
 MASK_ENDINGS = tuple(ending for row in FORMATS for ending in row.writes)
 SCAN_ENDINGS = tuple(ending for ending in MASK_ENDINGS if ENDINGS[ending].takes_scans)
 
 
-def ending(path: Path) -> str:
+def ending(path: Path | str) -> str:
     """The known ending of a name, in lower case, or "" if it has none."""
-    name = path.name.lower()
-    return next((known for known in ENDINGS if name.endswith(known)), "")
+    found = _ENDING.search((path if isinstance(path, str) else path.name).lower())
+    return found[0] if found else ""
 
 
 def format_of(path: str | Path) -> Format | None:

@@ -168,7 +168,7 @@ def _write_reports(
         try:
             mask = source.read_mask(case)
             if mask.source and format_behind(mask.source) is DICOM:
-                write_structured_report(mask, mask.source.path, folder / f"{name}.sr.dcm")
+                write_structured_report(mask, mask.source.path, folder / f"{name}.sr.dcm", case)
         except LaminaError as error:
             problems.append(f"{name}: No DICOM report: {error}")
     return problems

@@ -49,7 +49,7 @@ def by_reference(
     from lamina.formats import dicom
 
     theirs: dict[Path, list[Path]] = {}
-    for mask, found in dicom.matching.scans_of(masks, scans).items():
+    for mask, found in dicom.scans_of(masks, scans).items():
         nearest = _nearest(mask, found)
         if len(nearest) == 1:
             theirs.setdefault(nearest[0], []).append(mask)
@@ -62,7 +62,9 @@ def by_reference(
             )
             problems.append(Problem(mask, message, fatal=False))
     for scan, own in theirs.items():
-        if len(own) > 1:
+        if len(own) > 1 and (together := dicom.combined(own)):  # such as one for each organ
+            theirs[scan] = [together]
+        elif len(own) > 1:
             message = f"{some(own)} were all drawn on {scan}. Keep one, or name one in a cases.csv."
             problems.append(Problem(own[0], message))
     return {scan: theirs[scan][0] for scan in scans if scan in theirs}

@@ -1,39 +1,82 @@
-"""DICOM: series of slices, multi-frame images, and segmentations."""
+"""DICOM: scans in folders, zips and multi-frame files, and the masks that refer to them.
 
-from collections.abc import Callable, Iterable
+A scan takes these steps, with a module for each:
+
+    store, headers   from files to the attributes that matter
+    images           from attributes to a table, with a row for each image
+    splitting        from the rows of a series to stacks, and what is no scan
+    joining          from several stacks to the one that they make together
+    index            from folders to stacks, with their names and paths, parsed once
+    dimensions       from a stack to [slice][frame], in an order that its headers prove
+    stacking         from positions to a grid
+    pixels, series   from all that to a scan, and the findings of its checks
+
+Masks are `seg` and `rtstruct`, with `references` to find what they were drawn on, `contours` to
+fill and trace them, and `derived` for what both write. pydicom loads only for those, and for
+compressed pixels.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from lamina.core.errors import LaminaError
-from lamina.core.scan import LabelMap, Scan
-from lamina.formats.dicom import finding, rt_reader, rt_writer, seg_reader, seg_writer, studies
-from lamina.formats.dicom import matching as matching
-from lamina.formats.dicom.frames import frames_of
-from lamina.formats.dicom.headers import content_of
-from lamina.formats.dicom.reading import read_stack
-from lamina.formats.dicom.seg_fitting import fit as fit
+from lamina.core.overlaps import has_label
+from lamina.core.scan import LabelMap, Scan, Source
+from lamina.formats.dicom.dimensions import Stack
+from lamina.formats.dicom.images import content_of, images_of
+from lamina.formats.dicom.index import (
+    ALONE,
+    check_neighbours,
+    exam_at,
+    folders_at,
+    joined_across,
+    listing_of,
+    locate,
+    scans_at,
+    series_in,
+    split_path,
+    stack_at,
+)
+from lamina.formats.dicom.references import combined, parts_of, scans_of
+from lamina.formats.dicom.series import outline, read_series
 from lamina.formats.dicom.store import Store
-from lamina.formats.finding import Found
+from lamina.formats.exam import Outline
+from lamina.formats.filenames import case_name
+from lamina.formats.placing import place
+from lamina.formats.segments import Canvas, check_count, segments_of
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
-from lamina.formats.table import RTSTRUCT, ending
+from lamina.formats.table import DICOM, RTSTRUCT, ending
 
-__all__ = ["alone", "files", "find_masks", "find_series", "read", "write"]
+__all__ = [
+    "alone",
+    "combined",
+    "exam_at",
+    "files",
+    "find_masks",
+    "find_series",
+    "joined_across",
+    "outline_at",
+    "read",
+    "scans_at",
+    "scans_of",
+    "write",
+]
+
+_Wanted = Callable[[str], bool] | None
 
 
 def read(
-    path: Path,
-    *,
-    mask: bool,
-    like: Scan | LabelMap | None = None,
-    wanted: Callable[[str], bool] | None = None,
+    path: Path, *, mask: bool, like: Scan | LabelMap | None = None, wanted: _Wanted = None
 ) -> Stored:
     """Read the scan or the segmentation that `path` stands for, which may lie in a zip.
 
     Args:
         path: A file of the scan, as `find_series` gives it.
         mask: Whether a mask is wanted. If not, a SEG is refused.
-        like: The scan on whose grid an RTSTRUCT is filled.
-        wanted: Says by name which of its structures to fill. By default, all.
+        like: The scan that a SEG or RTSTRUCT is checked against, and laid on.
+        wanted: Says by name which structures of an RTSTRUCT to fill. By default, all.
 
     Example:
         >>> import pathlib, pydicom.examples
@@ -44,27 +87,60 @@ def read(
         (128, 128, 1)
     """
     store = Store(path)
-    if joined := studies.joined_at(path, store):
-        whole, root = joined
-        _refuse(studies.damaged_in(whole, root, store), store)
-        studies.note_retakes(whole, root)
-        return read_stack(whole.frames, root, store)
-    file, _ = finding.split_path(path, store)
-    stack, listing = finding.stack_at(path, store)
-    if stack is not None:
-        _refuse(finding.check_neighbours(path, stack, listing, store), store)
-        return read_stack(stack.frames, file.parent, store)
-    dataset = store.read(file, pixels=True)
-    match content_of(dataset):
-        case "segmentation" if mask and "StructureSetROISequence" in dataset:
-            return rt_reader.read(dataset, file, like, wanted)
+    if mask and (parts := parts_of(path, store)):
+        return _read_combined(parts, path, like, wanted)
+    if located := locate(path, store):
+        check_neighbours(path, located, store)
+        return read_series(located.stack, located.where, store)
+    file, _ = split_path(path, store)
+    header = store.header(file)
+    match content_of(header):
+        case "segmentation" if mask and "StructureSetROISequence" in header:
+            from lamina.formats.dicom.rtstruct import read_rtstruct
+
+            return read_rtstruct(header, file, like, wanted)
         case "segmentation" if mask:
-            return seg_reader.read(dataset, file)
+            from lamina.formats.dicom.seg import read_seg
+
+            return read_seg(header, file, store, like)
         case "segmentation":
             raise LaminaError(f"{file} is a DICOM segmentation. Name the scan that it belongs to.")
         case "image":  # damaged, or hidden from its folder's listing
-            return read_stack(frames_of(dataset, file), file.parent, store)
+            return read_series(Stack(images_of(header, file.parent, file.name)), file, store)
     raise LaminaError(f"{file} is DICOM, but holds no image. Name a scan.")
+
+
+def _read_combined(
+    parts: list[Path], path: Path, like: Scan | LabelMap | None, wanted: _Wanted
+) -> Stored:
+    """The structures of several files as one mask, with the labels 1, 2 and so on."""
+    if like is None:
+        raise LaminaError(f"{path} stands for {len(parts)} masks. Give their scan as `like=`.")
+    read_parts = []
+    for part in parts:
+        with refusing(part):
+            stored = read(part, mask=True, like=like, wanted=wanted)
+            source = Source(part, DICOM.name, partial=True, slice_depth_mm=stored.slice_depth_mm)
+            voxels = place(LabelMap(stored.voxels, stored.geometry, source), like).voxels
+        read_parts.append(replace(stored, voxels=voxels))
+    if len({own.voxels.shape for own in read_parts}) > 1:
+        raise LaminaError(f"{path} stands for masks with frames and without. Keep one kind.")
+    structures = dict(enumerate([(own, n) for own in read_parts for n in segments_of(own)], 1))
+    check_count(path, len(structures))
+    canvas = Canvas(voxels.shape, structures, path)
+    for label, (own, n) in structures.items():
+        canvas.paint(has_label(own.voxels, n, own.overlaps), label)
+    voxels, overlaps = canvas.finished({})
+    return replace(
+        read_parts[0],
+        voxels=voxels,
+        geometry=like.geometry,
+        names={new: own.names[n] for new, (own, n) in structures.items() if n in own.names},
+        colours={new: own.colours[n] for new, (own, n) in structures.items() if n in own.colours},
+        overlaps=overlaps,
+        codes={name: code for own in read_parts for name, code in own.codes.items()},
+        left_out=tuple(name for own in read_parts for name in own.left_out),
+    )
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
@@ -87,7 +163,10 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         >>> bool((lamina.read_mask(seg).voxels == bone).all())
         True
     """
-    (rt_writer if ending(path) == RTSTRUCT else seg_writer).write(stored, path, scratch)
+    from lamina.formats.dicom.rtstruct import write_rtstruct
+    from lamina.formats.dicom.seg import write_seg
+
+    (write_rtstruct if ending(path) == RTSTRUCT else write_seg)(stored, path, scratch)
 
 
 def find_series(path: Path) -> list[tuple[str, Path]]:
@@ -106,18 +185,9 @@ def find_series(path: Path) -> list[tuple[str, Path]]:
     """
     store = Store(path)
     if path != store.archive and store.is_file(path):
-        return finding.scans_sharing(path, store)
-    found = (one for folder in _folders(path, store) for one in finding.stacks_in(folder, store))
-    return [(name, scan) for name, scan, _ in found]
-
-
-def scans_at(path: Path) -> list[Found]:
-    """What `find_series` finds, with a stack in place of the series that make it together."""
-    store = Store(path)
-    if path != store.archive and store.is_file(path):
-        return [Found(*named) for named in finding.scans_sharing(path, store)]
-    found = [scan for folder in _folders(path, store) for scan in studies.scans_in(folder, store)]
-    return studies.joined_across(found) if store.zipped else found
+        return [(scan.name, scan.path) for scan in scans_at(path)]
+    listed = (series_in(folder, listing_of(folder, store)) for folder in folders_at(path, store))
+    return [(name, scan) for own in listed for name, scan, _ in own]
 
 
 def find_masks(path: Path) -> list[tuple[str, Path]]:
@@ -135,8 +205,19 @@ def find_masks(path: Path) -> list[tuple[str, Path]]:
         ['ct']
     """
     store = Store(path)
-    segs = [seg for f in _folders(path, store) for seg in finding.segmentations_in(f, store)]
-    return sorted([*segs, *find_series(path)], key=lambda found: found[1])
+    masks = [
+        (case_name(name), folder / name)
+        for folder in folders_at(path, store)
+        for name, entry in listing_of(folder, store).entries.items()
+        if entry.content == "segmentation"
+    ]
+    return sorted([*masks, *find_series(path)], key=lambda found: found[1])
+
+
+def outline_at(path: Path) -> Outline | None:
+    """What the headers say of the scan that a path stands for, or None if it is no DICOM scan."""
+    stack = stack_at(path)
+    return stack and outline(stack)
 
 
 def alone(file: Path) -> Path:
@@ -153,7 +234,7 @@ def alone(file: Path) -> Path:
         >>> lamina.read_scan(dicom.alone(exam / "ct.dcm")).slices.shape
         (1, 128, 128)
     """
-    return file / finding.ALONE
+    return file / ALONE
 
 
 def files(path: Path) -> list[Path]:
@@ -174,20 +255,9 @@ def files(path: Path) -> list[Path]:
     if store.archive:
         return [store.archive]
     if path.is_dir():
-        return sorted(store.files_in(path))
-    if joined := studies.joined_at(path, store):
-        return sorted({joined[1] / frame.file.name for frame in joined[0].frames})
-    file, _ = finding.split_path(path, store)
-    stack, _ = finding.stack_at(path, store)
-    return [file] if stack is None else [file.parent / name for name in stack.names]
-
-
-def _refuse(damaged: Iterable[Path], store: Store) -> None:
-    for file in damaged:
-        with refusing(file):  # parsed again, to refuse it with its cause
-            frames_of(store.read(file, pixels=False), file)
-        raise LaminaError(f"{file} could not be read a moment ago. Check its drive.")
-
-
-def _folders(path: Path, store: Store) -> list[Path]:
-    return [f for f in store.zip_folders() if f.is_relative_to(path)] if store.zipped else [path]
+        return sorted(path / name for name in listing_of(path, store).entries)
+    if parts := parts_of(path, store):
+        return parts
+    if located := locate(path, store):
+        return sorted({image.path for image in located.stack.images})
+    return [split_path(path, store)[0]]

@@ -1,178 +1,209 @@
-"""Cardiac MR takes a slice or two in each breath-hold, often as a series each, and retakes some."""
+"""One stack from several. Cardiac MR takes a slice or two in each breath-hold, often as a series
+each. Some slices are taken again, and the field of view may be widened or moved on the way.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median
+from typing import Any
 
 import numpy as np
 
-from lamina.formats.dicom.frames import Frame, grouped
-from lamina.formats.dicom.places import SAME_PLACE_MM, by_place
+from lamina.formats.dicom.dimensions import SAME_PLACE_MM, Stack
+from lamina.formats.dicom.images import Image, Setup, dot, grouped
+from lamina.formats.dicom.stacking import in_pixels, positions_of
 
-Take = list[Frame]  # one slice, as one breath-hold acquired it
+Take = list[Image]  # one slice, as one breath-hold acquired it
 _Run = list[Take]  # the slices of one series or acquisition
 
 _FEWEST_SLICES = 3
 _LONGEST_GAP_STEPS = 3.5
-_LONGEST_BEAT_MS = 3000
+_PARALLEL = 0.9999  # the cosine of the angle between two normals
 # Series that differ in these words are not one stack, even with one sequence and geometry.
 _KINDS = re.compile(r"stress|rest|dobu|tag|grid|perf|flow|map|molli|t1|t2|lge|post|pre", re.I)
 
 
-@dataclass(frozen=True, eq=False)
-class Joined:
-    """The slices of one stack, and each take that is left out with the one that is read."""
-
-    takes: list[Take]
-    replaced: list[tuple[Take, Take]]
-
-    @property
-    def frames(self) -> list[Frame]:
-        return [frame for take in self.takes for frame in take]
-
-    @property
-    def all_frames(self) -> list[Frame]:
-        return self.frames + [frame for take, _ in self.replaced for frame in take]
-
-
-def is_cine(frames: list[Frame]) -> bool:
-    """Whether a stack is MR with frames that, unlike those of perfusion, lie in one heartbeat."""
-    if not frames[0].placed or frames[0].file.modality != "MR":
+def is_joinable(stack: Stack) -> bool:
+    """Whether a stack may be part of a larger one, or may hold a slice twice."""
+    if not stack.placed or stack.setup.modality != "MR":
         return False
-    fullest = max(by_place(frames), key=len)
-    return len({frame.time for frame in fullest}) > 1 and _span_ms(fullest) <= _LONGEST_BEAT_MS
+    return len(stack.places) == 1 or stack.is_cine
 
 
-def is_joinable(frames: list[Frame]) -> bool:
-    if not frames[0].placed or frames[0].file.modality != "MR":
-        return False
-    return len(by_place(frames)) == 1 or (is_cine(frames) and _span_ms(frames) > 0)
+def join(stacks: Sequence[Stack]) -> list[Stack]:
+    """The stacks that these make together, each on one matrix. One that is whole is not listed."""
+    return [stack for runs in _alike(stacks, Setup.stacks_with) for stack in _stacks(runs)]
 
 
-def join(stacks: Sequence[list[Frame]]) -> list[Joined]:
-    """The stacks that these make together. One that is whole by itself is not among them."""
+def merge(stacks: Sequence[Stack]) -> list[Stack]:
+    """The cines that these make together from parts with different matrices or fields of view."""
+    cines = [stack for stack in stacks if stack.is_cine]
+    if all(stack.setup.stacks_with(cines[0].setup) for stack in cines):
+        return []
+    merged = []
+    for runs in _alike(cines, lambda a, b: abs(dot(a.normal, b.normal)) > _PARALLEL):
+        if not all(run[0][0].setup.stacks_with(runs[0][0][0].setup) for run in runs):
+            merged += [
+                stack
+                for stack in _stacks(runs)
+                if len(set(map(len, stack.places))) == 1
+                and not all(place[0].setup.stacks_with(stack.setup) for place in stack.places)
+            ]
+    return merged
+
+
+def all_images(stack: Stack) -> list[Image]:
+    """The images of a joined stack, with the takes that it leaves out."""
+    return stack.images + [image for take, _ in stack.replaced for image in take]
+
+
+def series_numbers(images: list[Image]) -> str:
+    """Such as `5` or `5-14`."""
+    setups = {image.setup for image in images}
+    numbers = sorted({setup.series_number for setup in setups} - {""}, key=lambda n: (len(n), n))
+    return "-".join(dict.fromkeys([*numbers[:1], *numbers[-1:]]))
+
+
+def _alike(stacks: Sequence[Stack], same_plane: Any) -> Iterator[list[_Run]]:
+    """The runs of each study, sequence and plane that has several, in order of time."""
     groups: dict[Hashable, list[list[_Run]]] = {}
-    for frames in filter(is_joinable, stacks):
-        alike = groups.setdefault(_kind(frames), [])
-        own = next((runs for runs in alike if frames[0].stacks_with(runs[0][0][0])), None)
+    for stack in filter(is_joinable, stacks):
+        alike = groups.setdefault(_kind(stack), [])
+        own = next((runs for runs in alike if same_plane(stack.setup, runs[0][0][0].setup)), None)
         if own is None:
             alike.append(own := [])
-        own += _runs(frames)
-    return [
-        stack
-        for alike in groups.values()
-        for runs in alike
-        if len(runs) > 1
-        for stack in _stacks(sorted(runs, key=lambda run: min(map(_when, run))))
-    ]
+        own += _runs(stack)
+    for alike in groups.values():
+        for runs in alike:
+            if len(runs) > 1:
+                yield sorted(runs, key=lambda run: min(map(_when, run)))
 
 
-def _span_ms(frames: list[Frame]) -> float:
-    return float(np.ptp([frame.trigger_ms for frame in frames]))
-
-
-def _kind(frames: list[Frame]) -> Hashable:
+def _kind(stack: Stack) -> Hashable:
     """A cine's slices are named at will. A still has no frames to go by, so its name counts."""
-    first, cine = frames[0], is_cine(frames)
-    name = first.file.description.casefold()
-    words = frozenset(_KINDS.findall(name)) if cine else re.sub(r"[\d\W_]|repeat", "", name)
-    return first.file.exam.key, first.file.sequence, first.reconstruction._replace(stack=()), words
+    setup, name = stack.setup, stack.setup.description.casefold()
+    words = (
+        frozenset(_KINDS.findall(name)) if stack.is_cine else re.sub(r"[\d\W_]|repeat", "", name)
+    )
+    return setup.exam.key, setup.kind._replace(stack=""), words
 
 
-def _when(take: Take) -> tuple[object, ...]:
-    return min(frame.when for frame in take)
+def _when(take: Take) -> tuple[Any, ...]:
+    return min(image.when for image in take)
 
 
-def _runs(frames: list[Frame]) -> list[_Run]:
+def _runs(stack: Stack) -> list[_Run]:
     """A stack, with any slice that was taken again within its series set apart."""
-    places = by_place(frames)
-    count = min(map(len, places))
-    runs: list[_Run] = [[]]
-    for place in places:
-        place = sorted(place, key=lambda frame: frame.when)
-        takes = [place[start : start + count] for start in range(0, len(place), count)]
-        whole = all(len({frame.time for frame in take}) == count for take in takes)
-        if not whole or any(a[-1].when == b[0].when for a, b in pairwise(takes)):
-            takes = [place]
-        runs[0].append(takes[0])
-        runs += [[take] for take in takes[1:]]
-    return runs
+    depths = [dot(place[0].position, stack.setup.normal) for place in stack.places]
+    gaps = [later - earlier for earlier, later in pairwise(depths)]
+    near_mm = min(median(gaps or [0]), stack.setup.kind.thickness_mm or np.inf) / 2
+    slots = [list(stack.takes[0])]
+    for gap, takes in zip(gaps, stack.takes[1:], strict=True):
+        if gap < near_mm and _when(takes[0]) != _when(slots[-1][0]):
+            slots[-1] = sorted(slots[-1] + takes, key=_when)
+        else:
+            slots.append(list(takes))
+    return [[slot[0] for slot in slots], *([take] for slot in slots for take in slot[1:])]
 
 
-def _stacks(runs: list[_Run]) -> Iterator[Joined]:
+def _stacks(runs: list[_Run]) -> Iterator[Stack]:
     """`runs` are in order of time, and lie in parallel planes."""
-    normal = runs[0][0][0].normal
-    depths = [np.array([take[0].position @ normal for take in run]) for run in runs]
-    near_mm = _same_slice_mm(depths, runs[0][0][0].reconstruction.thickness_mm or np.inf)
+    plane = runs[0][0][0].setup
+    depths = [[dot(take[0].position, plane.normal) for take in run] for run in runs]
+    near_mm = _same_slice_mm(depths, plane.kind.thickness_mm or np.inf)
     for start, stop in pairwise([*_pass_starts(depths, near_mm), len(runs)]):
-        depth_of = {
-            take[0]: depth
+        placed = [
+            pair
             for run, own in zip(runs[start:stop], depths[start:stop], strict=True)
-            for take, depth in zip(run, own, strict=True)
-        }
-        takes = sorted((t for run in runs[start:stop] for t in run), key=lambda t: depth_of[t[0]])
-        along = np.array([depth_of[take[0]] for take in takes])
-        slots = np.split(np.arange(len(takes)), np.flatnonzero(np.diff(along) > near_mm) + 1)
+            for pair in zip(own, run, strict=True)
+        ]
+        placed.sort(key=lambda pair: pair[0])
+        slots, starts = [[placed[0][1]]], [placed[0][0]]
+        for (before, _), (depth, take) in pairwise(placed):
+            if depth - before > near_mm:
+                slots.append([])
+                starts.append(depth)
+            slots[-1].append(take)
         if len(slots) < _FEWEST_SLICES:
             continue
-        gaps = np.diff([along[slot[0]] for slot in slots])
-        ends = np.flatnonzero(gaps > _LONGEST_GAP_STEPS * np.median(gaps)) + 1
+        gaps = [later - earlier for earlier, later in pairwise(starts)]
+        longest = _LONGEST_GAP_STEPS * median(gaps)
+        ends = [n for n, gap in enumerate(gaps, 1) if gap > longest]
         for first, last in pairwise([0, *ends, len(slots)]):
-            stack = _latest([[takes[n] for n in slot] for slot in slots[first:last]])
-            heads = {take[0] for take in (*stack.takes, *(old for old, _ in stack.replaced))}
+            heads = {take[0] for slot in slots[first:last] for take in slot}
             used = [run for run in runs[start:stop] if any(take[0] in heads for take in run)]
             whole = all(take[0] in heads for run in used for take in run)
-            if whole and len(used) > 1 and len(stack.takes) >= _FEWEST_SLICES:
-                yield stack
+            if whole and len(used) > 1 and last - first >= _FEWEST_SLICES:
+                yield _best_takes(slots[first:last])
 
 
-def _same_slice_mm(depths: list[np.ndarray], thickness_mm: float) -> float:
+def _same_slice_mm(depths: list[list[float]], thickness_mm: float) -> float:
     """How far a retake may lie from its slice: half a step."""
-    if steps := [step for own in depths for step in np.abs(np.diff(own))]:
-        return float(np.median(steps)) / 2 + SAME_PLACE_MM
-    moves = np.abs(np.diff(np.concatenate(depths)))
-    moves = moves[moves > SAME_PLACE_MM]
-    return min(thickness_mm, float(np.median(moves)) if moves.size else 1) / 2
+    if steps := [abs(b - a) for own in depths for a, b in pairwise(own)]:
+        return min(median(steps), 2 * thickness_mm) / 2 + SAME_PLACE_MM
+    moves = [abs(b[0] - a[0]) for a, b in pairwise(depths)]
+    return min(thickness_mm, median([move for move in moves if move > SAME_PLACE_MM] or [1])) / 2
 
 
-def _pass_starts(depths: list[np.ndarray], near_mm: float) -> list[int]:
+def _pass_starts(depths: list[list[float]], near_mm: float) -> list[int]:
     """Where the stack begins anew, as under stress. Going back over half or less is retaking."""
 
-    def met(these: np.ndarray, those: np.ndarray) -> np.ndarray:
-        return (np.abs(these[:, None] - those) <= near_mm).any(axis=1)
+    def met(these: list[float], those: list[float]) -> list[bool]:
+        return [any(abs(depth - other) <= near_mm for other in those) for depth in these]
 
-    def sweep(start: int) -> np.ndarray:
+    def sweep(start: int) -> list[float]:
         """The slices from this run on, until one comes again."""
-        seen = np.empty(0)
+        seen: list[float] = []
         for own in depths[start:]:
-            if met(own, seen).any():
+            if any(met(own, seen)):
                 break
-            seen = np.append(seen, own)
+            seen += own
         return seen
 
-    starts, seen = [0], np.empty(0)
+    starts, seen = [0], list[float]()
     for n, own in enumerate(depths):
-        if len(seen) >= _FEWEST_SLICES and met(own, seen).any():
+        if len(seen) >= _FEWEST_SLICES and any(met(own, seen)):
             again = sweep(n)
-            alike = min(met(seen, again).mean(), met(again, seen).mean()) > 0.5
+            alike = min(np.mean(met(seen, again)), np.mean(met(again, seen))) > 0.5
             if alike and len(again) >= len(sweep(n + 1)):
-                starts, seen = [*starts, n], np.empty(0)
-        seen = np.append(seen, own[~met(own, seen)])
+                starts, seen = [*starts, n], []
+        seen += [depth for depth, known in zip(own, met(own, seen), strict=True) if not known]
     return starts
 
 
-def _latest(slots: list[list[Take]]) -> Joined:
-    """The last take of each slice, unless it was broken off and an earlier one was not."""
-    ((usual, _),) = Counter(len(take) for slot in slots for take in slot).most_common(1)
-    kept = [max(slot, key=lambda take: (len(take) == usual, _when(take))) for slot in slots]
+def _best_takes(slots: list[list[Take]]) -> Stack:
+    """The last take of each slice, unless it was broken off or moved and an earlier one was not."""
+    if all(len(slot) == 1 for slot in slots):
+        kept = [slot[0] for slot in slots]
+    else:
+        counts = Counter(len(take) for slot in slots for take in slot)
+        usual = max(counts, key=lambda count: (counts[count], count))
+        on_grid = usual_grid([[take[0] for take in slot] for slot in slots])
+        if 2 * len(on_grid) <= len(slots):  # a sheared stack, in which every slice has moved
+            on_grid = []
+        kept = [
+            max(slot, key=lambda take: (len(take) == usual, take[0] in on_grid, _when(take)))
+            for slot in slots
+        ]
     pairs = zip(slots, kept, strict=True)
-    return Joined(kept, [(take, own) for slot, own in pairs for take in slot if take is not own])
+    replaced = [(take, own) for slot, own in pairs for take in slot if take is not own]
+    return Stack([image for take in kept for image in take], replaced)
 
 
-def series_numbers(frames: list[Frame]) -> str:
-    """Such as `5` or `5-14`."""
-    files = [own[0].file for own in grouped(frames, lambda frame: frame.file.series)]
-    numbers = sorted({file.series_number for file in files} - {""}, key=lambda n: (len(n), n))
-    return "-".join(dict.fromkeys([*numbers[:1], *numbers[-1:]]))
+def usual_grid(slots: list[list[Image]]) -> list[Image]:
+    """The images that lie on the pixel grid which most slices have, or else the widest grid."""
+    slot_of = {image: number for number, slot in enumerate(slots) for image in slot}
+    images, grids = list(slot_of), []
+    positions = positions_of(images)
+    for first, *_ in grouped(images, lambda image: image.position):
+        moved = np.abs(in_pixels(positions - first.position, first.setup)).max(axis=1)
+        near = (image for image, pixels in zip(images, moved, strict=True) if pixels <= 0.5)
+        grids.append([image for image in near if image.setup.stacks_with(first.setup)])
+
+    def rank(grid: list[Image]) -> tuple[int, float]:
+        setup = grid[0].setup
+        return len({slot_of[i] for i in grid}), np.prod([*setup.size, *(setup.spacing_mm or ())])
+
+    return max(grids, key=rank)

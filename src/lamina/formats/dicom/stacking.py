@@ -1,79 +1,57 @@
-"""From the positions of frames to a grid. Thickness tags and file names play no part."""
+"""From the positions of slices to a grid. Thickness tags and file names play no part.
 
-import re
-from dataclasses import dataclass, replace
+B-scans have no useful position in the patient. Their order, step and direction come from where they
+lie on the fundus picture.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset
 
-from lamina.core.axes import StatedAxis
-from lamina.core.errors import LaminaError, warn
-from lamina.core.geometry import Geometry
-from lamina.formats.dicom import bscans
-from lamina.formats.dicom.frames import Frame
-from lamina.formats.dicom.places import even_line, positions_of
+from lamina.core.errors import LaminaError
+from lamina.core.geometry import Geometry, Raster
+from lamina.formats.dicom.images import Image, Setup, grouped
+from lamina.formats.rasters import raster_of, raster_step
 from lamina.formats.stored import LPS
 
-Places = list[list[Frame]]  # [slice][frame or channel]
+_EVEN_STEPS = 0.05  # how far a slice may lie from its place in an even series, in steps
+_LEAST_BSCAN_STEP_MM = 0.0005
 
 
-@dataclass(frozen=True, eq=False)
-class Series:
-    """The `Source.header` of a DICOM scan: its frames, their grid, and one file's whole header."""
-
-    frames: Places
-    geometry: Geometry
-    header: Dataset
-    folder: Path
+def positions_of(images: list[Image]) -> np.ndarray:
+    return np.array([image.position for image in images])
 
 
-def geometry_of(places: Places, where: Path) -> Geometry:
-    """The grid of a scan's slices. `where` is what to call it in a message."""
-    slices = [place[0] for place in places]
-    first = slices[0]
-    if not first.placed:
-        step_mm, raster = bscans.step_and_raster(slices, where)
-        spacing = (*(first.spacing_mm or (None, None)), step_mm)
-        return replace(Geometry.unoriented((*first.file.size, len(slices)), spacing), raster=raster)
-    fewest, most = min(places, key=len), max(places, key=len)
-    if len(fewest) != len(most):
-        raise LaminaError(
-            f"{where} has {len(fewest)} images at some positions of a series, such as "
-            f"{fewest[0].file.name}, and {len(most)} that differ at others, such as "
-            f"{most[0].file.name} and {most[-1].file.name}. Copy the missing images, or remove "
-            "those that do not belong."
-        )
-    geometry = grid_through(first, positions_of(slices), where)
-    if geometry.slice_offsets_mm is not None:
-        gaps = np.diff(geometry.slice_offsets_mm)
-        at = int(np.abs(gaps - np.median(gaps)).argmax())
-        warn(
-            f"{where} has uneven slices, or lacks some: {slices[at].file.name} and "
-            f"{slices[at + 1].file.name} (slices {at + 1} and {at + 2}) are {gaps[at]:.4g} mm "
-            f"apart, and the median is {np.median(gaps):.4g} mm. Each keeps its true position."
-        )
-    return geometry
+def pixel_axes(plane: Setup) -> np.ndarray:
+    """The steps from one pixel to the next, as [x y z, across or down]."""
+    return np.reshape(plane.directions or (), (2, 3)).T * (plane.spacing_mm or 1)
 
 
-def check_whole_slices(places: Places, folder: Path) -> None:
-    for place in places:
-        if len(place) > 1 and np.ptp(positions_of(place), axis=0).max() > 0.1:
-            name = place[-1].file.name
-            raise LaminaError(f"{folder / name} has tiles side by side. Export whole slices.")
+def in_pixels(offsets_mm: np.ndarray, plane: Setup) -> np.ndarray:
+    """How far offsets[n, 3] move within a plane, as [n, across or down]."""
+    axes = pixel_axes(plane)
+    return offsets_mm @ axes / np.square(axes).sum(axis=0)
 
 
-def grid_through(first: Frame, positions: np.ndarray, where: Path) -> Geometry:
-    """The grid of slices like `first` at positions[slice, 3]. A tilted gantry gives shear."""
+def sideways_pixels(plane: Setup, positions: np.ndarray) -> float:
+    """How far a slice lies from the line through the first and the last."""
+    offsets = positions - positions[0]
+    depths = offsets @ np.array(plane.normal)
+    line = np.outer(depths / (depths[-1] or 1), offsets[-1])
+    return float(np.abs(in_pixels(offsets - line, plane)).max())
+
+
+def grid_through(plane: Setup, positions: np.ndarray, where: Path) -> Geometry:
+    """The grid of slices at positions[slice, 3]. A tilted gantry gives shear."""
     count = len(positions)
     affine = np.eye(4)
-    affine[:3, :2] = np.asarray(first.directions).T * (first.spacing_mm or 1)
-    affine[:3, 3] = positions[0]
+    affine[:3, :2], affine[:3, 3] = pixel_axes(plane), positions[0]
     offsets = None
     if count == 1:
-        affine[:3, 2] = first.normal * (first.lone_step_mm or 1)
+        affine[:3, 2] = np.array(plane.normal) * (plane.lone_step_mm or 1)
     else:
-        line = even_line(positions, np.arange(count), first.lone_step_mm)
+        line = even_line(positions, np.arange(count), plane.lone_step_mm)
         ends = (positions[0], (positions[-1] - positions[0]) / (count - 1))
         affine[:3, 3], affine[:3, 2] = line or ends
         i, j, k = np.linalg.solve(affine[:3, :3], (positions - affine[:3, 3]).T)
@@ -84,24 +62,117 @@ def grid_through(first: Frame, positions: np.ndarray, where: Path) -> Geometry:
             )
         if line is None:
             offsets = tuple((k * np.linalg.norm(affine[:3, 2])).tolist())
-    in_plane = first.spacing_mm is not None
-    known = (in_plane, in_plane, count > 1 or first.lone_step_mm is not None)
-    return Geometry((*first.file.size, count), LPS @ affine, known, slice_offsets_mm=offsets)
+    in_plane = plane.spacing_mm is not None
+    known = (in_plane, in_plane, count > 1 or plane.lone_step_mm is not None)
+    return Geometry((*plane.size, count), LPS @ affine, known, slice_offsets_mm=offsets)
 
 
-def fourth_axis(places: Places) -> StatedAxis | None:
-    """Echoes and b-values are channels; and phases or times are frames. None if nothing says."""
-    place = places[0]
-    if len({frame.contrast for frame in place}) > 1:
-        return "channels"
-    return "frames" if len({frame.time for frame in place}) > 1 else None
+def even_line(
+    positions: np.ndarray, indices: np.ndarray, stated_step_mm: float | None
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The origin and step of an even series with positions[n, 3] at `indices`, if one fits.
+
+    Positions written with few decimals may each be off by half of the last decimal. Such a series
+    is fitted by least squares, as its two ends are no truer than the rest.
+    """
+    step = (positions[-1] - positions[0]) / indices[-1]
+    length = float(np.linalg.norm(step))
+    errors = positions - positions[0] - np.outer(indices, step)
+    units = np.array([_last_decimal(column) for column in positions.T])
+    # Steps of 2 and 3 whole millimetres may be just that, unless the header says 2.5.
+    stated = stated_step_mm and abs(stated_step_mm - length) * indices[-1] <= 1
+    whole_mm = stated_step_mm is not None and stated and stated_step_mm % 1 != 0
+    units[(units > 0.45 * length) | ((units == 1) & (not whole_mm))] = 0
+    if (np.abs(errors) <= units + 1e-3 * length).all() and np.abs(errors).max() > 1e-3 * length:
+        step, origin = np.polyfit(indices, positions, 1)
+        misfit = np.abs(positions - origin - np.outer(indices, step))
+        if (misfit <= 0.75 * units + 1e-3 * length).all():
+            return origin, step
+        step = (positions[-1] - positions[0]) / indices[-1]
+    even = np.abs(errors @ step).max() <= _EVEN_STEPS * length**2
+    return (positions[0], step) if even else None
 
 
-def order_is_known(places: Places) -> bool:
-    """Whether programs that sort by position, by number or by name all stack the slices alike."""
-    slices = [place[0] for place in places]
-    numbers = [(frame.file.number, frame.index) for frame in slices]
-    names = [re.sub(r"\d+", lambda digits: digits[0].zfill(64), f.file.name) for f in slices]
-    backwards = len(set(names)) > 1 and names == sorted(names, reverse=True)
-    one_series = len({frame.file.series for frame in slices}) == 1
-    return one_series and numbers == sorted(numbers) and not backwards
+def _last_decimal(numbers: np.ndarray) -> float:
+    """The coarsest power of ten on whose multiples all the numbers lie, or 0."""
+    fitting = (n for n in range(4) if np.abs(numbers - numbers.round(n)).max() < 1e-6)
+    return 10.0 ** -next(fitting, np.inf)
+
+
+def bscan_volumes(images: list[Image]) -> list[list[Image]]:
+    """The scans among images that do not stack by position: each file, or a raster of B-scans."""
+    scans = []
+    for group in grouped(images, lambda i: (i.setup.size, i.setup.laterality, i.acquisition or 0)):
+        group.sort(key=lambda image: (image.moment.temporal or 0, image.number or 0))
+        files = grouped(group, lambda image: image.name)
+        if len(files) == len(group) > 2 and _is_raster(whole := _in_raster_order(group)):
+            scans.append(whole)
+        else:
+            scans += [_in_raster_order(sorted(own, key=lambda i: i.index)) for own in files]
+    return scans
+
+
+def unplaced_grid(images: list[Image], where: Path) -> Geometry:
+    """The grid of pictures or B-scans. Lines, circles and stars have no step between them."""
+    first = images[0].setup
+    step_mm, raster = _measured_step_mm(images) or first.stated_step_mm, Raster()
+    if (ends := _fundus_ends(images)) is not None:
+        if (step := raster_step(ends)) is None:
+            step_mm = None
+        else:
+            raster = raster_of(ends, where)
+            if step_mm is None and first.spacing_mm:
+                # The first B-scan's length, in millimetres and on the fundus, gives the scale.
+                length_mm = first.size[0] * first.spacing_mm[0]
+                step_mm = step * length_mm / float(np.linalg.norm(ends[0, 1] - ends[0, 0]))
+    spacing_mm = (*(first.spacing_mm or (None, None)), step_mm)
+    return replace(Geometry.unoriented((*first.size, len(images)), spacing_mm), raster=raster)
+
+
+def _is_raster(images: list[Image]) -> bool:
+    if images[0].setup.modality != "OPT":
+        return False
+    ends = _fundus_ends(images)
+    return (_measured_step_mm(images) if ends is None else raster_step(ends)) is not None
+
+
+def _in_raster_order(images: list[Image]) -> list[Image]:
+    """As stored, unless that jumps to and fro across the raster."""
+    if (ends := _fundus_ends(images)) is not None:
+        along = ends[0, 1] - ends[0, 0]
+        depths = ends[:, 0] @ [along[1], -along[0]]
+    elif _are_parallel(images):
+        depths = positions_of(images) @ np.array(images[0].setup.normal)
+    else:
+        return images
+    ordered = [images[index] for index in np.argsort(depths)]
+    return ordered if not _is_raster(images) and _is_raster(ordered) else images
+
+
+def _fundus_ends(images: list[Image]) -> np.ndarray | None:
+    """ends[B-scan, first or last column, x or y] on the fundus picture, if the header tells."""
+    stated = [image.fundus_ends for image in images]
+    if all(stated) and len(set(stated)) > 1:
+        return np.reshape(stated, (-1, 2, 2))[..., ::-1]
+    first = images[0].setup
+    if first.directions is None or _measured_step_mm(images) is None:
+        return None
+    if abs(first.directions[4]) < 0.9:  # its depth does not run into the eye: a placeholder
+        return None
+    starts = positions_of(images)
+    stops = starts + first.size[0] * pixel_axes(first)[:, 0]
+    # Seen from in front, the patient's left is on the right, and the head is up.
+    return np.stack([starts, stops], 1)[..., ::2] * [1, -1]
+
+
+def _measured_step_mm(images: list[Image]) -> float | None:
+    if len(images) < 2 or not _are_parallel(images):
+        return None
+    steps = np.diff(positions_of(images) @ np.array(images[0].setup.normal))
+    step = abs(float(steps.mean()))
+    even = step > _LEAST_BSCAN_STEP_MM and np.abs(steps - steps.mean()).max() <= 0.25 * step
+    return step if even else None
+
+
+def _are_parallel(images: list[Image]) -> bool:
+    return all(image.position and image.setup.stacks_with(images[0].setup) for image in images)

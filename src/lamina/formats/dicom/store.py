@@ -3,21 +3,15 @@
 import io
 import os
 import zipfile
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple, cast
 
-import pydicom
-from pydicom.filereader import read_dataset, read_preamble
-from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
-
 from lamina.core.errors import LaminaError
-from lamina.formats.endings import ending
-from lamina.formats.limits import MAX_DEFLATED_BYTES
-from lamina.formats.links import is_dangling
-from lamina.formats.sniffing import HEAD_BYTES, is_dicom, is_dicom_file, is_hidden
-from lamina.formats.streams import CHUNK_BYTES, Inflating, open_zip, refusing
+from lamina.formats.dicom.headers import PIXELS, Header, parse
+from lamina.formats.filenames import HEAD_BYTES, is_dangling, is_dicom, is_hidden
+from lamina.formats.streams import open_zip, refusing
+from lamina.formats.table import ending
 
 _Members = dict[Path, dict[str, zipfile.ZipInfo]]  # by folder, then by name
 
@@ -31,78 +25,86 @@ class Stamp(NamedTuple):
     modified_ns: int
 
 
-def stamp_of(path: Path) -> Stamp:
-    status = path.stat()
+def _stamp(path: str | Path) -> Stamp:
+    status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
     return Stamp(status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
 
 
 class Store:
-    """Opens the files around `path`, in its zip if it lies in one."""
+    """Opens the files around `path`, in its zip if it lies in one.
+
+    A file is given as a folder and a name, since an export has too many to make a path of each.
+    """
 
     def __init__(self, path: Path) -> None:
         self.archive = next(
             (p for p in (path, *path.parents) if ending(p) == ".zip" and p.is_file()), None
         )
-        self._zip: zipfile.ZipFile | None = None
         self._members: _Members = {}
         if self.archive:
             with refusing(self.archive):
-                version = (self.archive.absolute(), stamp_of(self.archive))
-                self._zip, self._members = _opened(self.archive, *version)
+                self._version = _stamp(self.archive)
+                opened = _opened(self.archive, self.archive.absolute(), self._version)
+            self._zip, self._members = opened
 
-    def stamp(self, path: Path) -> Stamp:
-        return stamp_of(self.archive or path)
+    def stamp(self, folder: Path, name: str = ".") -> Stamp:
+        """The stamp of a file, or else of its folder. A zip's members share that of the zip."""
+        return self._version if self.archive else _stamp(f"{folder}{os.sep}{name}")
 
     def is_file(self, path: Path) -> bool:
-        return path.name in self._members.get(path.parent, ()) if self._zip else path.is_file()
+        return path.name in self._members.get(path.parent, ()) if self.archive else path.is_file()
 
-    @property
-    def zipped(self) -> bool:
-        return self._zip is not None
+    def folders_below(self, root: Path) -> list[Path]:
+        """`root` and the visible folders below it. Of a zip, only those that hold files."""
+        if self.archive:
+            return [folder for folder in sorted(self._members) if folder.is_relative_to(root)]
+        found = []
+        for folder, inner, _ in os.walk(root):
+            inner[:] = sorted(name for name in inner if not is_hidden(name))
+            found.append(Path(folder))
+        return found
 
-    def zip_folders(self) -> list[Path]:
-        return sorted(self._members)
-
-    def files_in(self, folder: Path) -> list[Path]:
-        """The DICOM files directly in a folder, by name."""
-        return list(self.each_file_in(folder))
-
-    def each_file_in(self, folder: Path) -> Iterator[Path]:
-        """`files_in`, with each file opened only when its turn comes."""
-        if self._zip is None:
-            yield from filter(is_dicom_file, sorted(folder.iterdir()))
-            return
-        for path in sorted(folder / name for name in self._members[folder]):
-            with refusing(path), self.open(path) as file:
-                head = file.read(HEAD_BYTES)
-            if is_dicom(path, head):
-                yield path
-
-    def broken_links_in(self, folder: Path) -> list[str]:
-        """The names of links to nothing that may stand for DICOM files."""
-        if self._zip is not None:
-            return []
+    def names_in(self, folder: Path) -> tuple[list[str], list[str]]:
+        """The files directly in a folder, and the broken links that may stand for DICOM files."""
+        if self.archive:
+            return sorted(self._members.get(folder, ())), []
+        names, links = [], []
         with os.scandir(folder) as entries:
-            links = [Path(entry.path) for entry in entries if entry.is_symlink()]
-        likely = (p for p in links if is_dicom(p, b"") or not p.suffix[1:].isalpha())
-        return sorted(p.name for p in likely if is_dangling(p) and not is_hidden(p.name))
+            for entry in entries:
+                if entry.is_symlink() and is_dangling(path := folder / entry.name):
+                    likely = is_dicom(entry.name, b"") or not path.suffix[1:].isalpha()
+                    links += [entry.name] * (likely and not is_hidden(entry.name))
+                elif entry.is_file():
+                    names.append(entry.name)
+        return sorted(names), sorted(links)
 
-    def open(self, path: Path) -> IO[bytes]:
-        if self._zip is None:
-            return path.open("rb")
-        if not self.is_file(path):
-            raise LaminaError(f"{path} is not in that zip. Check the path.")
-        return self._zip.open(self._members[path.parent][path.name])
+    def open(self, folder: Path, name: str) -> IO[bytes]:
+        if not self.archive:
+            return open(f"{folder}{os.sep}{name}", "rb", buffering=0)  # noqa: PTH123
+        if name not in self._members.get(folder, ()):
+            raise LaminaError(f"{folder / name} is not in that zip. Check the path.")
+        return self._zip.open(self._members[folder][name])
 
-    def read(self, path: Path, *, pixels: bool) -> pydicom.FileDataset:
-        with refusing(path), self.open(path) as file:
-            _check_deflated(file, path)
-            file.seek(0)
-            dataset = pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)
-            if "TransferSyntaxUID" not in dataset.file_meta:
-                dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
-            dataset.buffer = None  # a zip's member cannot be copied or pickled
-            return dataset
+    def content(self, path: Path) -> bytes:
+        with refusing(path), self.open(path.parent, path.name) as file:
+            return file.read()
+
+    def header(self, path: Path, stop_at: tuple[str, ...] = PIXELS) -> Header:
+        with refusing(path), self.open(path.parent, path.name) as file:
+            return parse(file, stop_at)
+
+    def header_if_dicom(self, folder: Path, name: str, stop_at: tuple[str, ...]) -> Header | None:
+        """None if neither its name nor its first bytes make it DICOM."""
+        named = is_dicom(name, b"")
+        try:
+            file = self.open(folder, name)
+        except OSError:
+            if named:
+                raise
+            return None
+        with file:
+            head = file.read(HEAD_BYTES)
+            return parse(file, stop_at, head) if named or is_dicom(name, head) else None
 
 
 class _Unheld(io.RawIOBase):
@@ -135,27 +137,18 @@ class _Unheld(io.RawIOBase):
 def _opened(path: Path, absolute: Path, stamp: Stamp) -> tuple[zipfile.ZipFile, _Members]:
     """Remembered, or a zip of n series would have its list of members parsed n times."""
     archive = open_zip(cast(Path, _Unheld(path)))
-    members: _Members = {}
+    folders: dict[str, dict[str, zipfile.ZipInfo]] = {}
     for entry in archive.infolist():
-        inner = PurePosixPath(entry.filename.replace("\\", "/"))
-        if inner.is_absolute() or ".." in inner.parts or inner.as_posix()[1:3] == ":/":
+        folder, _, name = entry.filename.replace("\\", "/").rpartition("/")
+        parts = entry.filename.replace("\\", "/").split("/")
+        if not parts[0] or ".." in parts or (len(parts) > 1 and parts[0][1:] == ":"):
             raise LaminaError(
                 f"{path} holds {entry.filename}, which points outside it. Zip the folder again."
             )
-        if not entry.is_dir() and not any(map(is_hidden, inner.parts)):
-            members.setdefault(path / inner.parent, {})[inner.name] = entry
+        if name and not is_hidden(name):
+            folders.setdefault(folder, {})[name] = entry
+    members: _Members = {}
+    for folder, entries in folders.items():
+        if not any(map(is_hidden, PurePosixPath(folder).parts)):
+            members.setdefault(path / folder, {}).update(entries)
     return archive, members
-
-
-def _check_deflated(file: IO[bytes], path: Path) -> None:
-    """pydicom unpacks a deflated file whole, even to read its header."""
-    read_preamble(file, force=True)  # type: ignore[arg-type]
-    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)  # type: ignore[arg-type]
-    if meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
-        stream, size = Inflating(file, window_bits=-15), 0
-        while chunk := stream.read(CHUNK_BYTES):
-            if (size := size + len(chunk)) > MAX_DEFLATED_BYTES:
-                raise LaminaError(
-                    f"{path} unpacks to more than {MAX_DEFLATED_BYTES:,} bytes, the limit for "
-                    "deflated DICOM. Export it with another compression."
-                )
