@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lamina.cohort import open_cohort
+    from lamina.cohort.opening import check
     from lamina.core.errors import LaminaError, LaminaWarning
     from lamina.core.findings import Finding
     from lamina.core.geometry import Geometry
@@ -33,6 +34,7 @@ __all__ = [
     "Scan",
     "as_mask",
     "as_scan",
+    "check",
     "compare",
     "create_network",
     "evaluate",
@@ -52,6 +54,7 @@ _HOMES = {
     "core.findings": ("Finding",),
     "core.geometry": ("Geometry",),
     "formats": ("LabelMap", "Scan", "as_mask", "as_scan", "read_mask", "read_scan"),
+    "cohort.opening": ("check",),
     "cohort": ("open_cohort",),
     "scoring": ("compare", "evaluate"),
     "measures": ("measure",),

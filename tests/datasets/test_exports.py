@@ -1,5 +1,8 @@
 """Untouched hospital exports: which series are cases, and whose they are."""
 
+import re
+import warnings
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -32,9 +35,27 @@ def picked(root):
 def test_the_short_axis_cine_is_picked_and_the_rest_named(tmp_path, places, other, why):
     save_stack(tmp_path)
     save_cine(tmp_path, 3, places, **other)
-    with pytest.warns(LaminaWarning, match=f"is series 10-13 .*Left out: series 3 .*{why}"):
+    with warnings.catch_warnings(action="error", category=LaminaWarning):
         assert picked(tmp_path) == [[10, 11, 12, 13]]
+    (case,) = open_inputs([tmp_path], short_axis=True).cases
+    (note,) = (finding for finding in case.findings if finding.code == "series_left_out")
+    assert note.severity == "note" and re.search(f"left out: series 3 .*{why}", note.message)
     assert len(open_inputs([tmp_path]).cases) == 2
+
+
+def test_a_short_stack_under_stress_is_a_case_beside_the_one_at_rest(tmp_path):
+    save_cine(tmp_path, 3, range(8), SeriesDescription="sax rest", PatientSex="F")
+    save_cine(tmp_path, 4, range(3), SeriesDescription="sax stress", PatientSex="F")
+    cases = open_inputs([tmp_path], short_axis=True).cases
+    assert {case.condition: case.sex for case in cases} == {"rest": "female", "stress": "female"}
+
+
+@pytest.mark.parametrize(("places", "kept"), [([8, 9], 2), ([3, 4], 1), ([12], 1)])
+def test_the_rest_of_a_stack_is_never_dropped(tmp_path, places, kept):
+    """With other frames, the parts cannot be joined into one scan."""
+    save_cine(tmp_path, 3, range(8), SeriesDescription="sax")
+    save_cine(tmp_path, 4, places, frames=5, SeriesDescription="sax")
+    assert len(open_inputs([tmp_path], short_axis=True).cases) == kept
 
 
 def test_a_name_finds_the_short_axis_of_a_heart_that_lies_otherwise(tmp_path):
@@ -47,7 +68,7 @@ def test_a_name_finds_the_short_axis_of_a_heart_that_lies_otherwise(tmp_path):
 def test_a_path_that_names_its_patient_is_pointed_out(tmp_path, folder):
     save_stack(tmp_path / folder)
     save_cine(tmp_path / folder, 3, [0], plane=LONG_AXIS)
-    with pytest.warns(LaminaWarning) as said:
+    with warnings.catch_warnings(record=True, action="always") as said:
         (case,) = open_inputs([tmp_path], short_axis=True).cases
     assert folder not in case.name
     assert any("named after" in str(one.message) for one in said) == (folder != "MRN47110")
@@ -209,7 +230,7 @@ def test_patient_visit_and_eye_come_from_folder_names(tmp_path, layout, pattern)
         ("B", "baseline", "left"),
     ]
     assert len(open_inputs([tmp_path], folders=pattern).cases) == 9
-    with pytest.warns(LaminaWarning, match="give --stack"):
+    with pytest.warns(LaminaWarning, match="give `stack=True`"):
         open_inputs([tmp_path])
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from lamina import LaminaError
+from lamina import LaminaError, read_mask
 from lamina.core.description import Description
 from lamina.datasets import Case, open_masks
 from lamina.datasets.gathering import gather, under_one_numbering
@@ -61,13 +61,38 @@ def test_a_models_labels_take_the_truths_values_with_their_roles(tmp_path):
     assert predicted.names[8] == "tumour" and truth.description.layers == (7, 5)
 
 
-def test_another_spelling_keeps_its_value_with_a_note(tmp_path):
-    for folder, name in ("true", "left ventricle"), ("out", "LV"):
-        save(tmp_path / folder / "a.nii", blocks())
-        save(tmp_path / folder / "dataset.toml", f'[labels]\n1 = "wall"\n2 = "{name}"')
-    ((predicted, true),), truth = read_all(tmp_path / "out", tmp_path / "true")
+def named_folders(root, true, predicted, values=(1, 2)):
+    for folder, names, own in ("true", true, (1, 2)), ("out", predicted, values):
+        save(root / folder / "a.nii", blocks(own))
+        save(root / folder / "dataset.toml", '[labels]\n1 = "{}"\n2 = "{}"'.format(*names))
+    (masks,), truth = read_all(root / "out", root / "true")
+    return *masks, truth.numbering_notes
+
+
+def test_abbreviations_pair_by_what_they_mean_whatever_their_numbers(tmp_path):
+    names = ("right ventricle", "left ventricle")
+    predicted, true, _ = named_folders(tmp_path, names, ("LV", "RV"), values=(2, 1))
     assert np.array_equal(predicted.voxels, true.voxels)
-    assert "'LV'; it was taken for 'left ventricle'" in truth.numbering_notes[0]
+
+
+def test_an_unknown_name_keeps_its_value_with_a_note(tmp_path):
+    predicted, true, notes = named_folders(tmp_path, ("wall", "blood"), ("wall", "inside"))
+    assert np.array_equal(predicted.voxels, true.voxels)
+    assert "'inside'; it was taken for 'blood'" in notes[0]
+
+
+def test_two_organs_never_pair_by_their_number(tmp_path):
+    predicted, true, _ = named_folders(tmp_path, ("liver", "spleen"), ("liver", "pancreas"))
+    assert np.array_equal(predicted.inside("pancreas"), true.inside("spleen"))
+    assert not predicted.inside("spleen").any()
+
+
+def test_two_segments_of_one_name_count_together(tmp_path):
+    slicer_segmentation(tmp_path / "true/a.seg.nrrd", blocks(), {1: "Lesion", 2: "Lesion"})
+    slicer_segmentation(tmp_path / "out/a.seg.nrrd", blocks((1, 1)), {1: "lesion"})
+    assert read_mask(tmp_path / "true/a.seg.nrrd").inside("Lesion").sum() == 36
+    ((predicted, true),), _ = read_all(tmp_path / "out", tmp_path / "true")
+    assert np.array_equal(predicted.voxels, true.voxels)
 
 
 def test_a_true_segment_that_the_model_lacks_stays_a_label_of_its_own(tmp_path):

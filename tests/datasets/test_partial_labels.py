@@ -9,7 +9,7 @@ from lamina.datasets.checks.result import in_words
 from tests.datasets.builders import messages, noise, save
 
 SHAPE = (40, 40, 20)
-THICK, CUBIC = np.diag([1.0, 1, 5, 1]), np.eye(4)
+THICK, CUBIC = np.diag([1.0, 1, 5, 1]), np.diag([2.0, 2, 2, 1])
 NAMES = '[labels]\n1 = "liver"\n2 = "left kidney"\n'
 
 
@@ -147,7 +147,7 @@ def test_unlabelled_scans_are_no_fault_but_a_copy_of_a_held_out_one_leaks(tmp_pa
     dataset = open_dataset(table(tmp_path, rows, "split"))
     findings = check(dataset)
     assert not findings.problems
-    assert "Masks      2 complete; 2 unlabelled scans (2 patients)" in in_words(dataset, findings)
+    assert "Masks      2 complete; 2 unlabelled scans (2 patients)" in in_words(findings)
     (tmp_path / "s3.nii").write_bytes((tmp_path / "s1.nii").read_bytes())
     assert check(assign_splits(dataset), ["train", "valid"], unlabelled=True).leaks == ("s3",)
 

@@ -24,7 +24,7 @@ def turned(degrees):
 
 
 def test_volumes_are_surveyed_in_one_plane(tmp_path):
-    dataset = scans_on(tmp_path, np.eye(4), np.diag([1.2, 1, 1, 1]), np.eye(4))
+    dataset = scans_on(tmp_path, *(np.diag([x, 2, 2, 1]) for x in (2, 2.4, 2)))
     findings = check(dataset)
     assert (findings.plane, findings.problems) == ("axial", ())
     assert {summary.shape for summary in findings.summaries} == {(3, 10, 12)}
@@ -73,7 +73,7 @@ def test_one_setting_gives_a_mask_its_scans_header(tmp_path):
 @pytest.mark.parametrize(("affine", "said"), [(AFFINE, False), (np.diag([1, 1, 4, 1]), True)])
 def test_the_order_taken_for_a_mask_is_said_where_it_matters(tmp_path, affine, said):
     save(tmp_path / "images/a.nii", noise(0), affine)
-    save(tmp_path / "labels/a.npy", blocks().T)
+    save(tmp_path / "labels/a.nii", blocks(), None)
     warnings = messages(check(open_dataset(tmp_path)), fatal=False)
     assert ("took the order in which the scan is stored" in warnings) == said
 

@@ -31,6 +31,7 @@ def test_lines_circles_and_stars_have_no_slice_spacing(tmp_path, count, pattern)
     path = save_vol(tmp_path / "a.vol", PICTURES[:count] / 255, np.ones((3, 1, 12)), b"", pattern)
     scan = read_scan(path)
     assert (scan.geometry.spacing_mm[2], scan.laterality) == (None, None)
+    assert (scan.geometry.raster is None) == (pattern != 1)
 
 
 def test_an_xml_export_is_one_scan(tmp_path):

@@ -1,4 +1,5 @@
 import gzip
+import warnings
 from dataclasses import replace
 
 import nibabel as nib
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 from lamina import Geometry, LabelMap, LaminaError, LaminaWarning, read_mask, read_scan
+from lamina.core.findings import collect_findings
 from lamina.formats import mask_ending, write_mask
 from tests.formats.builders import SHAPE, intensities, labels, oblique, save_nifti
 
@@ -26,8 +28,9 @@ def edited(path, voxels=None, affine=None, **fields):
 def test_unit_sform_takes_spacing_from_pixdim_and_the_mask_keeps_the_header(tmp_path):
     pixdim = [1, 1.5, 1.25, 10, 1, 1, 1, 1]
     path = edited(tmp_path / "a.nii", affine=np.diag([-1, -1, 1, 1]), pixdim=pixdim)
-    with pytest.warns(LaminaWarning, match="pixdim"):
+    with collect_findings() as findings, warnings.catch_warnings(action="error"):
         scan = read_scan(path)
+    assert [(one.code, one.severity) for one in findings] == [("spacing_from_pixdim", "note")]
     assert scan.geometry.spacing_mm == (1.5, 1.25, 10)
     assert mask_ending(scan) == ".nii"
     LabelMap(labels(), scan.geometry, scan.source).save(tmp_path / "m.nii.gz")

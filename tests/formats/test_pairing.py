@@ -103,7 +103,9 @@ def test_every_pairing_lands_on_the_organ_or_is_refused_by_name(tmp_path, scan_n
     for trial, mask_name in enumerate(masks * 4):
         (folder := tmp_path / str(trial)).mkdir()
         outcome = pair(folder, scan_name, mask_name, random)
-        in_doubt = mask_name.endswith(("bare.npy", ".npz")) or (dicom and mask_name in FORMLESS)
+        in_doubt = mask_name.endswith(("bare.npy", "bare.tif", ".npz")) or (
+            dicom and mask_name in FORMLESS
+        )
         assert outcome == "landed" or in_doubt, mask_name
         outcomes[outcome] += in_doubt
     assert outcomes["landed"] or scan_name == "enhanced.dcm"
@@ -118,12 +120,51 @@ def test_a_picture_lies_on_a_lone_slice_as_it_is_stored(tmp_path, order):
     voxels, affine = reorder(labels()[:, :, 1:2], oblique(), *order)
     scan = scan_of(tmp_path, voxels, affine)
     Image.fromarray(voxels.squeeze().T.copy()).save(tmp_path / "m.png")
-    mask = read_mask(tmp_path / "m.png", like=scan)
+    mask = read_mask(tmp_path / "m.png", like=scan, header="scan")
     assert np.array_equal(mask.voxels, voxels)
     with warnings.catch_warnings(action="ignore"):
         mask.save(tmp_path / "own.png")
     assert np.array_equal(Image.open(tmp_path / "own.png"), labels()[:, :, 1].T)
     assert np.array_equal(read_mask(tmp_path / "own.png", like=scan).voxels, voxels)
+
+
+# RAS, so that the radiological view is the stored order with rows and columns reversed.
+RAS = np.diag([0.7, 0.9, 2.5, 1])
+PLAIN_SAVERS = {
+    ".png": lambda path, slices: Image.fromarray(slices[0]).save(path),
+    ".tif": lambda path, slices: tifffile.imwrite(path, slices, photometric="minisblack"),
+    ".npy": np.save,
+}
+
+
+@pytest.mark.parametrize("ending", PLAIN_SAVERS)
+@pytest.mark.parametrize("header", ["scan", "radiological"])
+def test_a_mask_that_fits_mirrored_too_waits_for_the_setting(tmp_path, ending, header):
+    voxels = labels()[:, :, 1:2]
+    scan = scan_of(tmp_path, voxels, RAS)
+    shown = voxels.T if header == "scan" else voxels[::-1, ::-1].T
+    PLAIN_SAVERS[ending](path := tmp_path / f"m{ending}", np.ascontiguousarray(shown))
+    for like in scan, read_mask(tmp_path / "scan.nii"):
+        with pytest.raises(LaminaError, match=r'two ways.*mask_header = "scan".*"radiological"'):
+            read_mask(path, like=like)
+        assert np.array_equal(read_mask(path, like=like, header=header).voxels, voxels)
+
+
+def test_a_tiff_of_the_first_release_is_known_and_lands_in_place(tmp_path):
+    scan, path = scan_of(tmp_path, labels(), RAS), tmp_path / "m.tif"
+    settings = {"photometric": "minisblack", "compression": "zlib", "metadata": {"axes": "ZYX"}}
+    tifffile.imwrite(path, labels()[::-1, ::-1].T, **settings)
+    assert np.array_equal(read_mask(path, like=scan).voxels, labels())
+    # Today's writer keeps a stack with no orientation as it is, so that file must not look alike.
+    LabelMap(labels(), Geometry.unoriented(SHAPE)).save(path)
+    with pytest.raises(LaminaError, match="two ways"):
+        read_mask(path, like=scan)
+
+
+def test_a_mask_that_fits_only_in_radiological_view_is_laid_so(tmp_path):
+    voxels, affine = reorder(labels(), RAS, (0, 2, 1), (0, 0, 0))
+    np.save(path := tmp_path / "m.npy", labels()[::-1, ::-1].T)
+    assert np.array_equal(read_mask(path, like=scan_of(tmp_path, voxels, affine)).voxels, voxels)
 
 
 def test_the_order_taken_is_told_only_where_it_is_not_the_standard_view(tmp_path):

@@ -1,3 +1,5 @@
+import warnings
+
 import h5py
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from PIL import Image
 
 from lamina import LabelMap, LaminaError, LaminaWarning, read_mask, read_scan
 from lamina.core.palette import label_text
+from lamina.datasets import open_dataset, open_masks
 from lamina.formats import mask_ending
 
 RNG = np.random.default_rng(0)
@@ -161,3 +164,83 @@ def test_an_image_is_never_taken_for_its_own_mask(tmp_path):
     np.savez(tmp_path / "a.npz", image=CLASSES)
     with pytest.raises(LaminaError, match="holds image, and none is named label"):
         read_mask(tmp_path / "a.npz")
+
+
+LABELME = [0, 0, 0, 128, 0, 0, 0, 128, 0, 128, 128, 0]
+
+
+def save_indexed(path, indices, palette):
+    image = Image.fromarray(indices.astype(np.uint8))
+    image.putpalette(palette)
+    image.save(path)
+    return path
+
+
+@pytest.mark.parametrize("ending", [".png", ".gif", ".bmp", ".tif"])
+def test_labelmes_indices_are_the_labels_and_come_out_indexed(tmp_path, ending):
+    mask = read_mask(save_indexed(tmp_path / f"a{ending}", CLASSES, LABELME))
+    assert np.array_equal(mask.slices[0], CLASSES)
+    mask.save(tmp_path / "out.png")
+    with Image.open(tmp_path / "out.png") as written:
+        assert written.mode == "P" and written.getpalette()[:12] == LABELME
+        assert np.array_equal(written, CLASSES)
+
+
+def test_another_palette_counts_by_colour_and_comes_out_with_its_indices(tmp_path):
+    first = read_mask(save_indexed(tmp_path / "a.png", CLASSES, PALETTE.ravel().tolist()))
+    swapped = save_indexed(
+        tmp_path / "b.png", -CLASSES.astype(int) % 3, PALETTE[[0, 2, 1]].ravel().tolist()
+    )
+    assert np.array_equal(first.voxels, read_mask(swapped).voxels)
+    first.save(tmp_path / "out.png")
+    with Image.open(tmp_path / "out.png") as written:
+        assert np.array_equal(written, CLASSES)
+        assert np.array_equal(written.convert("RGB"), PALETTE[CLASSES])
+
+
+@pytest.mark.parametrize(
+    ("palette", "named", "values"),
+    [
+        (LABELME, '"#800000" = "a"\n"#008000" = "b"', [0, 2**24 + 0x800000, 2**24 + 0x008000]),
+        (PALETTE.ravel().tolist(), '1 = "a"\n2 = "b"', [0, 1, 2]),
+        ([0] * 768, "", [0, 1, 2]),
+    ],
+)
+def test_a_data_sets_names_say_whether_indices_or_colours_count(tmp_path, palette, named, values):
+    save_indexed(tmp_path / "a.png", CLASSES, palette)
+    (tmp_path / "dataset.toml").write_text(f"[labels]\n{named}")
+    masks = open_masks(tmp_path)
+    mask = masks.read_mask(masks.cases[0])
+    assert np.array_equal(mask.slices[0], np.array(values)[CLASSES])
+    mask.save(tmp_path / "out.png")
+    with Image.open(tmp_path / "out.png") as written:
+        assert np.array_equal(written, CLASSES)
+
+
+def save_as_planes(path, stack):
+    """As tifffile saves an array of three or four slices, unless it is told otherwise."""
+    path.parent.mkdir(exist_ok=True)
+    tifffile.imwrite(path, stack, photometric="rgb", planarconfig="separate")
+    return path
+
+
+@pytest.mark.parametrize("count", [3, 4])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+def test_a_stack_that_tifffile_saved_as_colours_is_slices(tmp_path, count, dtype):
+    drawn = np.stack([np.roll(CLASSES, 3 * n, axis=1) for n in range(count)]).astype(dtype)
+    save_as_planes(tmp_path / "images/a.tif", drawn * 100 + 7)
+    assert np.array_equal(read_mask(save_as_planes(tmp_path / "labels/a.tif", drawn)).slices, drawn)
+    dataset = open_dataset(tmp_path)
+    scan, mask = dataset.read(dataset.cases[0])
+    assert np.array_equal(scan.slices, drawn * 100 + 7) and np.array_equal(mask.slices, drawn)
+
+
+def test_colour_planes_stay_colours_beside_a_mask_of_one_picture(tmp_path):
+    path = save_as_planes(tmp_path / "images/a.tif", np.moveaxis(PALETTE[CLASSES], 2, 0))
+    with pytest.warns(LaminaWarning, match="If its 3 planes are slices"):
+        assert read_scan(path).rgb
+    (tmp_path / "labels").mkdir()
+    save_indexed(tmp_path / "labels/a.png", CLASSES, LABELME)
+    dataset = open_dataset(tmp_path)
+    with warnings.catch_warnings(action="error"):
+        assert dataset.read_scan(dataset.cases[0]).rgb

@@ -20,30 +20,31 @@ def check(data: Path, /, *more: Path, json: Path | None = None, sheet: Path | No
     sheet
         Where to save the contact sheet, a PNG. By default NAME-check.png in the current folder.
     """
-    from lamina import datasets
-    from lamina.cohort import open_for_training
+    from lamina.cohort import opening
     from lamina.core.files import write_json
     from lamina.datasets.checks.result import LABEL_COLUMNS, as_json, in_words, label_rows
+    from lamina.datasets.dataset import check_outputs
     from lamina.report.contact_sheet import default_sheet_path, write_contact_sheet
 
-    dataset = open_for_training([data, *more], strict=False)
-    for path, ending in ((json, ".json"), (sheet, ".png")):
-        if path:
-            dataset.check_output(path, ending)
-    findings = datasets.check(dataset)
+    outputs = [(path, ending) for path, ending in ((json, ".json"), (sheet, ".png")) if path]
+    for path, ending in outputs:
+        if path.suffix.lower() != ending:
+            raise LaminaError(f"{path} does not end in {ending}. Give a name that does.")
+    result = opening.check([data, *more])
+    check_outputs([path for path, _ in outputs], [result.dataset])
 
-    for line in in_words(dataset, findings):
+    for line in in_words(result):
         say(line)
-    if findings.summaries:
-        table(LABEL_COLUMNS, label_rows(findings))
-    for problem in findings.problems:
-        say(f"{'Error' if problem.fatal else 'Warning'}: {problem.message}", error=True)
+    if result.summaries:
+        table(LABEL_COLUMNS, label_rows(result))
+    for problem in result.problems:
+        say(str(problem), error=True)
     if json:
-        write_json(json, as_json(dataset, findings))
-    sheet = sheet or default_sheet_path(dataset)
-    if drawn := write_contact_sheet(dataset, findings, sheet):
+        write_json(json, as_json(result))
+    sheet = sheet or default_sheet_path(result.dataset)
+    if drawn := write_contact_sheet(result.dataset, result, sheet):
         say(f"Look at {sheet}: it shows the masks of {drawn} of the cases over their scans.")
-    if errors := sum(problem.fatal for problem in findings.problems):
+    if errors := len(result.errors):
         raise LaminaError(f"{data} cannot be trained on until its errors ({errors}) are mended.")
-    say("No errors, but read the warnings above." if findings.problems else "No problems found.")
+    say("No errors, but read the warnings above." if result.problems else "No problems found.")
     return 0

@@ -15,6 +15,8 @@ from lamina.cohort.corrections import CORRECTED
 from lamina.cohort.decisions import DECISIONS_FILE
 from lamina.core.errors import LaminaError
 from lamina.datasets.case import Case
+from lamina.datasets.checks import survey
+from lamina.datasets.checks.result import CheckResult
 from lamina.datasets.dataset import Dataset
 from lamina.datasets.gathering import AnyMasks, as_dataset
 from lamina.datasets.joining import Data, open_together
@@ -103,6 +105,20 @@ def _for_training(source: str | os.PathLike[str] | Dataset, strict: bool) -> Dat
         if not cases:
             raise LaminaError(f"No case of {folder} has been reviewed. Run `lamina review` first.")
     return replace(dataset, cases=tuple(cases))
+
+
+def check(data: Data) -> CheckResult:
+    """Say what a data set holds and list its problems, as training would see it.
+
+    Args:
+        data: A folder, a cases.csv or an open data set; or a list of them, checked as one.
+
+    Example:
+        >>> result = lamina.check("data")
+        >>> result.errors, len(result.to_frame())
+        ((), 20)
+    """
+    return survey.check(open_for_training(data, strict=False))
 
 
 def _folder_of(path: Path) -> Path | None:

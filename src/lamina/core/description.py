@@ -29,7 +29,9 @@ def _fits_dicom(code: object) -> object:
 
 Label = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-(2**31), lt=2**31)]
 Drawn = Literal["all", "slices"]
-MaskHeader = Literal["own", "scan"]
+# Where a mask lies: where its own header says; voxel for voxel as its scan is stored; or, for a
+# picture or an array, as its scan is shown.
+MaskHeader = Literal["own", "scan", "radiological"]
 
 
 class Description(Settings):

@@ -136,7 +136,7 @@ def axis_code(directions: np.ndarray) -> str:
     return "".join(("RAS" if directions[n, axis] > 0 else "LPI")[n] for axis, n in nearest)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Geometry:
     """A grid of `shape` voxels, whose `affine` maps indices [i, j, k] to RAS millimetres.
 
@@ -149,7 +149,9 @@ class Geometry:
         slice_offsets_mm: In an unevenly spaced series, the distance of each slice k from the first
             along the affine's third column, which holds the mean step.
         cut: The plane that Lamina cut the slices in, where the grid itself does not settle that.
-        raster: How an OCT volume lies on the fundus.
+        raster: How an OCT volume lies on the fundus. None if its B-scans form a star or circles.
+        placeholder_spacing: Whether the header has only the steps of 1 that a library gives to a
+            bare array, so that the true spacing was probably lost.
 
     Example:
         >>> import numpy as np
@@ -164,7 +166,8 @@ class Geometry:
     oriented: bool = True
     slice_offsets_mm: tuple[float, ...] | None = None
     cut: Plane | None = None
-    raster: Raster = Raster()  # noqa: RUF009 (a tuple)
+    raster: Raster | None = Raster()  # noqa: RUF009 (a tuple)
+    placeholder_spacing: bool = False
 
     def __post_init__(self) -> None:
         affine = np.array(self.affine, dtype=np.float64)
@@ -193,7 +196,10 @@ class Geometry:
         return cls(shape, affine, known, oriented=False)
 
     def with_spacing(self, spacing_mm: Sequence[float] | None) -> Self:
-        """Fill in unknown spacing from (across, down[, between]). A file's own spacing stays."""
+        """Fill in unknown spacing from (across, down[, between]). A file's true spacing stays."""
+        if self.placeholder_spacing and spacing_mm:
+            bare = replace(self, known=(False, False, False), placeholder_spacing=False)
+            return bare.with_spacing(spacing_mm)
         affine, known = self.affine.copy(), list(self.known)
         for axis, step in zip(self.slicing.axes[::-1], spacing_mm or (), strict=False):
             if not known[axis]:
@@ -322,6 +328,9 @@ class Geometry:
             )
         order = own.then_undo(theirs)
         return order if tuple(self.shape[axis] for axis in order.axes) == other.shape else None
+
+    def __repr__(self) -> str:
+        return f"<Geometry: {self}>"
 
     def __str__(self) -> str:
         size = " × ".join(map(str, self.shape))

@@ -63,13 +63,23 @@ _NAMES = _spellings(
             f"{side} ventricle": f"{side[0]}vc, {side[0]}vbp, "
             + ", ".join(
                 f"{side} ventricle {part}"
-                for part in ("cavity", "blood pool", "blood", "bp", "endo", "endocardium")
+                for part in (
+                    "cavity",
+                    "blood pool",
+                    "blood",
+                    "pool",
+                    "bp",
+                    "endo",
+                    "endocardium",
+                    "heart",
+                )
             )
             for side in _SIDES
         },
-        "myocardium": "left ventricle myocardium, lvm, mlv, lvmyo, left ventricle wall",
-        "left atrium": "la, left atrium cavity, left atrium blood pool",
-        "right atrium": "ra, right atrium cavity, right atrium blood pool",
+        "myocardium": "left ventricle myocardium, lvm, mlv, lvmyo, left ventricle wall, "
+        "left ventricle muscle, heart myocardium, heart muscle",
+        "left atrium": "la, left atrium cavity, left atrium blood pool, heart left atrium",
+        "right atrium": "ra, right atrium cavity, right atrium blood pool, heart right atrium",
         "inferior vena cava": "ivc, postcava",
         "superior vena cava": "svc",
         "gallbladder": "gb",
@@ -298,6 +308,9 @@ class LabelTable:
         by_number = not as_drawn and all(old == new for old, new in moves.items())
         by_number = by_number and not any(self._speaks_against(v, rest) for v in rest)
         for value, name in rest.items():
+            if as_drawn and (namesake := self._as_listed(name)) is not None:
+                moves[value] = namesake  # two segments of one name, such as two lesions
+                continue
             if value in self.names and (by_number or value == 0):
                 moves[value] = value
                 if value:
@@ -315,7 +328,7 @@ class LabelTable:
                 )
             self.names = {**self.names, moves[value]: name}
         if changed := [names[old] for old, new in moves.items() if old != new]:
-            listed = some(sorted(changed))
+            listed = some(sorted({*changed}))
             self._note(f"The masks give different values to {listed}. They were matched by name.")
         return moves
 

@@ -32,11 +32,11 @@ def lock_folder(folder: Path, command: str) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=_PATIENCE_SECONDS)
     except Timeout:
-        raise LaminaError(f"{_in_use(folder)}, or give --out another folder.") from None
+        raise LaminaError(f"{_in_use(folder)}, or give `out=` another folder.") from None
     except OSError as error:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise LaminaError(
-            f"{folder} cannot be written to: {cause}. Give --out another folder."
+            f"{folder} cannot be written to: {cause}. Give `out=` another folder."
         ) from None
     try:
         with suppress(OSError):

@@ -1,19 +1,28 @@
 """Scans and label maps: voxels with the geometry that places them."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from lamina.core.display import Panel, html_figure, slices_figure
 from lamina.core.errors import LaminaError
 from lamina.core.geometry import FourthAxis, Geometry, Plane, StatedAxis
-from lamina.core.overlaps import Overlaps, has_label
+from lamina.core.overlaps import Overlaps, has_label, labels_in, values_of
+from lamina.core.palette import Colour, label_colour, label_text
+from lamina.core.text import some
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Modality = Literal["ct", "mr", "oct", "other"]
+Slices = int | Sequence[int] | None
 Code = tuple[str, str, str]  # a scheme, a value and its meaning: ("SCT", "10200004", "Liver")
+
+_SLICES_SHOWN = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +42,12 @@ class Source:
             has no orientation and that order is not the standard view.
         left_out: The names of the structures in a mask's file that were not asked for.
         on_disk: False for an image in memory, whose `path` is only what messages call it.
+        looks_own: Whether a picture has no note, but is encoded just as Lamina encodes one.
     """
 
     path: Path
     format: str
-    header: Any = None
+    header: Any = field(default=None, repr=False)
     slice_order_known: bool = True
     placeholder_pose: bool = False
     partial: bool = False
@@ -46,10 +56,13 @@ class Source:
     order_taken: str | None = None
     left_out: tuple[str, ...] = ()
     on_disk: bool = True
+    looks_own: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Voxels:
+    """What scans and masks share: read-only voxels on a grid."""
+
     voxels: np.ndarray
     geometry: Geometry
     source: Source | None = None
@@ -109,8 +122,22 @@ class _Voxels:
         """The same voxels, with `slices` in `plane`. Thick slices stay as they were acquired."""
         return replace(self, geometry=self.geometry.cut_in(plane))
 
+    def _summary(self, *facts: object) -> str:
+        """One line for a repr. It names no file, as a path may name a patient."""
+        grid = self.geometry
+        size = " × ".join(map(str, grid.shape))
+        spacing = " × ".join("?" if step is None else f"{step:.3g}" for step in grid.spacing_mm)
+        kind = "volumes" if self.fourth_axis == "unstated" else self.fourth_axis
+        parts = (
+            f"{size} voxels" + f" of {spacing} mm" * any(grid.known),
+            grid.plane,
+            kind and (kind if kind == "colour" else f"{self.components} {kind}"),
+            *facts,
+        )
+        return f"<{type(self).__name__}: {', '.join(str(part) for part in parts if part)}>"
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Scan(_Voxels):
     """Intensities as voxels[i, j, k], with any frames, channels or colours on a fourth axis.
 
@@ -155,8 +182,29 @@ class Scan(_Voxels):
         """The number of channels or colours in each frame."""
         return self.components // self.frame_count
 
+    def plot(self, mask: Any = None, slices: Slices = None, frame: int = 0) -> "Figure":
+        """Draw slices as a radiologist views them, in a matplotlib figure.
 
-@dataclass(frozen=True, eq=False)
+        Args:
+            mask: A mask to lay over them, in any form that `as_mask` takes.
+            slices: Which to draw, counted from 0. By default up to four, spread over the mask.
+            frame: The frame of a cine, or the channel, counted from 0.
+
+        Example:
+            >>> len(lamina.read_scan("scan.nii.gz").plot("mask.nii.gz", slices=[1, 2]).axes)
+            2
+        """
+        labels = None if mask is None else LabelMap.reader(mask, self)
+        return slices_figure(panels_of(self, labels, slices, frame))
+
+    def __repr__(self) -> str:
+        return self._summary(self.modality and self.modality.upper(), self.voxels.dtype)
+
+    def _repr_html_(self) -> str:
+        return html_figure(self.plot(), repr(self)[1:-1])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class LabelMap(_Voxels):
     """The user's own label values as voxels[i, j, k]. A fourth axis holds frames.
 
@@ -183,7 +231,8 @@ class LabelMap(_Voxels):
     codes: Mapping[str, Code] = field(default_factory=dict)
     undrawn: tuple[int, ...] = field(default=(), kw_only=True)
 
-    # What `save` calls. `lamina.formats`, where every mask comes from, supplies it.
+    # `lamina.formats`, where every mask comes from, supplies its `as_mask` and `write_mask`.
+    reader: ClassVar[Callable[[Any, Scan], "LabelMap"]]
     writer: ClassVar[Callable[["LabelMap", Path], None]]
 
     def __post_init__(self) -> None:
@@ -195,7 +244,7 @@ class LabelMap(_Voxels):
         """Where one structure lies, as booleans, with the voxels that it shares with others.
 
         Args:
-            structure: Its label or its name.
+            structure: Its label, or its name. Segments that share a name count together.
 
         Example:
             >>> import numpy as np
@@ -204,12 +253,15 @@ class LabelMap(_Voxels):
             >>> mask.inside("liver").ravel().tolist()
             [False, True, False, True]
         """
-        if isinstance(structure, str):
-            labels = {name: label for label, name in self.names.items()}
-            if structure not in labels:
-                raise LaminaError(f"{self.title} has no {structure!r}. It names {list(labels)}.")
-            structure = labels[structure]
-        return has_label(self.voxels, structure, self.overlaps)
+        if not isinstance(structure, str):
+            return has_label(self.voxels, structure, self.overlaps)
+        labels = [label for label, name in self.names.items() if name == structure]
+        if not labels:
+            names = list(self.names.values())
+            raise LaminaError(f"{self.title} has no {structure!r}. It names {names}.")
+        return np.isin(
+            self.voxels, [v for label in labels for v in values_of(label, self.overlaps)]
+        )
 
     def on_grid_of(self, other: "Scan | LabelMap") -> Self:
         """These labels on `other`'s grid, if the two differ only by axis order or rounding."""
@@ -245,3 +297,63 @@ class LabelMap(_Voxels):
             >>> lamina.read_mask("mask.nii.gz").save("mask.seg.nrrd")
         """
         LabelMap.writer(self, Path(path))
+
+    def plot(self, slices: Slices = None, frame: int = 0) -> "Figure":
+        """Draw slices of the mask alone, in a matplotlib figure. `Scan.plot` adds the scan.
+
+        Args:
+            slices: Which to draw, counted from 0. By default up to four, spread over the labels.
+            frame: The frame of a cine, counted from 0.
+
+        Example:
+            >>> len(lamina.read_mask("mask.nii.gz").plot(slices=1).axes)
+            1
+        """
+        return slices_figure(panels_of(None, self, slices, frame))
+
+    def name_of(self, label: int) -> str:
+        """What to call one label."""
+        return self.names.get(label) or f"label {label_text(label)}"
+
+    def __repr__(self) -> str:
+        return self._summary(some(self.names.values(), 4))
+
+    def _repr_html_(self) -> str:
+        return html_figure(self.plot(), repr(self)[1:-1])
+
+
+def panels_of(scan: Scan | None, mask: LabelMap | None, slices: Slices, frame: int) -> list[Panel]:
+    """Slices of a scan, a mask, or both on one grid, ready to draw."""
+    shown = scan or mask
+    if shown is None:
+        return []
+    count, *shape = shown.geometry.slices_shape
+    frames = 1 if scan and scan.rgb else shown.components
+    labels = mask and mask.slices_4d[..., min(frame, frames - 1, mask.components - 1)]
+    if slices is None:
+        held = np.flatnonzero(labels.any(axis=(1, 2))) if labels is not None else []
+        among = held if len(held) else np.arange(count)
+        picks = min(len(among), _SLICES_SHOWN)
+        slices = [among[int((n + 0.5) * len(among) / picks)] for n in range(picks)]
+    indices = np.ravel(slices).tolist()
+    if not (indices and all(-count <= n < count for n in indices) and 0 <= frame < frames):
+        raise LaminaError(
+            f"{shown.title} has {count} slices and {frames} frames or channels. Give `slices=` "
+            "and `frame=` within those, counted from 0."
+        )
+    _, down, across = shown.geometry.slices_spacing_mm
+    panels = []
+    for index in indices:
+        image = scan and (scan.slices[index] if scan.rgb else scan.slices_4d[index, ..., frame])
+        regions = {} if mask is None or labels is None else _regions(mask, labels[index])
+        aspect = down / across if down and across else 1
+        panels.append(Panel(f"slice {index}" * (count > 1), image, regions, tuple(shape), aspect))
+    return panels
+
+
+def _regions(mask: LabelMap, picture: np.ndarray) -> dict[tuple[str, Colour], np.ndarray]:
+    regions: dict[tuple[str, Colour], np.ndarray] = {}
+    for label in filter(None, labels_in(np.unique(picture).tolist(), mask.overlaps)):
+        key = mask.name_of(label), mask.colours.get(label) or label_colour(label)
+        regions[key] = regions.get(key, False) | has_label(picture, label, mask.overlaps)
+    return regions

@@ -260,6 +260,18 @@ class Case:
             decision=_DECISIONS.get(row.get("decision", "").casefold()),
         )
 
+    def as_row(self) -> dict[str, object]:
+        """The case as a flat row of typed values, less whatever is not known."""
+        files = {"image": "|".join(map(str, self.images)), "label": self.label and str(self.label)}
+        known = {
+            "phase" if name == "phase_text" else name: value
+            for name in _READERS
+            if (value := getattr(self, name)) not in (None, "") and name != "centre"
+        }
+        centre = self.centre and {f"centre_{k}": v for k, v in self.centre._asdict().items()}
+        named = {"case": self.name, "patient": self.patient, "split": self.split}
+        return {**named, **files, **known, **(centre or {}), **self.extra}
+
     def with_cells(self, cells: Mapping[str, str]) -> Self:
         """This case with what `cells` state, by their columns. An empty cell clears its field."""
         return replace(self, **self._parsed(cells, own=self.extra))

@@ -2,31 +2,45 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lamina import formats
 from lamina.core.description import Description
+from lamina.core.display import Panel, counted, html_table, slices_figure, to_frame
 from lamina.core.errors import LaminaError, warn
-from lamina.core.labels import count_labels
-from lamina.core.scan import LabelMap, Scan
+from lamina.core.geometry import Geometry
+from lamina.core.labels import count_labels, moved
+from lamina.core.scan import LabelMap, Scan, panels_of
 from lamina.core.structures import as_described, names_labels
 from lamina.core.text import some
 from lamina.datasets.case import Case, Split
 from lamina.datasets.numbering import Numbering
 from lamina.datasets.partial_labels import with_ignore, with_undrawn_slices
 from lamina.formats.finding import container_of
-from lamina.formats.objects import as_mask
-from lamina.formats.reading import read_listed
-from lamina.formats.table import DICOM
+from lamina.formats.objects import mask_as_described
+from lamina.formats.reading import read_listed, read_scan_of
+from lamina.formats.table import DICOM, TIFF
 from lamina.formats.values import refuse_scan
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 BARE_MASKS = "masks"  # the layout of masks that come with no scans
 
 _LISTED_IN_A_REFUSAL = 10
+_OWN_FILES = ("cases.csv", "dataset.json", "dataset.toml", "splits_final.json")
+# No file is named, so that a data set of such files gets one message.
+_PLACEHOLDER_SPACING = (
+    "A header has steps of 1 and no position, as a script leaves them when it saves a bare array, "
+    "so its spacing is probably lost and sizes are withheld. Save it with the scan's own header, "
+    "or state spacing_mm in dataset.toml, even if it is [1, 1, 1]."
+)
 
 
 @dataclass(frozen=True)
@@ -37,14 +51,24 @@ class Problem:
     message: str
     fatal: bool = True
 
+    def __str__(self) -> str:
+        return f"{'Error' if self.fatal else 'Warning'}: {self.message}"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Dataset:
-    """Cases and their description. `problems` are those that showed without reading a voxel.
+    """Scans and their masks, as a list of cases that are read on demand.
 
-    Where a data set brings its own `folds`, each gives a case's split by the path of its mask.
-    Labels in `dropped` are read as background. A `numbering` is shared with other data sets.
-    If any case is drawn by slices, the description has an `ignore` value for the other slices.
+    Attributes:
+        root: The folder that it lies in.
+        layout: The name of its layout, such as `nnU-Net`.
+        description: What its labels mean. If any case is drawn by slices, it has an `ignore`.
+        cases: Each scan, with its mask and what is known of it.
+        problems: What showed to be wrong without reading a voxel.
+        folds: Its own folds, if any. Each gives a case's split by the path of its mask.
+        dropped: Labels that are read as background.
+        channels: How many channels its layout says that a scan has, or 0.
+        numbering: The label values that it shares with other data sets.
     """
 
     root: Path
@@ -54,6 +78,7 @@ class Dataset:
     problems: tuple[Problem, ...] = ()
     folds: tuple[Mapping[Path, Split], ...] = ()
     dropped: tuple[int, ...] = ()
+    channels: int = field(default=0, kw_only=True)
     numbering: Numbering | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -80,15 +105,28 @@ class Dataset:
         """The case's scan, with its channels on the fourth axis."""
         if not case.images:
             raise LaminaError(f"{case.file} has no image. Give a data set that pairs it with one.")
-        scan, *others = (formats.read_scan(path) for path in case.images)
+        scan, *others = (self._read_image(path, case) for path in case.images)
         if others:
             channels = [_as_channel(channel, scan) for channel in (scan, *others)]
             scan = replace(scan, voxels=np.stack(channels, axis=3), stated_axis="channels")
-        return replace(
-            scan,
-            geometry=scan.geometry.with_spacing(self.description.spacing_mm),
-            modality=self.description.modality or scan.modality,
-        )
+        elif scan.fourth_axis == "unstated" and scan.components == self.channels:
+            scan = replace(scan, stated_axis="channels")
+        modality = self.description.modality or scan.modality
+        return replace(scan, geometry=self._spaced(scan.geometry), modality=modality)
+
+    def _read_image(self, path: Path, case: Case) -> Scan:
+        """Only its mask tells whether a TIFF's three planes are colours or slices."""
+        if case.label and formats.format_of(path) is TIFF and TIFF.module.may_be_slices(path):
+            with suppress(LaminaError):  # which reading the mask raises in its turn
+                return read_scan_of(path, self.read_file(case.label))
+        return formats.read_scan(path)
+
+    def _spaced(self, geometry: Geometry) -> Geometry:
+        """A grid with the data set's spacing, where its own is unknown or a placeholder."""
+        geometry = geometry.with_spacing(self.description.spacing_mm)
+        if geometry.placeholder_spacing:
+            warn(_PLACEHOLDER_SPACING, "placeholder_spacing", "withhold", "size")
+        return geometry
 
     def read(self, case: Case) -> tuple[Scan, LabelMap]:
         """The case's scan, and its mask on the same grid."""
@@ -107,11 +145,11 @@ class Dataset:
                     return self.described(mask, case)
             scan = self.read_scan(case)
         mask = self.read_file(case.label, scan)
-        if mask.components > 1 and (scan.rgb or mask.components != scan.components):
+        if mask.components not in (1, scan.frame_count):
+            held = f"{scan.components} channels" if scan.channel_count > 1 else scan.frame_count
             raise LaminaError(
-                f"{mask.title} has {mask.components} frames, but {scan.title} has "
-                f"{1 if scan.rgb else scan.components}. Give a mask for every frame; if the fourth "
-                "axis holds one mask per structure, merge them into one label map."
+                f"{mask.title} has {mask.components} frames, but {scan.title} has {held}. Give a "
+                "mask for every frame, or one label map for all channels."
             )
         return self.described(mask, case)
 
@@ -119,28 +157,60 @@ class Dataset:
         """A mask before it is `described`, less any structures that need not be read at all."""
         own = self.numbering and self.numbering.own
         listing = own if own and names_labels(own) else self.description
-        mask = read_listed(path, like, self.description.mask_header, listing)
+        placing = {key: getattr(self.description, key) for key in ("mask_header", "spacing_mm")}
+        mask = read_listed(path, like, listing.model_copy(update=placing))
         if mask.source and mask.source.left_out and not mask.names:
             warn(
                 f"{path} holds {some(mask.source.left_out)}, none of which dataset.toml names, so "
-                "it is read as empty. Add any that you want to the spellings under [labels]."
+                "it is read as empty. Add any that you want to the spellings under [labels].",
+                "structures_left_out",
             )
         return mask
 
-    def check_output(self, path: Path, ending: str) -> None:
-        """Refuse to write a file of another kind than its name says, or over the data."""
-        if path.suffix.lower() != ending:
-            raise LaminaError(f"{path} does not end in {ending}. Give a name that does.")
-        own = [self.root / "dataset.json", self.root / "splits_final.json"]
-        own += [file for case in self.cases for file in (*case.images, case.label) if file]
-        if path.exists() and any(file.exists() and path.samefile(file) for file in own):
-            raise LaminaError(f"{path} is part of the data set. Give another name.")
+    def to_frame(self) -> "DataFrame":
+        """A pandas data frame with a row for each case: its files, and what is known of it."""
+        return to_frame([case.as_row() for case in self.cases])
+
+    def plot(self, count: int = 8) -> "Figure":
+        """Draw the fullest slice of some cases, each under its mask, in a matplotlib figure.
+
+        Args:
+            count: The most cases to draw. They are taken from all over the data set.
+
+        Example:
+            >>> len(lamina.datasets.open_dataset("data").plot(3).axes)
+            3
+        """
+        cases = [case for case in self.cases if case.label] or self.cases
+        if count < 1 or not cases:
+            raise LaminaError(f"There is no case of {self.root} to draw.")
+        picks = np.unique(np.linspace(0, len(cases) - 1, count).round().astype(int))
+        return slices_figure([self._panel(cases[pick]) for pick in picks])
+
+    def _panel(self, case: Case) -> Panel:
+        scan = self.read_scan(case) if has_scan(case) or not case.label else None
+        mask = self.read_mask(case, scan) if case.label else None
+        index = len(scan.slices) // 2 if scan else 0
+        if mask:
+            unscored = (*self.description.background, self.description.ignore)
+            mask = moved(mask, {value: 0 for value in unscored if value is not None})
+            index = int(np.count_nonzero(mask.frame(0).slices, axis=(1, 2)).argmax())
+        return panels_of(scan, mask, index, 0)[0]._replace(title=case.name[-36:])
+
+    def __repr__(self) -> str:
+        patients = counted(len({case.patient for case in self.cases}), "patient")
+        masks = sum(case.label is not None for case in self.cases)
+        cases = f"{counted(len(self.cases), 'case')} of {patients}, {masks} with a mask"
+        return f"<Dataset: {cases} ({self.layout})>"
+
+    def _repr_html_(self) -> str:
+        return html_table([case.as_row() for case in self.cases], repr(self)[1:-1])
 
     def described(self, mask: LabelMap, case: Case | None = None) -> LabelMap:
         """The mask of a `case` as it was read, with the spacing, names and values it means."""
         if self.layout == BARE_MASKS:  # no check has seen them
             refuse_scan(mask, count_labels(mask.voxels))
-        mask = replace(mask, geometry=mask.geometry.with_spacing(self.description.spacing_mm))
+        mask = replace(mask, geometry=self._spaced(mask.geometry))
         if self.numbering:
             mask = self.numbering.apply(mask, self.description, self.dropped)
         else:
@@ -157,7 +227,10 @@ class Dataset:
         """Whether the scan's file can say more of the mask's grid than the mask's own does."""
         if (formats.format_of(case.file) or DICOM).bare:
             return False
-        return not mask.geometry.oriented or self.description.mask_header == "scan"
+        may_be_one_hot = mask.components > 1 and case.author == "person"
+        return (
+            may_be_one_hot or not mask.geometry.oriented or self.description.mask_header == "scan"
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,7 +246,7 @@ class GivenMasks(Dataset):
     def read_file(self, path: Path, like: Scan | LabelMap | None = None) -> LabelMap:
         if path not in self.held:
             return super().read_file(path, like)
-        return as_mask(self.held[path], like, self.description.mask_header)
+        return mask_as_described(self.held[path], like, self.description)
 
 
 def refuse(problems: Iterable[Problem]) -> None:
@@ -222,7 +295,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Masks | None]
     files: list[Path | None] = []
     for given in inputs:
         if isinstance(given, Dataset):
-            files += [given.root / name for name in ("cases.csv", "dataset.json", "dataset.toml")]
+            files += [given.root / name for name in _OWN_FILES]
             files += [path for case in given.cases for path in (*case.images, case.label)]
         elif isinstance(given, str | os.PathLike):
             files.append(Path(given))

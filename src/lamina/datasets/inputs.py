@@ -10,6 +10,7 @@ from pathlib import Path
 from lamina import formats
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError, warn
+from lamina.core.findings import Finding
 from lamina.core.text import folded, some
 from lamina.datasets.case import Case, parse_eye
 from lamina.datasets.dataset import Dataset, is_present, refuse
@@ -71,7 +72,7 @@ def _merged(inputs: Sequence[Path], parts: list[Dataset]) -> Dataset:
     if not any(part.cases for part in parts):
         raise LaminaError(
             f"{some(inputs)} holds no scan in a format that Lamina reads. "
-            "docs/formats.md lists the formats."
+            "docs/inputs.md lists the formats."
         )
     first, *others = parts
     if not others:
@@ -133,7 +134,7 @@ class LooseScans:
     picked: dict[Path, str] = field(default_factory=dict)
 
     def cases(self, root: Path, found: list[Found]) -> tuple[Case, ...]:
-        cases = {scan: Case(scan.name, (scan.path,), None) for scan in found}
+        cases = {scan: _case_of(scan) for scan in found}
         if self.short_axis:
             self._pick(cases)
             _note_names([scan for scan in cases if scan.path in self.picked], root)
@@ -143,8 +144,8 @@ class LooseScans:
         elif root.is_dir() and not self.folders and in_eye_folders(listed, root):
             warn(
                 f"{root} has pictures in folders that are named for eyes, and each picture is "
-                "taken as a patient of its own. For volumes, give --stack. For patients, visits "
-                "and eyes, describe the folders, as in --folders patient/visit/eye."
+                "taken as a patient of its own. For volumes, give `stack=True`. For patients, "
+                'visits and eyes, describe the folders, as in `folders="patient/visit/eye"`.'
             )
         if self.folders:
             listed = from_folders(listed, root, self.folders)
@@ -162,14 +163,15 @@ class LooseScans:
         for scan in cases:
             studies[_home(scan)].add(scan.outline and scan.outline.exam.key)
         for choice in short_axis_cines(list(cases)):
-            _note(choice)
             if not choice.kept:
+                _warn_of_no_cine(choice)
                 continue
             for scan in choice.left_out:
                 del cases[scan]
             for scan in choice.kept:
                 series = tuple((str(one.outline), one.path) for one in (scan, *choice.left_out))
-                cases[scan] = replace(cases[scan], left_out=_listed(choice), study_series=series)
+                case = replace(cases[scan], left_out=_listed(choice), study_series=series)
+                cases[scan] = replace(case, findings=_left_out(choice))
                 if choice.left_out or len(studies[_home(scan)]) > 1:
                     self.picked[scan.path] = name_part(str(scan.outline)) * (len(choice.kept) > 1)
 
@@ -184,7 +186,7 @@ def _open(path: Path, loose: LooseScans) -> Dataset:
         if loose.stack or loose.folders:
             raise LaminaError(
                 f"{path} is a data set ({dataset.layout}), which says itself what its cases are. "
-                "Leave out --stack and --folders, or give its folder of scans."
+                "Leave out `stack=` and `folders=`, or give its folder of scans."
             )
         dataset = completed(with_cines(dataset))
         refuse(dataset.problems)
@@ -197,6 +199,15 @@ def _open(path: Path, loose: LooseScans) -> Dataset:
     for problem in passed_over(path, path) if path.is_dir() and dataset.layout != _SCANS else ():
         warn(problem.message)
     return dataset
+
+
+def _case_of(scan: Found) -> Case:
+    case = Case(scan.name, (scan.path,), None)
+    if scan.outline is None:
+        return case
+    rate = scan.outline.heart_rate_bpm
+    cells = {"condition": scan.outline.condition, "heart_rate_bpm": f"{rate:g}" if rate else ""}
+    return case.with_cells(cells)
 
 
 def _home(scan: Found) -> Path:
@@ -222,18 +233,17 @@ def _note_names(picked: list[Found], root: Path) -> None:
             return
 
 
-def _note(choice: Choice) -> None:
-    if not choice.kept and len(choice.left_out) > 1:
+def _warn_of_no_cine(choice: Choice) -> None:
+    if len(choice.left_out) > 1:
         warn(
             f"The study of {next(iter(choice.left_out)).path} has no short-axis cine, so all its "
             f"series are segmented: {_listed(choice)}."
         )
-    elif choice.kept and choice.left_out:
-        warn(
-            f"The short-axis cine in the study of {choice.kept[0].path} is "
-            f"{some(scan.outline for scan in choice.kept)}. Left out: {_listed(choice)}. "
-            "To segment those too, give --all-series."
-        )
+
+
+def _left_out(choice: Choice) -> tuple[Finding, ...]:
+    message = f"Other series of the study were left out: {_listed(choice)}."
+    return (Finding("series_left_out", "note", message),) if choice.left_out else ()
 
 
 def stacked(cases: Sequence[Case], root: Path) -> list[Case]:
@@ -261,7 +271,8 @@ def from_folders(cases: Sequence[Case], root: Path, pattern: str) -> list[Case]:
         path = "/".join(_parts(case.file, root))
         if not (match := expression.match(path)):
             raise LaminaError(
-                f"{case.file} lies at {path!r} in {root}, which does not fit --folders {pattern}. "
+                f"{case.file} lies at {path!r} in {root}, which does not fit "
+                f"`folders={pattern!r}`. "
                 "Describe the folders from the top, with * for one that says nothing. An eye is "
                 "OD, OS, right, left, R or L."
             )
@@ -279,8 +290,8 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     words = [piece for piece in pieces[1::2] if piece != "*"]
     if not words or len(set(words)) < len(words) or any(map(str.isalpha, "".join(pieces[::2]))):
         raise LaminaError(
-            f"--folders {pattern} is not a pattern. Use patient, visit and eye, each at most once, "
-            "and * for anything else, as in patient/visit/eye or */patient_eye/visit."
+            f"`folders={pattern!r}` is not a pattern. Use patient, visit and eye, each at most "
+            "once, and * for anything else, as in patient/visit/eye or */patient_eye/visit."
         )
     parts = (_PARTS[piece] if n % 2 else re.escape(piece) for n, piece in enumerate(pieces))
     return re.compile("".join(parts) + "(?=/|$)", re.IGNORECASE)

@@ -36,7 +36,7 @@ class _Part:
     moves: Mapping[int, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Joined(Dataset):
     """Each case is read by the data set that it came from."""
 

@@ -10,9 +10,8 @@ from datetime import date
 from pathlib import Path
 
 from lamina import formats
-from lamina.core.tables import parse_number
 from lamina.core.text import safe_name, some
-from lamina.datasets.case import BODY, Case
+from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.names import patient_in, visit_in
@@ -161,10 +160,9 @@ def _informed(
 
 
 def _cells(case: Case, exam: Exam) -> dict[str, str]:
-    height, weight = _positive(exam.height), _positive(exam.weight)
-    height *= 100 if height < 3 else 1  # the standard says metres, and people type centimetres
-    sizes = {"height_cm": height, "weight_kg": weight}
-    cells = {key: f"{n:g}" for key, n in sizes.items() if BODY[key][0] < n < BODY[key][1]}
+    facts = {"height_cm": exam.height_cm, "weight_kg": exam.weight_kg, "age_years": exam.age_years}
+    cells = {key: f"{number:g}" for key, number in facts.items() if number}
+    cells["sex"] = exam.sex or ""
     # A converter gives each series a study of its own, and names no patient.
     if _person(exam) != exam.study_uid:
         words = (word for word in visit_in(case).split() if not re.match(r"\d{4}", word))
@@ -188,13 +186,6 @@ def _date(exam: Exam) -> date | None:
         with suppress(ValueError):
             return date(int(match[1]), int(match[2]) or 1, int(match[3]) or 1)
     return None
-
-
-def _positive(text: str) -> float:
-    try:
-        return parse_number(text)
-    except ValueError:
-        return 0
 
 
 def _digest(*facts: str) -> str:

@@ -11,13 +11,10 @@ from lamina.formats import Found
 from lamina.formats.exam import Outline
 
 _FEWEST_SLICES = 3
+_PART, _FEW_SLICES = "part of a stack", "a cine of one or two slices"
+_PARALLEL = 0.999  # the cosine between two normals
 _LONG_AXIS_LPS = np.array([0.64, -0.62, -0.45])  # from base to apex: left, forwards and down
 _MOST_TILT_DEGREES = 45
-_SHORT_AXIS = re.compile(r"(?<![a-z])(sax?|kax?|short[ _-]?ax(is)?)(?![a-z])", re.IGNORECASE)
-_OTHER_VIEW = re.compile(
-    r"(?<![a-z])(lax|[hv]la|[lr]vot|long[ _-]?ax(is)?|[234][ _-]?(ch?v?|chambers?))(?![a-z])",
-    re.IGNORECASE,
-)
 _OTHER_KIND = re.compile(
     r"perf|flow|venc|molli|scout|locali[sz]|survey|(?<![a-z])(tag|grid|(t[12])?map|lge|dense)",
     re.IGNORECASE,
@@ -43,19 +40,42 @@ def short_axis_cines(found: Sequence[Found]) -> list[Choice]:
 def _choice(study: list[tuple[Found, Outline]]) -> Choice:
     candidates = [outline for _, outline in study if not _objection(outline)]
     best = max(map(_rank, candidates), default=None)
-    most = max((outline.slices for outline in candidates if _rank(outline) == best), default=0)
+    most: dict[str, int] = defaultdict(int)  # a short stack under stress is no part of one at rest
+    for outline in (outline for outline in candidates if _rank(outline) == best):
+        most[outline.condition] = max(most[outline.condition], outline.slices)
     kept, left_out = [], {}
     for scan, outline in study:
         why = _objection(outline)
         if not why and _rank(outline) != best:
             why = "derived" if "DERIVED" in outline.image_type else "another view"
-        if not why and outline.slices <= most / 2:
-            why = "part of a stack"
+        if not why and outline.slices <= most[outline.condition] / 2:
+            why = _PART
         if why:
             left_out[scan] = why
         else:
             kept.append(scan)
+    stacks = [outline for scan, outline in study if scan in kept]
+    for scan, outline in study:
+        is_short = left_out.get(scan) in (_PART, _FEW_SLICES)
+        if is_short and any(_continues(stack, outline) for stack in stacks):
+            kept.append(scan)
+            del left_out[scan]
     return Choice(kept, left_out)
+
+
+def _continues(stack: Outline, part: Outline) -> bool:
+    """Whether a short cine takes up where a stack ends, so that the heart needs both."""
+    if not (stack.span_mm and part.span_mm and stack.normal and part.normal):
+        return False
+    cosine = float(np.dot(stack.normal, part.normal))
+    (low, high), (first, last) = (
+        sorted(stack.span_mm),
+        sorted(np.sign(cosine) * np.array(part.span_mm)),
+    )
+    step = (high - low) / (stack.slices - 1)
+    beyond, gap = max(last - high, low - first), max(first - high, low - last)
+    alike = abs(cosine) > _PARALLEL and (stack.condition, stack.view) == (part.condition, part.view)
+    return bool(alike and beyond > step / 2 and gap < 1.6 * step)
 
 
 def _objection(outline: Outline) -> str:
@@ -63,14 +83,14 @@ def _objection(outline: Outline) -> str:
     phase = {"P", "PHASE", "VELOCITY"} & set(outline.image_type[2:])
     if not outline.cine or phase or _OTHER_KIND.search(name):
         return "no cine" if not outline.cine else "another kind of sequence"
-    if _OTHER_VIEW.search(name) and not _SHORT_AXIS.search(name):
+    if outline.view == "long axis":
         return "another view"
-    return "a cine of one or two slices" if outline.slices < _FEWEST_SLICES else ""
+    return _FEW_SLICES if outline.slices < _FEWEST_SLICES else ""
 
 
 def _rank(outline: Outline) -> tuple[bool, bool, bool]:
     """A name comes first: it is all that tells a heart on the right from a long-axis view."""
-    named = bool(_SHORT_AXIS.search(outline.description))
+    named = outline.view == "short axis"
     along = abs(_LONG_AXIS_LPS @ np.array(outline.normal))
     lies_so = bool(along >= np.cos(np.radians(_MOST_TILT_DEGREES)))
     return named or lies_so, "DERIVED" not in outline.image_type, lies_so

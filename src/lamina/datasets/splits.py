@@ -14,7 +14,7 @@ FOLDS = 5
 MOSTLY_UNDRAWN = 0.5  # less `ignore` than this is a rim of doubt around a complete mask
 
 
-def parse_split(text: str, origin: object = "--split") -> Split:
+def parse_split(text: str, origin: object = "`split=`") -> Split:
     """The split that `text` names, in any of its usual spellings.
 
     Args:
@@ -141,12 +141,12 @@ def _divide(
     if folds and count < folds:
         raise LaminaError(
             f"{dataset.root} has {len(patients)} patient(s) {whose}, too few for {folds} folds. "
-            "Give fewer --folds, or add patients."
+            "Give fewer `folds=`, or add patients."
         )
     if not 0 <= (fold or 0) < count:
         raise LaminaError(
             f"{dataset.root} has no fold {fold}: it has {count}, from {len(patients)} patients "
-            f"{whose}. Give --fold from 0 to {count - 1}."
+            f"{whose}. Give `fold=` from 0 to {count - 1}."
         )
     if dataset.folds:
         own = dataset.folds[fold or 0]

@@ -37,6 +37,7 @@ _HEADER_BYTES = 2048
 _HEADER = struct.Struct("<12x 3I 3d 2I 28x 4s 8x i")
 _BSCAN_HEADER = struct.Struct("<12x I 4d 2I")
 _CIRCLE, _STAR = 2, 5
+_STAR_SINE = 0.25  # of the angle between two B-scans that are plainly not parallel
 
 _BSCANS = "Image/ImageType[Type='OCT']/.."
 _CONTEXT = "OphthalmicAcquisitionContext"
@@ -98,11 +99,25 @@ def displayed(raw: np.ndarray, *, empty_above: float) -> np.ndarray:
 
 
 def as_stored(
-    slices: np.ndarray, spacing_mm: tuple[float | None, ...], eye: str, raster: Raster | None = None
+    slices: np.ndarray, spacing_mm: tuple[float | None, ...], eye: str, raster: Raster | None
 ) -> Stored:
     spacing = tuple(float(s) if s and 0 < s < math.inf else None for s in spacing_mm)
     stored = Stored.from_slices(slices, spacing, laterality=_EYES.get(eye), modality="oct")
-    return replace(stored, geometry=replace(stored.geometry, raster=raster or Raster()))
+    return replace(stored, geometry=replace(stored.geometry, raster=raster))
+
+
+def _layout(ends: np.ndarray, path: Path) -> Raster | None:
+    """How B-scans lie, from ends[B-scan, first or last column, x or y]. None for a star."""
+    if raster_step(ends):
+        return raster_of(ends, path)
+    return None if _is_star(ends) else Raster()
+
+
+def _is_star(ends: np.ndarray) -> bool:
+    x, y = np.where(np.abs(ends) < 1e6, ends, 0).transpose(2, 1, 0)
+    across, down = x[1] - x[0], y[1] - y[0]
+    sines = np.abs(across[0] * down - down[0] * across)
+    return bool((sines > _STAR_SINE * np.hypot(across, down) * np.hypot(across[0], down[0])).any())
 
 
 def _read_vol(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
@@ -136,11 +151,9 @@ def _read_vol(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
                 lines[name][index] = line
             raw = np.frombuffer(file.read(4 * rows * columns), "<f4").reshape(rows, columns)
             slices[index] = displayed(raw, empty_above=1e30)
-    step_mm = raster = None
-    if count > 1 and pattern not in (_CIRCLE, _STAR):
-        measured_mm = raster_step(ends_mm)
-        step_mm = abs(between_mm) or measured_mm
-        raster = raster_of(ends_mm, path) if measured_mm else None
+    step_mm, raster = None, None if pattern in (_CIRCLE, _STAR) else _layout(ends_mm, path)
+    if count > 1 and raster:
+        step_mm = abs(between_mm) or raster_step(ends_mm)
     return as_stored(
         slices, (across_mm, down_mm, step_mm), eye[:2].decode("latin-1"), raster
     ), lines
@@ -176,7 +189,7 @@ def _read_xml(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
     corners = [f"{end}/Coord/{axis}" for end in ("Start", "End") for axis in "XY"]
     ends_mm = np.array([[_number(image, corner) for corner in corners] for image in images])
     step_mm = raster_step(ends_mm := ends_mm.reshape(-1, 2, 2))
-    raster = raster_of(ends_mm, path) if step_mm else None
+    raster = _layout(ends_mm, path)
     spacing_mm = (_number(images[0], "ScaleX"), _number(images[0], "ScaleY"), step_mm)
     eye = found[0].findtext("Laterality", "").strip()
     stored = as_stored(np.stack(slices), spacing_mm, eye, raster)
@@ -231,8 +244,10 @@ def _read_e2e(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
         series = found["1" if whole else path.name]
         parts = [part for _, part in sorted(series.slices.items()) if _BSCAN_FACTS in part.folders]
         slices: list[np.ndarray] = []
+        ends = []
         for part in parts:
             facts = part.get_meta()
+            ends.append([[facts[f"{end}_{axis}"] for axis in "xy"] for end in ("start", "end")])
             check_shape(path, (facts["size_x"], facts["size_y"], len(parts)))
             slices.append(displayed(part.get_bscan(), empty_above=1.99))
         lines: dict[str, np.ndarray] = {}
@@ -243,7 +258,9 @@ def _read_e2e(path: Path) -> tuple[Stored, dict[str, np.ndarray]]:
                     lines.setdefault(LINE_NAMES[number], blank)[index] = rows
         eyes = series.folders.get(_LATERALITY)
         eye = eyes[0].data.laterality.name if eyes else ""
-    return as_stored(np.stack(slices), (), eye), lines
+    return as_stored(
+        np.stack(slices), (), eye, None if _is_star(np.array(ends)) else Raster()
+    ), lines
 
 
 def _open(path: Path) -> Any:

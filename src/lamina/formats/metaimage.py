@@ -13,7 +13,15 @@ import numpy as np
 from lamina.core.errors import LaminaError
 from lamina.core.geometry import Geometry
 from lamina.formats.filenames import beside
-from lamina.formats.stored import LPS, NOTE_KEY, Stored, annotate, as_volume, restore
+from lamina.formats.stored import (
+    LPS,
+    NOTE_KEY,
+    Stored,
+    annotate,
+    as_volume,
+    doubting_defaults,
+    restore,
+)
 from lamina.formats.streams import Inflating, header_lines, read_voxels, reader_of, skip_to_voxels
 
 _TYPES = {
@@ -58,7 +66,7 @@ def read(path: Path, *, mask: bool) -> Stored:
     geometry = _geometry(fields, len(sizes), voxels.shape[:3])
     if mask and not {"TransformMatrix", "Offset"} & fields.keys():  # it is wherever its scan is
         geometry = Geometry.unoriented(geometry.shape, geometry.spacing_mm)
-    return restore(Stored(voxels, geometry), fields.get(NOTE_KEY))
+    return restore(Stored(voxels, doubting_defaults(geometry)), fields.get(NOTE_KEY))
 
 
 def files(path: Path) -> list[Path]:
@@ -145,4 +153,6 @@ def read_gipl(path: Path, *, mask: bool) -> Stored:
     voxels = as_volume(sitk.GetArrayFromImage(image).T, path)
     if path.stat().st_size < _GIPL_HEADER_BYTES + voxels.nbytes:  # which ITK lets pass
         raise LaminaError(f"{path} is cut short. Copy or export it again.")
-    return Stored(voxels, Geometry.unoriented(voxels.shape[:3], image.GetSpacing()))
+    return Stored(
+        voxels, doubting_defaults(Geometry.unoriented(voxels.shape[:3], image.GetSpacing()))
+    )

@@ -11,13 +11,15 @@ import nibabel as nib
 import numpy as np
 
 from lamina.core.errors import LaminaError, warn
+from lamina.core.findings import Finding, record
 from lamina.core.geometry import SAME_SPACING, Geometry
 from lamina.formats.limits import check_header
-from lamina.formats.stored import NOTE_KEY, Stored, annotate, as_volume, restore
+from lamina.formats.stored import NOTE_KEY, Stored, annotate, as_volume, doubting_defaults, restore
 from lamina.formats.streams import read_voxels, write_voxels
 from lamina.formats.values import rescale
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; files that name no unit mean mm
+_FORMS = "headers_disagree"
 _COMMENT = 6  # the extension code for plain text
 _NOTE = f"{NOTE_KEY}=".encode()
 _RGB = np.dtype([("R", "u1"), ("G", "u1"), ("B", "u1")])
@@ -48,6 +50,9 @@ def with_header(voxels: np.ndarray, header: Any, path: Path) -> Stored:
     if rgb := voxels.dtype.names is not None:
         voxels = np.stack([voxels[name] for name in "RGB"], axis=-1)
     geometry = _geometry(header, voxels.shape[:3], path)
+    # nibabel states no unit unless it is told one. ITK always states millimetres, and means LPS.
+    if not int(header["xyzt_units"]) & 7 or (geometry.oriented and geometry.affine[0, 0] < 0):
+        geometry = doubting_defaults(geometry)
     stored = Stored(voxels, geometry, rgb=rgb, placeholder_pose=_sform_lacks_scale(header))
     stored = restore(stored, _note_in(header))
     same = stored.geometry.slice_offsets_mm is None
@@ -115,7 +120,7 @@ def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
     qform = _qform(header, pixdim)
     affine: Any = header.get_sform() if header["sform_code"] > 0 else qform
     if affine is not qform and qform is not None and not abs(np.linalg.det(affine)) > 0:
-        warn(f"{path} has an sform that gives its voxels no volume. The qform is used.")
+        warn(f"{path} has an sform that gives its voxels no volume. The qform is used.", _FORMS)
         affine = qform
     if affine is None:
         steps = [step * to_mm if known else None for step, known in zip(pixdim, given, strict=True)]
@@ -124,10 +129,14 @@ def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
         lengths = np.linalg.norm(affine[:3, :3], axis=0)
         if _sform_lacks_scale(header):
             # No file is named, so that a data set of such files gets one note.
-            warn("A NIfTI sform has unit scale, as in ACDC, so its spacing is taken from pixdim.")
+            cause = "A NIfTI sform has unit scale, as in ACDC, so its spacing is taken from pixdim."
+            record(Finding("spacing_from_pixdim", "note", cause))
             affine[:3, :3] *= pixdim
         elif qform is None and not np.allclose(lengths[given], pixdim[given], rtol=SAME_SPACING):
-            warn(f"{path} has one spacing in its sform and another in pixdim. The sform is used.")
+            warn(
+                f"{path} has one spacing in its sform and another in pixdim. The sform is used.",
+                _FORMS,
+            )
         given[:] = True
     to_world = np.diag([to_mm, to_mm, to_mm, 1])
     geometry = Geometry(shape, to_world @ affine, tuple(given.tolist()))
@@ -136,7 +145,8 @@ def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
         if order is None or order.axes != (0, 1, 2) or any(order.flips):
             warn(
                 f"{path} has a qform and an sform that disagree. The sform is used; "
-                "viewers built on ITK may show the other."
+                "viewers built on ITK may show the other.",
+                _FORMS,
             )
     return geometry
 
@@ -171,7 +181,9 @@ def _new_header(geometry: Geometry, shape: tuple[int, ...]) -> Any:
     directions = geometry.affine[:3, :3] / geometry.steps
     square = np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
     header.set_qform(geometry.affine, "scanner" if square else "unknown")
-    header.set_xyzt_units("mm" if any(geometry.known) else "unknown")
+    header.set_xyzt_units(
+        "mm" if any(geometry.known) and not geometry.placeholder_spacing else "unknown"
+    )
     return header
 
 

@@ -27,7 +27,16 @@ from lamina.formats import anatomy
 from lamina.formats.filenames import beside
 from lamina.formats.limits import check_shape
 from lamina.formats.segments import Canvas, check_count, segments_of
-from lamina.formats.stored import LPS, NOTE_KEY, Stored, annotate, as_volume, overlaps_in, restore
+from lamina.formats.stored import (
+    LPS,
+    NOTE_KEY,
+    Stored,
+    annotate,
+    as_volume,
+    doubting_defaults,
+    overlaps_in,
+    restore,
+)
 from lamina.formats.streams import header_lines, read_voxels, skip_to_voxels, write_voxels
 from lamina.formats.values import integer_type, label_values
 
@@ -64,7 +73,7 @@ def read(path: Path, *, mask: bool) -> Stored:
     colour = bool({"rgb-color", "rgba-color"} & set(kinds))
     stored = Stored(
         voxels[..., :3] if colour else voxels,
-        _geometry(header, space[:3], voxels.shape[:3], path),
+        doubting_defaults(_geometry(header, space[:3], voxels.shape[:3], path)),
         rgb=colour,
         stated_axis="frames" if "time" in kinds else None,
     )

@@ -17,10 +17,9 @@ from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry
 from lamina.core.scan import LabelMap, Scan, Source
 from lamina.formats.placing import place
-from lamina.formats.reading import checked_mask, read_mask, read_scan
-from lamina.formats.stored import LPS, Stored, as_volume
+from lamina.formats.reading import checked_mask, checked_scan, read_mask, read_scan
+from lamina.formats.stored import LPS, Stored, as_volume, doubting_defaults
 from lamina.formats.table import ARRAYS, NIFTI
-from lamina.formats.values import as_intensities
 
 Answer = Callable[[LabelMap], Any]  # gives a mask the kind of object that its scan came as
 
@@ -63,8 +62,22 @@ def as_mask(mask: Any, like: Any = None, header: MaskHeader = "own") -> LabelMap
         raise LaminaError(f"{mask.title} was read as a scan. Read a mask with `read_mask`.")
     if not isinstance(mask, LabelMap):
         stored, source, _ = _unpacked(mask, "mask")
-        return checked_mask(stored, source, grid, header)
+        return checked_mask(stored, source, grid, Description(mask_header=header))
     return mask if grid is None else place(mask, grid, header)
+
+
+LabelMap.reader = as_mask
+
+
+def mask_as_described(
+    mask: Any, like: Scan | LabelMap | None, description: Description
+) -> LabelMap:
+    """A mask in memory, with the spacing and the `mask_header` of a description."""
+    if isinstance(mask, Scan | LabelMap):
+        own = as_mask(mask)
+        own = replace(own, geometry=own.geometry.with_spacing(description.spacing_mm))
+        return as_mask(own, like, description.mask_header)
+    return checked_mask(*_unpacked(mask, "mask")[:2], like, description)
 
 
 def is_image(thing: object) -> bool:
@@ -93,10 +106,9 @@ def scan_and_answer(image: Any, spacing_mm: Sequence[float] | None = None) -> tu
         scan = read_scan(Path(image))
     else:
         stored, source, answer = _unpacked(image, "scan")
-        scan = Scan(as_intensities(stored.voxels, source.path), stored.geometry, source)
-        scan = replace(scan, rgb=stored.rgb)
+        scan = checked_scan(stored, source)
     geometry = scan.geometry.with_spacing(spacing)
-    if spacing and geometry.known == scan.geometry.known:
+    if spacing and geometry.known == scan.geometry.known and not scan.geometry.placeholder_spacing:
         warn(f"{scan.title} has its own spacing ({geometry}), so `spacing_mm=` is not used.")
     return replace(scan, geometry=geometry) if spacing else scan, answer
 
@@ -130,7 +142,13 @@ def _unpacked(image: Any, role: str) -> tuple[Stored, Source, Answer]:
     voxels = stored.voxels.view()
     voxels.flags.writeable = False
     kind = NIFTI if library else ARRAYS
-    source = Source(title, kind.name, placeholder_pose=stored.placeholder_pose, on_disk=bool(file))
+    source = Source(
+        title,
+        kind.name,
+        stored.header,
+        placeholder_pose=stored.placeholder_pose,
+        on_disk=bool(file),
+    )
     return replace(stored, voxels=voxels), source, answer
 
 
@@ -191,7 +209,7 @@ def _from_itk(image: Any) -> tuple[Stored, Answer]:
         affine = np.eye(4)
         affine[:3, :3] = np.reshape(image.GetDirection(), (axes, axes))[:3, :3] * spacing[:3]
         affine[:3, 3] = image.GetOrigin()[:3]
-        geometry = Geometry(shape, LPS @ affine)
+        geometry = doubting_defaults(Geometry(shape, LPS @ affine))
 
     def answer(mask: LabelMap) -> Any:
         # A fourth axis that the model took as channels is gone from the mask.

@@ -3,14 +3,17 @@
 Their dots per inch describe paper, so spacing stays unknown.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFile, ImageSequence, PngImagePlugin
 
 from lamina.core.errors import LaminaError, warn
-from lamina.core.palette import FIRST_COLOUR, is_colour, to_labels, to_rgb
+from lamina.core.overlaps import with_values_moved
+from lamina.core.palette import FIRST_COLOUR, is_colour, label_colour, to_labels, to_rgb
 from lamina.formats.filenames import is_picture, stack_files
 from lamina.formats.limits import check_shape
 from lamina.formats.stored import PLANE_KEY, Stored
@@ -20,11 +23,52 @@ from lamina.formats.values import label_values
 
 _DECODERS = ("PNG", "JPEG", "BMP", "GIF", "TIFF")  # not EPS, which Pillow hands to Ghostscript
 EXIF_ORIENTATION = 274
+_INDICES_KEY = "lamina_labels"  # of the note that the labels of a PNG are its palette's indices
 
 
-def read(path: Path, *, mask: bool) -> Stored:
+def read(path: Path, *, mask: bool, labels: Collection[int] = ()) -> Stored:
+    """`labels` are the values that the mask's data set names."""
     slices, colour, plane = decode(path)
-    return as_stored(slices, colour, path, mask=mask).noted_in(plane)
+    stored = as_stored(slices, colour, path, mask=mask)
+    return (with_palette(stored, path, labels) if mask and colour else stored).noted_in(plane)
+
+
+def with_palette(by_colour: Stored, path: Path, labels: Collection[int]) -> Stored:
+    """An indexed mask with its palette as `colours`, and with its indices if they are its labels.
+
+    Editors and optimisers renumber a palette at will, so an index counts only where something says
+    so: LabelMe's palette, Lamina's note, the names of the data set, or two indices of one colour.
+    """
+    with _open(path) as image:
+        if any(page.mode != "P" for page in ImageSequence.Iterator(image)):
+            return by_colour
+        indices = np.stack([np.array(page) for page in ImageSequence.Iterator(image)])
+        image.seek(0)
+        listed, noted = np.reshape(image.getpalette() or (), (-1, 3)), _INDICES_KEY in image.info
+    palette = np.zeros((256, 3), np.uint8)
+    palette[: len(listed)] = listed
+    used, colours = label_values(indices), label_values(by_colour.voxels)
+    is_named = bool(labels) and {*used} <= {*labels} and not {*colours} <= {*labels}
+    is_usual = np.array_equal(palette[used], _voc_palette()[used])
+    merged = len(np.unique(palette[used], axis=0)) < len(used)
+    if not any(map(is_colour, labels)) and (noted or is_usual or is_named or merged):
+        kept = sorted({0, *used, *(label for label in labels if 0 <= label < len(listed))})
+        return Stored.from_slices(indices, colours={n: tuple(palette[n].tolist()) for n in kept})
+    # A palette that was made for labels starts with a black background, and is worth keeping.
+    if palette[0].any() or not any(map(is_colour, colours)):
+        return by_colour
+    entries = to_labels(listed if len(listed) < 256 else listed[: max(used) + 1])
+    return replace(
+        by_colour,
+        colours={v: label_colour(v) if is_colour(v) else (v, v, v) for v in entries.tolist()},
+    )
+
+
+@cache
+def _voc_palette() -> np.ndarray:
+    """The palette of PASCAL VOC, which LabelMe uses: an index's bits, dealt out from the top."""
+    bits = np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3) & 1
+    return (bits << np.array([7, 6, 5])[:, None]).sum(axis=1).astype(np.uint8)
 
 
 def as_stored(slices: np.ndarray, colour: bool, path: Path, *, mask: bool) -> Stored:
@@ -68,7 +112,29 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
     text = PngImagePlugin.PngInfo()
     if plane := stored.plane_to_note(path):
         text.add_text(PLANE_KEY, plane)
-    Image.fromarray(np.ascontiguousarray(slices[0], dtype)).save(scratch, "PNG", pnginfo=text)
+    image = _indexed(stored, text) or Image.fromarray(np.ascontiguousarray(slices[0], dtype))
+    image.save(scratch, "PNG", pnginfo=text)
+
+
+def _indexed(stored: Stored, text: PngImagePlugin.PngInfo) -> Image.Image | None:
+    """Undo `with_palette`. Only a palette gives a colour to the background, or to a colour."""
+    by_colour = any(map(is_colour, stored.colours))
+    if stored.rgb or not (by_colour or 0 in stored.colours):
+        return None
+    labels = stored.slices[0]
+    order = list(dict.fromkeys([*stored.colours, *label_values(labels)]))
+    if by_colour and len(order) <= 256:
+        palette = to_rgb(np.array(order))
+        labels = with_values_moved(labels, {value: n for n, value in enumerate(order)})
+    elif 0 <= min(order) <= max(order) < 256:
+        palette = _voc_palette().copy()
+        palette[list(stored.colours)] = list(stored.colours.values())
+        text.add_text(_INDICES_KEY, "indices")
+    else:
+        return None
+    image = Image.fromarray(np.ascontiguousarray(labels, np.uint8))
+    image.putpalette(palette.tobytes())
+    return image
 
 
 def decode(path: Path) -> tuple[np.ndarray, bool, str | None]:
@@ -100,7 +166,10 @@ def _open(path: Path) -> ImageFile.ImageFile:
 
 
 def note_turn(path: Path) -> None:
-    warn(f"{path} asks viewers to turn it. It is read, and its mask is written, as stored.")
+    warn(
+        f"{path} asks viewers to turn it. It is read, and its mask is written, as stored.",
+        "not_turned",
+    )
 
 
 def _pixels(page: Image.Image) -> np.ndarray:
@@ -118,15 +187,18 @@ def _read_deep(path: Path, decoder: str, shape: tuple[int, ...]) -> np.ndarray:
         return sitk.GetArrayFromImage(reader.Execute()).reshape(*shape[:3], -1)
 
 
-def read_stack(folder: Path, *, mask: bool) -> Stored:
+def read_stack(folder: Path, *, mask: bool, labels: Collection[int] = ()) -> Stored:
     paths = stack_files(folder)
     if others := sorted({*filter(is_picture, folder.iterdir())} - {*paths}):
         names = ", ".join(other.name for other in others[:6])
-        warn(f"Left out of the volume in {folder}, as not numbered like its slices: {names}.")
+        warn(
+            f"Left out of the volume in {folder}, as not numbered like its slices: {names}.",
+            "left_out",
+        )
     pages: list[Stored] = []
     for path in paths:
         with refusing(path):
-            pages.append(page := ENDINGS[ending(path)].read(path, mask=mask))
+            pages.append(page := ENDINGS[ending(path)].read(path, mask=mask, labels=labels))
         columns, rows, count = page.geometry.shape
         check_shape(folder, (columns, rows, len(paths)))
         if (columns, rows, count) != (*pages[0].geometry.shape[:2], 1):

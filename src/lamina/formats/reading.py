@@ -1,6 +1,6 @@
 """One way in for every format, with the checks that they share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -22,6 +22,7 @@ from lamina.formats.filenames import (
 )
 from lamina.formats.finding import container_of, dicom_series, find_scans, note_broken_links
 from lamina.formats.placing import place
+from lamina.formats.segments import less_channels
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 from lamina.formats.table import (
@@ -48,12 +49,20 @@ def read_scan(path: str | Path) -> Scan:
         >>> scan.slices.shape == scan.geometry.slices_shape
         True
     """
-    path = Path(path)
+    return read_scan_of(Path(path), None)
+
+
+def read_scan_of(path: Path, mask: LabelMap | None) -> Scan:
+    """A scan. Its mask tells whether the three planes of a TIFF are colours or slices."""
     with refusing(path):
-        stored, source = _read(path, mask=False)
-        voxels = values.as_intensities(stored.voxels, path)
-        facts = stored.laterality, stored.modality, stored.rgb, stored.stated_axis
-        return Scan(voxels, stored.geometry, source, *facts)
+        return checked_scan(*_read(path, mask=False, like=mask))
+
+
+def checked_scan(stored: Stored, source: Source) -> Scan:
+    """What a reader gave, as a scan of finite numbers."""
+    voxels = values.as_intensities(stored.voxels, source.path)
+    facts = stored.laterality, stored.modality, stored.rgb, stored.stated_axis
+    return Scan(voxels, stored.geometry, source, *facts)
 
 
 def read_mask(
@@ -70,6 +79,7 @@ def read_mask(
             An RTSTRUCT needs it.
         header: "scan" says that the mask was drawn on `like` voxel for voxel. It then takes the
             scan's header if its own is lost, and is not refused where its order is in doubt.
+            "radiological" says that a picture or an array shows the slices as `like.slices` does.
         structures: The names of the structures to keep, which get the labels 1, 2 and so on. A
             list in place of a name gives its other spellings, in which * stands for any text.
 
@@ -79,23 +89,21 @@ def read_mask(
         True
     """
     if header not in get_args(MaskHeader):
-        raise LaminaError(f'The header of {path} can be "own" or "scan", not {header!r}.')
-    if structures is None:
-        return read_listed(Path(path), like, header, Description())
-    description = description_of(structures)
-    return chosen(read_listed(Path(path), like, header, description), description)
+        raise LaminaError(f'`header=` can be "own", "scan" or "radiological", not {header!r}.')
+    description = Description() if structures is None else description_of(structures)
+    description = description.model_copy(update={"mask_header": header})
+    mask = read_listed(Path(path), like, description)
+    return mask if structures is None else chosen(mask, description)
 
 
-def read_listed(
-    path: Path, like: Scan | LabelMap | None, header: MaskHeader, description: Description
-) -> LabelMap:
+def read_listed(path: Path, like: Scan | LabelMap | None, description: Description) -> LabelMap:
     """A mask. Of an RTSTRUCT or a folder of structures, only those that the description lists."""
-    wanted = wanted_by(description)
+    wanted, labels = wanted_by(description), description.reserved if description.labels else ()
 
     def read(file: Path, first: LabelMap | None) -> tuple[LabelMap, int | None]:
         with refusing(file):
-            stored, source = _read(file, mask=True, like=like, wanted=wanted)
-            return checked_mask(stored, source, like or first, header), stored.label
+            stored, source = _read(file, mask=True, like=like, wanted=wanted, labels=labels)
+            return checked_mask(stored, source, like or first, description), stored.label
 
     with refusing(path):
         if _holds_volumes(path):
@@ -105,16 +113,20 @@ def read_listed(
 
 
 def checked_mask(
-    stored: Stored, source: Source, like: Scan | LabelMap | None, header: MaskHeader
+    stored: Stored, source: Source, like: Scan | LabelMap | None, description: Description
 ) -> LabelMap:
-    """What a reader gave as a mask of whole numbers, on the grid of `like` if that is given."""
+    """What a reader gave, as a mask of whole numbers, on the grid of `like` if that is given."""
     voxels = to_labels(stored.voxels) if stored.rgb else stored.voxels
-    voxels = values.as_labels(voxels, source.path, stored.value_step)
+    stored = replace(stored, voxels=values.as_labels(voxels, source.path, stored.value_step))
+    stored = less_channels(stored, source.path, like, description)
+    geometry = stored.geometry
+    if geometry.placeholder_spacing:  # as its scan's is replaced
+        geometry = geometry.with_spacing(description.spacing_mm)
     facts = stored.laterality, stored.names, stored.colours, stored.overlaps, stored.codes
-    mask = LabelMap(voxels, stored.geometry, source, *facts)
-    picture = format_behind(source).picture
-    values.check_crisp(mask.slices, source.path, picture=picture, named=bool(stored.names))
-    return mask if like is None else place(mask, like, header)
+    mask = LabelMap(stored.voxels, geometry, source, *facts)
+    picture, named = format_behind(source).picture, bool(stored.names or stored.colours)
+    values.check_crisp(mask.slices, source.path, picture=picture, named=named)
+    return mask if like is None else place(mask, like, description.mask_header)
 
 
 def files_of(path: str | Path) -> list[Path]:
@@ -146,12 +158,13 @@ def _read(
     mask: bool,
     like: Scan | LabelMap | None = None,
     wanted: Callable[[str], bool] | None = None,
+    labels: Collection[int] = (),
 ) -> tuple[Stored, Source]:
     file = _mask_file(path) if mask else only_file(path)
     row = _format(file)
     with refusing(file):
-        asked = {"like": like, "wanted": wanted} if row.names_its_scan else {}
-        stored = row.read(file, mask=mask, **asked)
+        hints = {"like": like, "wanted": wanted, "labels": labels}
+        stored = row.read(file, mask=mask, **{name: hints[name] for name in row.hints})
     return stored, Source(
         path,
         stored.format or row.name,
@@ -162,6 +175,7 @@ def _read(
         slice_depth_mm=stored.slice_depth_mm,
         numbered_as_drawn=row.numbered_as_drawn,
         left_out=stored.left_out,
+        looks_own=stored.looks_own,
     )
 
 

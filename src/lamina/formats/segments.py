@@ -1,19 +1,24 @@
-"""Separate segments, as Slicer, DICOM and folders of files store them, into one label map."""
+"""Separate segments, as Slicer, DICOM, folders and one-hot arrays store them, as a label map."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lamina.core.errors import LaminaError
+from lamina.core.description import Description
+from lamina.core.errors import LaminaError, warn
 from lamina.core.labels import count_labels
 from lamina.core.overlaps import Combinations, Overlaps, labels_in, recombined
+from lamina.core.scan import LabelMap, Scan
+from lamina.core.text import some
 from lamina.formats.limits import MAX_LABELS, check_shape
 from lamina.formats.stored import Stored
 from lamina.formats.values import integer_type, label_values
 
 _MOST_COMBINATIONS = 16 * MAX_LABELS  # while painting, when later segments may still cover some
+_FEW_STRUCTURES = 4
 
 
 def check_count(path: Path, count: int) -> None:
@@ -72,3 +77,50 @@ class Canvas:
             f"The segments of {self._path} overlap in more than {MAX_LABELS} different ways, "
             "which is the limit. Keep only those that you need."
         )
+
+
+def less_channels(
+    stored: Stored, path: Path, like: Scan | LabelMap | None, description: Description
+) -> Stored:
+    """A one-hot mask, or one that is repeated for each channel of its scan, as one label map.
+
+    A fourth axis stays as frames unless the scan has none, or the planes fill the volume once.
+    """
+    if stored.voxels.ndim < 4 or stored.names:
+        return stored
+    planes = np.moveaxis(stored.voxels, 3, 0)
+    no_frames = like is not None and like.frame_count == 1
+    no_frames = no_frames or (like is None and stored.stated_axis == "channels")
+    is_repeated = like is not None and no_frames and like.components == len(planes)
+    if is_repeated and all(np.array_equal(planes[0], plane) for plane in planes[1:]):
+        return replace(stored, voxels=planes[0])
+    highest = planes.max()
+    if any(((plane != 0) & (plane != highest)).any() for plane in planes) or not highest:
+        return stored
+    depth = np.count_nonzero(planes[1:], axis=0)
+    has_background = np.array_equal(planes[0] != 0, depth == 0)
+    drawn = planes[1:] if has_background else planes
+    listed = [value for value in description.foreground if value not in description.overlaps]
+    if not has_background:
+        # The frames of a cine lie on top of each other, and there are many of them.
+        are_structures = len(drawn) in (len(listed), *range(_FEW_STRUCTURES + 1))
+        if not (no_frames and (are_structures or (depth + (planes[0] != 0)).max() == 1)):
+            return stored
+    check_count(path, len(drawn))
+    if listed and len(listed) != len(drawn):
+        raise LaminaError(
+            f"{path} has a mask for each of {len(drawn)} structures on its fourth axis, but its "
+            f"data set names {len(listed)}. Name them all, in that order, under [labels]."
+        )
+    labels = listed or list(range(1, len(drawn) + 1))
+    canvas = Canvas(planes.shape[1:], labels, path)
+    for label, plane in zip(labels, drawn, strict=True):
+        canvas.paint(plane != 0, label)
+    voxels, overlaps = canvas.finished(description.overlaps)
+    # No file is named, so that a data set of such masks gets one message.
+    warn(
+        f"A mask's fourth axis is read as one structure on each place, not as frames: the labels "
+        f"{some(labels)}{', after the background' * has_background}.",
+        "one_hot_mask",
+    )
+    return replace(stored, voxels=voxels, overlaps=overlaps)

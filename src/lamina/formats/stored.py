@@ -49,6 +49,7 @@ class Stored:
     codes: Mapping[str, Code] = field(default_factory=dict)
     left_out: tuple[str, ...] = ()  # the names of structures that were not asked for
     format: str | None = None  # where one module reads several
+    looks_own: bool = False  # a picture with no note, encoded just as Lamina encodes one
     label: int | None = None  # in a file of one structure, that structure's label in its mask
 
     @classmethod
@@ -68,7 +69,8 @@ class Stored:
         if self.geometry.oriented and self.geometry.slicing != AS_PAGES:
             warn(
                 f"{path} cannot hold an orientation, so it is written in radiological view with a "
-                "note for Lamina. Editors drop that note: use .nii.gz for anything to draw on."
+                "note for Lamina. Editors drop that note: use .nii.gz for anything to draw on.",
+                "orientation_not_saved",
             )
         return self.geometry.cut or self.geometry.plane
 
@@ -89,6 +91,20 @@ def as_volume(voxels: np.ndarray, path: Path) -> np.ndarray:
     return voxels.reshape(*(*voxels.shape, 1)[:3], *extra)
 
 
+def doubting_defaults(grid: Geometry) -> Geometry:
+    """`grid`, marked as a placeholder if it is what nibabel and ITK give to a bare array."""
+    if not (any(grid.known) and _has_default_grid(grid)):
+        return grid
+    known = grid.known if grid.oriented else (False, False, False)
+    return replace(grid, known=known, placeholder_spacing=True)
+
+
+def _has_default_grid(grid: Geometry) -> bool:
+    """Steps of exactly 1 along the axes of the world, from its origin."""
+    is_identity = np.array_equal(np.abs(grid.affine), np.eye(4))
+    return is_identity and (any(grid.known) or grid.placeholder_spacing)
+
+
 class _Note(BaseModel):
     shape: tuple[int, int, int]
     steps: tuple[float, ...]
@@ -103,7 +119,8 @@ class _Note(BaseModel):
     label: int | None = None
     stated_axis: StatedAxis | None = None
     cut: Plane | None = None
-    raster: Raster = Raster()
+    raster: Raster | None = Raster()
+    placeholder_spacing: bool | None = None
 
 
 def annotate(stored: Stored, path: Path) -> tuple[Stored, str]:
@@ -115,7 +132,8 @@ def annotate(stored: Stored, path: Path) -> tuple[Stored, str]:
         warn(
             f"{path} needs an even grid, so its {true.shape[2]} unevenly spaced slices were "
             f"resampled to {grid.shape[2]}, {grid.steps[2]:.4g} mm apart, by nearest neighbours. "
-            "A DICOM SEG keeps each slice in place."
+            "A DICOM SEG keeps each slice in place.",
+            "resampled",
         )
     note = _Note(
         shape=grid.shape,
@@ -132,6 +150,7 @@ def annotate(stored: Stored, path: Path) -> tuple[Stored, str]:
         stated_axis=stored.stated_axis,
         cut=None if grid.oriented else grid.cut,
         raster=grid.raster,
+        placeholder_spacing=grid.placeholder_spacing if _has_default_grid(grid) else None,
     ).model_dump(mode="json", exclude_defaults=True)
     return stored, json.dumps(note) if set(note) - {"shape", "steps"} else ""
 
@@ -158,7 +177,11 @@ def restore(stored: Stored, text: str | bytes | None) -> Stored:
     if note.shape != grid.shape or not np.allclose(note.steps, grid.steps, rtol=1e-4, atol=0):
         return stored
     oriented = grid.oriented and note.oriented
-    grid = replace(grid, known=note.known, oriented=oriented, cut=note.cut, raster=note.raster)
+    grid = replace(grid, oriented=oriented, cut=note.cut, raster=note.raster)
+    if note.placeholder_spacing is not None:
+        grid = replace(grid, known=note.known, placeholder_spacing=note.placeholder_spacing)
+    elif not all(note.known):
+        grid = replace(grid, known=note.known, placeholder_spacing=False)
     if note.slice_offsets_mm is not None:
         true = _uneven(grid, note.slice_offsets_mm)
         voxels = from_even_grid(stored.voxels, true)

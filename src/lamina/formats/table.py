@@ -40,6 +40,7 @@ class Format:
         self_contained: Whether a scan is one file. If not, the module's `files` lists them.
         names_its_scan: Whether a mask says what it was drawn on.
         suffix: What ends the names of its functions, if its module serves two formats.
+        hints: Which of `like`, `wanted` and `labels` its `read` takes.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Format:
     self_contained: bool = True
     names_its_scan: bool = False
     suffix: str = ""
+    hints: tuple[str, ...] = ()
 
     @property
     def module(self) -> ModuleType:
@@ -105,14 +107,15 @@ METAIMAGE = Format(
 GIPL = Format("gipl", "metaimage", (".gipl",), volume=True, suffix="_gipl")
 PICTURES = Format(
     "pictures", "pictures", (".png", ".jpg", ".jpeg", ".bmp", ".gif"), (".png",), _picture_ending,
-    bare=True, picture=True,
+    bare=True, picture=True, hints=("labels",),
 )
 TIFF = Format(
     "pictures", "tiff", (".tif", ".tiff"), (".tif", ".tiff"), _picture_ending,
-    picture=True, self_contained=False,
+    picture=True, self_contained=False, hints=("like", "labels"),
 )
 PICTURE_STACK = Format(
-    "pictures", "pictures", (), picture=True, self_contained=False, suffix="_stack"
+    "pictures", "pictures", (), picture=True, self_contained=False, suffix="_stack",
+    hints=("labels",),
 )
 ARRAYS = Format(
     "arrays", "arrays", (".npy.h5", ".npy", ".npz", ".h5", ".hdf5"), (".npy",), lambda *_: ".npy",
@@ -122,7 +125,7 @@ HEIDELBERG = Format("heidelberg", "heidelberg", (".vol", ".xml", ".e2e"), self_c
 DICOM = Format(
     "dicom", "dicom", (RTSTRUCT, ".dcm", ".dicom", ".ima", ".zip"), (".dcm", RTSTRUCT),
     takes_scans=False, partial=True, numbered_as_drawn=True,
-    self_contained=False, names_its_scan=True,
+    self_contained=False, names_its_scan=True, hints=("like", "wanted"),
 )
 PER_LABEL = Format(
     "per-label", "per_label", (),

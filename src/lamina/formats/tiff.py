@@ -1,9 +1,10 @@
 """TIFF, whose pages are slices. Its spacing comes only from nnU-Net's JSON file beside it."""
 
-import json
 import os
 import re
 import struct
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,25 +14,75 @@ import tifffile
 
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry, PictureSpacing, StatedAxis
+from lamina.core.scan import LabelMap, Scan
+from lamina.core.settings import read_json
 from lamina.formats import pictures
-from lamina.formats.limits import check_header, check_shape
+from lamina.formats.limits import check_shape
 from lamina.formats.stored import PLANE_KEY, Stored
 
 # Microscopes' dialects make tifffile open other files, or walk the pages before they are checked.
 _PLAIN_TIFF: dict[str, Any] = dict.fromkeys(
     ("_multifile", "is_ndtiff", "is_mmstack", "is_lsm", "is_ndpi", "is_scanimage"), False
 )
+_DARKEST_COLOUR = 64  # nobody draws in colours whose brightest part is below this, of 255
 
 
-def read(path: Path, *, mask: bool) -> Stored:
+def read(
+    path: Path, *, mask: bool, like: Scan | LabelMap | None = None, labels: Collection[int] = ()
+) -> Stored:
+    """`like` is the file's scan or mask, and `labels` are the values that its data set names."""
     spacing = next(filter(None, map(_spacing_in, _spacing_files(path, mask))), None)
     with tifffile.TiffFile(path, **_PLAIN_TIFF) as file:
-        slices, colour = _read_pages(file, path, volume=spacing is not None)
-        axes, noted = file.series[0].axes, (file.shaped_metadata or [{}])[0].get(PLANE_KEY)
+        slices, colour = _read_pages(file, path)
+        axes, noted = file.series[0].axes, (file.shaped_metadata or [{}])[0]
+        has_palette, looks_own = file.pages.first.photometric == 3, _looks_own(file, noted)
+    if colour and axes == "SYX" and len(slices) == 1:
+        planes = np.moveaxis(slices[0], -1, 0)
+        if spacing or _are_slices(planes, path, like, mask=mask, unnamed=[*noted] == ["shape"]):
+            slices, colour = planes, False
     stored = pictures.as_stored(slices, colour, path, mask=mask)
+    if mask and has_palette:
+        stored = pictures.with_palette(stored, path, labels)
     geometry = Geometry.unoriented(stored.geometry.shape, spacing or ())
     stated: StatedAxis | None = "channels" if "C" in axes else "frames" if "T" in axes else None
-    return replace(stored, geometry=geometry, stated_axis=stated).noted_in(noted)
+    stored = replace(stored, geometry=geometry, stated_axis=stated, looks_own=looks_own)
+    return stored.noted_in(noted.get(PLANE_KEY))
+
+
+def may_be_slices(path: Path) -> bool:
+    """Whether the file is one picture with its colours in separate planes."""
+    with suppress(Exception), tifffile.TiffFile(path, **_PLAIN_TIFF) as file:
+        return file.pages.first.axes == "SYX"
+    return False
+
+
+def _are_slices(
+    planes: np.ndarray, path: Path, like: Scan | LabelMap | None, *, mask: bool, unnamed: bool
+) -> bool:
+    """Whether colour planes are slices: tifffile saves a stack of three or four as colours.
+
+    `unnamed` says that tifffile wrote the file, and was not told what its axes are.
+    """
+    if like is not None and len(like.slices) == len(planes):
+        return True
+    if not unnamed:
+        return False
+    if planes.dtype != np.uint8 or (mask and planes.max() < _DARKEST_COLOUR):
+        return True
+    if like is None:
+        warn(
+            f"{path} is read as one colour picture. If its {len(planes)} planes are slices, save "
+            'it with photometric="minisblack" in tifffile.',
+            "colours_or_slices",
+        )
+    return False
+
+
+def _looks_own(file: Any, noted: Mapping[str, Any]) -> bool:
+    """Whether the file has just the settings with which `write` saved before it kept a note."""
+    page = file.pages.first
+    named = noted.keys() == {"shape", "axes"} and noted["axes"] in ("YX", "ZYX", "YXS", "ZYXS")
+    return bool(named and page.compression == 8 and page.predictor == 1 and not page.is_tiled)
 
 
 def files(path: Path) -> list[Path]:
@@ -48,7 +99,7 @@ def write(stored: Stored, path: Path, scratch: Path) -> None:
         photometric="rgb" if rgb else "minisblack",
         planarconfig="contig" if slices.ndim == 4 else None,
         compression="zlib",
-        metadata={"axes": axes[single:]} | ({PLANE_KEY: plane} if plane else {}),
+        metadata={"axes": axes[single:], PLANE_KEY: plane or "none"},
     )
 
 
@@ -60,11 +111,10 @@ def _spacing_files(path: Path, mask: bool) -> list[Path]:
 
 
 def _spacing_in(path: Path) -> PictureSpacing | None:
-    check_header(path, path.stat().st_size)
     try:
-        content = json.loads(path.read_bytes())
-    except ValueError:
-        warn(f"{path} is not valid JSON, so no spacing is read from it. Correct or remove it.")
+        content = read_json(path)
+    except LaminaError as error:
+        warn(f"{error} Until then, no spacing is read from it.", "spacing_not_read")
         return None
     match content:
         case {"spacing": [_, _, _] as steps} if all(map(_is_length, steps)):
@@ -72,7 +122,8 @@ def _spacing_in(path: Path) -> PictureSpacing | None:
         case {"spacing": other}:
             warn(
                 f"{path} gives the spacing {other}, which is not used. Give three positive "
-                "numbers: the millimetres between slices, rows and columns."
+                "numbers: the millimetres between slices, rows and columns.",
+                "spacing_not_read",
             )
     return None
 
@@ -81,7 +132,7 @@ def _is_length(value: object) -> bool:
     return isinstance(value, int | float) and 0 < value < np.inf
 
 
-def _read_pages(file: Any, path: Path, volume: bool) -> tuple[np.ndarray, bool]:
+def _read_pages(file: Any, path: Path) -> tuple[np.ndarray, bool]:
     """[slice, row, column], and whether a fourth axis holds colour or opacity."""
     _check_page_chain(file, path)
     parts, page = file.series, file.pages.first
@@ -101,8 +152,6 @@ def _read_pages(file: Any, path: Path, volume: bool) -> tuple[np.ndarray, bool]:
     if page.tags.valueof(pictures.EXIF_ORIENTATION, 1) != 1:
         pictures.note_turn(path)
     arrays = [part.asarray() for part in parts]
-    if volume and axes == "ISYX" and len(arrays) == 1:
-        return arrays[0], False  # tifffile saves a stack of three or four slices as colours
     colour = page.photometric == 2 or (page.samplesperpixel == 2 and any(page.extrasamples))
     return _as_slices(np.stack(arrays) if arrays[1:] else arrays[0][None], axes, path), colour
 

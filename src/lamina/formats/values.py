@@ -65,7 +65,10 @@ def as_intensities(voxels: np.ndarray, path: Path) -> np.ndarray:
         high = max(high, plane.max(where=finite, initial=-np.inf))
     if count == voxels.size:
         raise LaminaError(f"{path} holds only NaN or infinite values. Export it again.")
-    warn(f"{path} has {count:,} NaN or infinite voxels, now filled with the ends of its range.")
+    warn(
+        f"{path} has {count:,} NaN or infinite voxels, now filled with the ends of its range.",
+        "nan_filled",
+    )
     filled = voxels if voxels.flags.writeable else voxels.copy(order="K")
     for plane in planes(filled):
         np.nan_to_num(plane, copy=False, nan=low, neginf=low, posinf=high)

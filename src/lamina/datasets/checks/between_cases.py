@@ -31,7 +31,10 @@ def listing_problems(dataset: Dataset) -> Iterator[Problem]:
         if case.split:
             patients[case.patient].setdefault(case.split, case)
         if case.flagged:
-            message = f"{case.label} is flagged, and is left out of training. Correct it there."
+            message = (
+                f"{case.label} was flagged, excluded or withheld, and is left out of training. "
+                "Correct or accept it in `lamina review`."
+            )
             yield Problem(case.label or case.file, message, fatal=False)
         elif case.label is None:
             continue

@@ -8,7 +8,7 @@ from pathlib import Path
 from lamina.core.description import Description
 from lamina.core.labels import meaningful, mirror_pairs, name_key
 from lamina.core.overlaps import Combinations, Overlaps, labels_in
-from lamina.core.palette import label_text
+from lamina.core.palette import Colour, label_text
 from lamina.core.scan import Code, LabelMap, Modality
 from lamina.core.text import some
 from lamina.datasets.case import Case
@@ -17,7 +17,7 @@ from lamina.datasets.checks.case_summary import CaseSummary
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.description_file import as_toml
 from lamina.formats.limits import MAX_LABELS
-from lamina.formats.table import NAMED_LISTS
+from lamina.formats.table import NAMED_LISTS, format_behind
 
 # Each (value, name) that some mask gives a segment, with the first file that does.
 SegmentNames = dict[tuple[int, str], Path]
@@ -177,6 +177,26 @@ class StructureNames:
                     "nobody drew it, say so in the undrawn column of a cases.csv."
                 )
                 yield Problem(lacking[0], message, fatal=False)
+
+
+@dataclass
+class Palettes:
+    """Indexed pictures whose indices are their labels must give each index one colour."""
+
+    first: dict[int, tuple[Colour, Path]] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    def look_at(self, file: Path, mask: LabelMap, present: set[int]) -> None:
+        is_indexed = 0 in mask.colours and format_behind(mask.source).picture
+        for label in sorted(present & mask.colours.keys()) if is_indexed else ():
+            colour, other = self.first.setdefault(label, (mask.colours[label], file))
+            if colour != mask.colours[label] and not self.problems:
+                message = (
+                    f"{file} and {other} show the index {label} in different colours, so an editor "
+                    "may have renumbered one. Give them one palette, or name the colours under "
+                    '[labels] in dataset.toml, as in "#ff0000" = "liver".'
+                )
+                self.problems.append(Problem(file, message))
 
 
 def under_one_table(

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from lamina.core.errors import LaminaError, LaminaWarning
+from lamina.core.findings import collect_findings
 from lamina.core.geometry import Plane
 from lamina.core.labels import meaningful
 from lamina.core.overlaps import Overlaps, labels_in
@@ -22,6 +23,7 @@ from lamina.datasets.checks import between_cases
 from lamina.datasets.checks.between_cases import other_planes, slice_normal, usual_plane
 from lamina.datasets.checks.case_summary import CaseSummary, summarise
 from lamina.datasets.checks.labels import (
+    Palettes,
     SegmentNames,
     StructureNames,
     completed,
@@ -35,6 +37,8 @@ from lamina.datasets.dataset import Dataset, Problem, is_present
 from lamina.formats.filenames import dangling_message, is_dangling
 
 AIR_HU = -900
+
+_NOTES_SHOWN = 5
 
 
 def check(
@@ -90,6 +94,7 @@ def check(
         *between_cases.odd_channels(surveyed),
         *between_cases.odd_spacing(surveyed),
         *conflicts,
+        *reader.palettes.problems,
         *reader.structures.problems(dataset.root, description),
         *label_problems(dataset, description, surveyed, whole),
         *reader.signs.problems(),
@@ -97,16 +102,20 @@ def check(
         *drawn_after_all(surveyed),
     ]
     return CheckResult(
+        dataset=dataset,
         problems=tuple(sorted(dict.fromkeys(problems), key=lambda problem: not problem.fatal)),
         description=description,
         summaries=tuple(summary for _, summary in surveyed),
         leaks=tuple(between_cases.leaks(duplicates)),
         plane=reader.plane,
+        notes=tuple(reader.notes)[:_NOTES_SHOWN],
     )
 
 
 @dataclass
 class CaseReader:
+    """Reads one case at a time, and keeps what the checks between cases need of each."""
+
     dataset: Dataset
     plane: Plane | None
     surveyed: list[tuple[Case, CaseSummary]] = field(default_factory=list)
@@ -114,6 +123,8 @@ class CaseReader:
     names: SegmentNames = field(default_factory=dict)
     votes: Counter[Modality | None] = field(default_factory=Counter)
     stated: dict[Modality, Path] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+    palettes: Palettes = field(default_factory=Palettes)
     said: set[str] = field(default_factory=set)
     normals: dict[str, np.ndarray] = field(default_factory=dict)
     orders: dict[str, list[Path]] = field(default_factory=dict)
@@ -122,9 +133,10 @@ class CaseReader:
     structures: StructureNames = field(default_factory=StructureNames)
 
     def read(self, case: Case) -> None:
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, collect_findings() as findings:
             warnings.simplefilter("always", LaminaWarning)
             self._read(case)
+        self.notes |= dict.fromkeys(one.message for one in findings if one.severity == "note")
         for message in (str(w.message) for w in caught if w.category is LaminaWarning):
             if message not in self.said:
                 self.said.add(message)
@@ -158,6 +170,7 @@ class CaseReader:
                 present = {*labels_in(summary.label_voxels, mask.overlaps)}
                 present -= description.region_labels.keys()
                 self.structures.look_at(case, mask, present)
+                self.palettes.look_at(case.label, mask, present)
                 for segment in meaningful(mask.names).items():
                     if segment[0] in present and not description.labels:
                         self.names.setdefault(segment, case.label)

@@ -24,8 +24,9 @@ from lamina.datasets.layouts.dicom_export import (
     series_patient,
 )
 from lamina.datasets.listing import (
+    entries,
     find_masks,
-    find_scans,
+    is_own_output,
     is_predictions,
     subfolders,
 )
@@ -42,6 +43,11 @@ MASK_FOLDERS = ("labels", "label", "masks", "mask", "segmentations", "annotation
 
 _NNUNET_ENDINGS = ("", "tr", "va", "ts")
 
+_DATASTORE, _APPROVED = "datastore_v2.json", "final"
+_PROPOSALS = re.compile(
+    r"(preds?|predict(ed|ions?)|propos(ed|als?)|un(reviewed|checked|approved)|auto(matic)?"
+    r"|inference|pseudo)([ _-]?(labels?|masks?|segs?|segmentations?))?"
+)
 _MASKS = "segmentations"
 _KNOWN_SHARE = 1 / 3  # of a folder's files that are named after anatomy, for it to be one mask
 
@@ -158,8 +164,36 @@ def _places(root: Path) -> Iterator[tuple[Path, Path | None, Split | None]]:
         inside = subfolders(parent)
         images = next((inside[name] for name in IMAGE_FOLDERS if name in inside), None)
         masks = [inside[name] for name in MASK_FOLDERS if name in inside]
+        if not images and _is_monai_label(parent):
+            images = parent
         if images:  # a model's masks serve only where there are no others
             yield images, min(masks, key=is_predictions, default=None), split
+
+
+def _is_monai_label(folder: Path) -> bool:
+    """MONAI Label keeps scans at the top, approved masks in labels/final, and others beside it."""
+    labels = subfolders(folder).get("labels")
+    return bool(labels and ((folder / _DATASTORE).exists() or _APPROVED in subfolders(labels)))
+
+
+def _drawn_masks(masks: Path, problems: list[Problem]) -> list[TreeFile]:
+    """The masks in a folder, less any subfolder of a model's proposals that nobody approved."""
+    inside = subfolders(masks)
+    is_store = (masks.parent / _DATASTORE).exists() or {_APPROVED, "original"} <= inside.keys()
+    proposed = [
+        folder
+        for name, folder in inside.items()
+        if (name != _APPROVED if is_store else _PROPOSALS.fullmatch(name))
+    ]
+    for folder in filter(entries, proposed):
+        message = (
+            f"{folder} is left out, as its name marks masks that nobody has approved. To use any, "
+            "move them out of it, or list them in a cases.csv."
+        )
+        problems.append(Problem(folder, message, fatal=False))
+    top = masks / inside[_APPROVED].name if is_store and _APPROVED in inside else masks
+    found = (mask for mask in find_masks(top) if {*proposed}.isdisjoint(mask.path.parents))
+    return [TreeFile.under(top, mask.path, mask.name) for mask in found]
 
 
 def _cases(
@@ -174,8 +208,8 @@ def _cases(
         message = f"{masks} holds a model's masks. To train on them, review them first."
         problems.append(Problem(masks, message, fatal=False))
     elif masks:
-        labels = [TreeFile.under(masks, found.path, found.name) for found in find_masks(masks)]
-    scans = list(_scans(images, labels))
+        labels = _drawn_masks(masks, problems)
+    scans = list(_scans(images, masks, labels))
     scans = _with_slices_alone(root, images, scans, labels)
     if masks and not predicted:
         labels = beside_scans(masks, labels, scans)
@@ -191,10 +225,10 @@ def _cases(
         yield Case(file.name, (), file.path, file.patient, split or file.split)
 
 
-def _scans(images: Path, labels: list[TreeFile]) -> Iterator[TreeFile]:
+def _scans(images: Path, masks: Path | None, labels: list[TreeFile]) -> Iterator[TreeFile]:
     """The scans in a folder. Series that have a mask each are not joined into their stack."""
     keys = {label.key for label in labels}
-    for found in find_scans(images):
+    for found in formats.find_scans(images, lambda path: path == masks or is_own_output(path)):
         parts = [TreeFile.under(images, part.path, part.name) for part in found.parts]
         homes = {part.home for part in parts}
         if keys & {*(part.key for part in parts), *(homes if len(homes) > 1 else ())}:

@@ -1,6 +1,5 @@
 """The layouts of nnU-Net v2 and of the Medical Segmentation Decathlon, with their JSON files."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,9 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict
 from lamina import formats
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
-from lamina.core.files import read_text
 from lamina.core.scan import Modality
-from lamina.core.settings import Settings
+from lamina.core.settings import Settings, read_json
 from lamina.core.text import composed, natural, some
 from lamina.datasets.case import Case, Split
 from lamina.datasets.dataset import Dataset, Problem
@@ -90,10 +88,7 @@ def read_folds(path: Path) -> list[Fold]:
 
 
 def _read_json(path: Path, kind: type, wanted: str) -> Any:
-    try:
-        content = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise LaminaError(f"{path} is not valid JSON: {error}. Correct that line.") from None
+    content = read_json(path)
     if not isinstance(content, kind):
         raise LaminaError(f"{path} holds {content!r:.60}, but must hold {wanted}. Correct it.")
     return content
@@ -164,7 +159,10 @@ def open_nnunet(root: Path) -> Dataset | None:
     folds = _folds(root, cases, problems)
     layout = "Decathlon" if decathlon else "nnU-Net"
     description = describe(manifest, file)
-    return Dataset(root, layout, description, tuple(cases), tuple(problems), folds)
+    channels = len(manifest.channels)
+    return Dataset(
+        root, layout, description, tuple(cases), tuple(problems), folds, channels=channels
+    )
 
 
 def describe_masks(folder: Path) -> Description:

@@ -1,11 +1,13 @@
 import errno
+import os
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lamina import LaminaError
+from lamina import LaminaError, LaminaWarning
 from lamina.core import files
+from lamina.core.files import unless_held, write_text
 
 
 @pytest.mark.parametrize(
@@ -54,3 +56,34 @@ def test_json_holds_no_nan(tmp_path):
     with pytest.raises(ValueError, match="JSON"):
         files.write_json(tmp_path / "a.json", {"dice": float("nan")})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """As on Windows: replacing a file fails as long as `held` lists a reason."""
+    reasons, replace = [], os.replace
+
+    def as_on_windows(source, target):
+        if reasons:
+            raise reasons.pop()
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    return reasons
+
+
+def test_a_virus_scanner_that_holds_a_file_for_a_moment_is_waited_for(tmp_path, held):
+    held += [PermissionError(errno.EACCES, "Access is denied"), OSError(errno.EBUSY, "Busy")]
+    write_text(tmp_path / "a.csv", "new")
+    assert (tmp_path / "a.csv").read_text() == "new"
+
+
+def test_a_file_that_is_open_in_excel_is_named_and_kept(tmp_path, held):
+    (path := tmp_path / "a.csv").write_text("old")
+    held += [PermissionError(errno.EACCES, "Access is denied")] * 99
+    with pytest.raises(LaminaError, match=r"a\.csv is open in another program"):
+        write_text(path, "new")
+    with pytest.warns(LaminaWarning, match="out of date"), unless_held():
+        write_text(path, "new")
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.csv", "old")]
