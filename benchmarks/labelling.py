@@ -60,18 +60,18 @@ def without_masks(dataset, cases, folder):
 def random_places(reader, cases, seed):
     random, taken = np.random.default_rng(seed), set()
     while True:
-        number = int(random.integers(len(cases)))
-        index = int(random.integers(reader.ask("open", case=number)["stack"]["slices"]))
-        if (number, index) not in taken:
-            taken.add((number, index))
-            yield {"case": number, "plane": None, "component": 0, "slice": index}
+        name = list(cases)[random.integers(len(cases))]
+        index = int(random.integers(reader.ask("open", case=name)["stack"]["slices"]))
+        if (name, index) not in taken:
+            taken.add((name, index))
+            yield {"case": name, "plane": None, "component": 0, "slice": index}
 
 
 def sit(dataset, scratch, options):
     """For each point of the curve: the slices, the seconds, the page's match and the model."""
-    cases = [case for case in dataset.cases if case.split == "train"]
+    cases = {case.name: case for case in dataset.cases if case.split == "train"}
     points, seconds = [], 60 * options.minutes
-    with label(without_masks(dataset, cases, scratch / "scans")) as served:
+    with label(without_masks(dataset, cases.values(), scratch / "scans")) as served:
         reader = Reader(served.address)
         sitting = Sitting(reader, options.cpu_clock)
         picked = iter(lambda: reader.ask("next")["place"], None)
@@ -82,7 +82,7 @@ def sit(dataset, scratch, options):
             reader.draw(slices[place["slice"], ..., place["component"]], **place)
             last = count == options.slices
             sitting.wait(seconds if last else seconds * DRAWING_SHARE * count / options.slices)
-            steps, name = sitting.status["training"]["steps"], cases[place["case"]].name
+            steps, name = sitting.status["training"]["steps"], place["case"]
             print(f"{sitting.now:5.0f} s, {steps} steps: {name}, {place['slice']} of {len(slices)}")
             if (last or count in options.points) and served.model.exists():
                 copy = shutil.copy(served.model, scratch / f"{count}.safetensors")

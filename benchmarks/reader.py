@@ -1,8 +1,10 @@
-"""A stand-in for the person at `lamina label`, which speaks to the server as the page does."""
+"""A stand-in for the person at the page, which speaks to the server as the page does."""
 
 import base64
 import json
+import secrets
 import zlib
+from functools import cached_property
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -39,17 +41,24 @@ class Reader:
         """The slice's `image`, what is `drawn` and any `proposal`, each row after row."""
         return {key: decode(array) for key, array in self.ask("slice", **place)["arrays"].items()}
 
-    def draw(self, labels, **place):
-        """Make the slice equal to labels[row, column]."""
+    def draw(self, labels, *, finish=None, assisted=False, id=None, **place):
+        """Make the slice equal to labels[row, column]. By default, a whole slice is finished."""
+        if finish is None:
+            finish = self.undrawn not in np.ravel(labels)
         before, after = self.look(**place)["drawn"], np.ravel(labels)
         ends = np.flatnonzero((before[1:] != before[:-1]) | (after[1:] != after[:-1])) + 1
         starts = np.array([0, *ends])
         runs = np.stack([starts, np.diff([*starts, len(after)]), before[starts], after[starts]], 1)
-        return self.ask("edit", **place, runs=runs[runs[:, 2] != runs[:, 3]].tolist())
+        facts = {"finish": finish, "assisted": assisted, "id": id or secrets.token_hex(8)}
+        return self.ask("edit", **place, **facts, runs=runs[runs[:, 2] != runs[:, 3]].tolist())
+
+    @cached_property
+    def undrawn(self):
+        return self.ask("overview")["undrawn"]
 
 
 def decode(array):
-    """Undo `lamina.report.encoding`."""
+    """Undo `lamina.viewer.encoding`."""
     packed = np.frombuffer(zlib.decompress(base64.b64decode(array["data"])), np.uint8)
     low, high = packed.reshape(2, -1).astype(np.int64)
     zigzag = low | high << 8

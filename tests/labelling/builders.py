@@ -1,4 +1,4 @@
-"""Small folders of scans, and a hand for the page's mouse."""
+"""Small folders of scans, and ways to read what the server stored."""
 
 import csv
 import errno
@@ -9,17 +9,17 @@ from contextlib import contextmanager
 import nibabel
 import numpy as np
 
-from tests.report.builders import TWO_LABELS, save
+from tests.report.builders import AXIAL, TWO_LABELS, save
 
 UNDRAWN = 255
 SHAPE = (20, 16, 3)  # across, down, slices
 
 
-def scans(root, names="ab", description=TWO_LABELS):
+def scans(root, names="ab", description=TWO_LABELS, shape=SHAPE, affine=AXIAL):
     """Bare scans whose voxels[i, j, k] are already [across, down, slice]."""
     for n, name in enumerate(names):
-        noise = np.random.default_rng(n).integers(0, 100, SHAPE, np.uint8)
-        save(root / "scans" / f"{name}.nii.gz", noise)
+        noise = np.random.default_rng(n).integers(0, 100, shape, np.uint8)
+        save(root / "scans" / f"{name}.nii.gz", noise, affine)
     if description:
         (root / "scans/dataset.toml").write_text(description, encoding="utf-8")
     return root / "scans"
@@ -33,9 +33,31 @@ def picture(*boxes, rest=UNDRAWN):
     return labels
 
 
-def stored(folder, name="a"):
-    """A saved mask as nibabel reads it, turned to [slice, row, column]."""
-    return np.asarray(nibabel.load(folder / f"labels/{name}.nii.gz").dataobj).T
+def voxels(file):
+    """A mask as nibabel reads it, turned to [frame, slice, row, column]."""
+    return np.asarray(nibabel.load(file).dataobj).T
+
+
+def stored(reader, name="a"):
+    """A project's mask, once the server has written it."""
+    reader.ask("versions", case=name)
+    return voxels(reader.folder / f"labels/{name}.nii.gz")
+
+
+def shown(reader, name="a", kind="drawn", shape=SHAPE, **place):
+    """What the page gets of each slice, as [slice, row, column]."""
+    slices = (reader.look(case=name, slice=n, **place).get(kind) for n in range(shape[2]))
+    blank = np.full(shape[1::-1], UNDRAWN)
+    return np.array([blank if own is None else own.reshape(blank.shape) for own in slices])
+
+
+def disc(radius, centre=(16, 16), size=32):
+    rows, columns = np.ogrid[:size, :size]
+    return np.hypot(rows - centre[0], columns - centre[1]) <= radius
+
+
+def dice(a, b):
+    return 2 * (a & b).sum() / (a.sum() + b.sum())
 
 
 def rows(folder):
@@ -47,8 +69,8 @@ def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 600  # for busy machines
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds  # for busy machines
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.3)
@@ -61,41 +83,5 @@ def full_disk(monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        patch.setattr("lamina.core.files.os.fsync", fail)
+        patch.setattr("os.fsync", fail)
         yield
-
-
-class Hand:
-    """Points at [column, row] of a slice of square pixels that is shown whole in the pane."""
-
-    def __init__(self, page, size=SHAPE[:2]):
-        self.page = page
-        page.uncheck("#closeup")
-        box = page.locator("#prediction").bounding_box()
-        pane = np.array([box["width"], box["height"]])
-        self.scale = min(pane / size)
-        self.corner = [box["x"], box["y"]] + (pane - np.multiply(size, self.scale)) / 2
-
-    def at(self, point):
-        return (self.corner + np.multiply(point, self.scale)).tolist()
-
-    def click(self, *points):
-        for point in points:
-            self.page.mouse.click(*self.at(point))
-
-    def drag(self, first, *points, button="left"):
-        self.page.mouse.move(*self.at(first))
-        self.page.mouse.down(button=button)
-        for point in points:
-            self.page.mouse.move(*self.at(point))
-        self.page.mouse.up(button=button)
-
-
-def fine_brush(page):
-    page.keyboard.press("b")
-    page.locator("#size").fill("1")
-    page.locator("#size").blur()
-
-
-def saved(page):
-    page.wait_for_selector("#saved[data-state=saved]")

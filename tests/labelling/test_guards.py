@@ -1,8 +1,12 @@
 import json
+import mimetypes
+import tracemalloc
 
 import pytest
 
 from benchmarks.reader import RefusedError
+from lamina import LaminaError
+from lamina.labelling import requests
 from tests.labelling.builders import UNDRAWN, contents, scans
 
 EDIT = json.dumps({"case": 0, "runs": [[0, 1, UNDRAWN, 1]]})
@@ -55,3 +59,24 @@ def test_oversize_and_malformed_requests_change_nothing(tmp_path, serve):
     with pytest.raises(RefusedError, match="^400"):
         reader.ask("restore", case=0, version="../../cases.csv")
     assert contents(reader.folder) == before
+
+
+def test_a_long_malformed_stroke_is_refused_at_its_first_fault():
+    body = json.dumps({"case": 0, "runs": [["a", "b", "c", "d"]] * 300_000}).encode()
+    tracemalloc.start()
+    with pytest.raises(LaminaError) as refusal:
+        requests.Edit.from_json(body)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "runs.0.0" in str(refusal.value) and "runs.1" not in str(refusal.value)
+    assert peak < 10 * len(body)
+
+
+def test_scripts_are_javascript_whatever_the_system_calls_them(tmp_path, serve, monkeypatch):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")  # as a Windows registry may
+    assert mimetypes.guess_type("a.js")[0] == "text/plain"
+    reader = serve(scans(tmp_path))
+    for script in ("label/main.js", "dom.js"):
+        _, headers, _ = reader.request("GET", f"{reader.address.path}scripts/{script}")
+        assert headers.get_content_type() == "text/javascript"

@@ -1,23 +1,29 @@
+import gzip
 import shutil
 
 import numpy as np
 import pytest
 
 import lamina
+from benchmarks.drawing import kill_at_random
 from benchmarks.reader import RefusedError
 from lamina.datasets import check, open_dataset, open_inputs
-from lamina.labelling import label
+from lamina.labelling import journal, label
+from lamina.labelling.project_store import ProjectStore
 from tests.labelling.builders import (
     SHAPE,
     UNDRAWN,
     contents,
+    eventually,
     full_disk,
     picture,
     rows,
     scans,
+    shown,
     stored,
+    voxels,
 )
-from tests.report.builders import TWO_LABELS, add_case, block, predictions, save
+from tests.report.builders import TWO_LABELS, block, save
 
 STROKE, FINISHED = picture((1, 2, 3, 4, 9)), picture((1, 2, 3, 4, 9), (2, 8, 8, 12, 12), rest=0)
 
@@ -30,7 +36,8 @@ def test_strokes_and_finished_slices_make_an_ordinary_data_set(tmp_path, serve):
     reader.draw(FINISHED, case=1, slice=1)
     reader.ask("decide", case=1, decision="flagged", note="=motion, «blurred»")
     assert reader.folder == tmp_path / "scans-labelled"
-    assert np.array_equal(stored(reader.folder), [STROKE, picture(), FINISHED])
+    assert np.array_equal(stored(reader), [STROKE, picture(), FINISHED])
+    serve.stop()
     dataset = open_dataset(reader.folder)
     check(dataset).raise_if_fatal()
     assert dataset.description.ignore == UNDRAWN
@@ -68,10 +75,10 @@ def test_an_existing_mask_is_copied_and_any_version_restored(tmp_path, serve):
     changed = picture((255, 0, 0, 2, 2), rest=0)
     reader.draw(changed, case=0, slice=1)
     reader.ask("restore", case=0, version=1)
-    assert np.array_equal(stored(reader.folder), mask.T)
+    assert np.array_equal(stored(reader), mask.T)
     assert [kept["number"] for kept in reader.ask("versions", case=0)["versions"]] == [2, 1]
     reader.ask("restore", case=0, version=2)
-    assert np.array_equal(stored(reader.folder)[1], changed)
+    assert np.array_equal(stored(reader)[1], changed)
     assert open_dataset(reader.folder).description.foreground == (255,)
     assert contents(data) == before
 
@@ -83,30 +90,10 @@ def test_slices_that_a_data_set_left_undrawn_can_be_finished_as_empty(tmp_path, 
     (tmp_path / "data/dataset.toml").write_text(f'drawn = "slices"\n{TWO_LABELS}')
     reader = serve(tmp_path / "data")
     reader.draw(picture(rest=0), case=0, slice=1)
+    serve.stop()
     dataset = open_dataset(reader.folder)
     read = dataset.read_mask(dataset.cases[0]).slices
     assert np.array_equal(read, [mask.T[0], picture(rest=0), picture()])
-
-
-def test_predictions_are_proposals_until_they_are_accepted(tmp_path, serve):
-    mask = block(SHAPE)
-    cases = [add_case(tmp_path, n, mask, mask, review_score=s) for n, s in ("a1", "b3", "c2")]
-    before = contents(predictions(tmp_path, cases))
-    reader = serve(tmp_path / "masks")
-    assert reader.ask("next")["place"]["case"] == 1  # the highest review score
-    seen = reader.look(case=0, slice=1)
-    assert np.array_equal(seen["proposal"], mask.T[1].ravel()) and set(seen["drawn"]) == {UNDRAWN}
-    reader.draw(picture((0, 4, 4, 8, 6), (2, 0, 0, 1, 1)), case=1, slice=1)
-    for number in (0, 1):
-        reader.ask("decide", case=number, decision="accepted")
-    corrected = mask.T.copy()
-    corrected[1, 4:8, 4:6], corrected[1, 0, 0] = 0, 2
-    assert np.array_equal(stored(reader.folder, "a"), mask.T)
-    assert np.array_equal(stored(reader.folder, "b"), corrected)
-    made = [(case.label and case.author) for case in open_dataset(reader.folder).cases]
-    assert made == ["accepted", "corrected", None]
-    assert contents(tmp_path / "masks") == before
-    lamina.measure(reader.folder)
 
 
 def test_an_edit_may_come_twice_but_never_overwrites_another(tmp_path, serve):
@@ -115,7 +102,7 @@ def test_an_edit_may_come_twice_but_never_overwrites_another(tmp_path, serve):
         reader.ask("edit", case=0, runs=[[0, 4, UNDRAWN, 1]])
     with pytest.raises(RefusedError, match="409.*another tab"):
         reader.ask("edit", case=0, runs=[[2, 4, UNDRAWN, 2]])
-    assert stored(reader.folder)[0, 0, :6].tolist() == [1, 1, 1, 1, UNDRAWN, UNDRAWN]
+    assert stored(reader)[0, 0, :6].tolist() == [1, 1, 1, 1, UNDRAWN, UNDRAWN]
     save(reader.folder / "labels/a.nii.gz", block(SHAPE))  # as from another program
     assert np.array_equal(reader.look(case=0)["drawn"], block(SHAPE).T[0].ravel())
 
@@ -123,25 +110,12 @@ def test_an_edit_may_come_twice_but_never_overwrites_another(tmp_path, serve):
 def test_a_full_disk_changes_nothing(tmp_path, serve, monkeypatch):
     reader = serve(scans(tmp_path))
     reader.draw(STROKE, case=0)
+    stored(reader)
     before = contents(reader.folder)
     with full_disk(monkeypatch), pytest.raises(RefusedError, match="507.*No space"):
         reader.draw(FINISHED, case=0)
     assert contents(reader.folder) == before
     assert np.array_equal(reader.look(case=0)["drawn"], STROKE.ravel())
-
-
-def test_structures_are_named_and_renamed_but_not_removed_from_masks(tmp_path, serve):
-    reader = serve(scans(tmp_path, description=None))
-    layers = [{"name": " NFL ", "layer": True}, {"name": "fluid"}, {"name": "RPE", "layer": True}]
-    reader.ask("name", structures=layers, modality="oct")
-    description = open_dataset(reader.folder).description
-    assert (description.labels, description.layers) == ({1: "NFL", 2: "fluid", 3: "RPE"}, (1, 3))
-    reader.draw(STROKE, case=0)
-    for wrong, cause in [(layers[1:], "cannot be removed"), (layers * 2, "Two structures")]:
-        with pytest.raises(RefusedError, match=cause):
-            reader.ask("name", structures=wrong)
-    reader.ask("name", structures=[{"name": n, "value": v} for v, n in enumerate("xyz", 1)])
-    assert open_dataset(reader.folder).description.labels == {1: "x", 2: "y", 3: "z"}
 
 
 def test_a_folder_in_use_or_of_other_files_is_refused(tmp_path, serve):
@@ -153,3 +127,180 @@ def test_a_folder_in_use_or_of_other_files_is_refused(tmp_path, serve):
     serve(other)
     with pytest.raises(lamina.LaminaError, match="holds the labels of"), label(other, folder):
         pass
+
+
+@pytest.fixture
+def unhurried(monkeypatch):
+    """Masks are written only when that is asked for."""
+    monkeypatch.setattr(ProjectStore, "pause_seconds", 1e6)
+
+
+def as_if_killed(root):
+    """A copy of the files as they are at this moment."""
+    shutil.copytree(root / "live", root / "killed", ignore=shutil.ignore_patterns(".lamina.*"))
+    return root / "killed/scans"
+
+
+def test_a_stroke_writes_only_itself_and_outlasts_a_kill(tmp_path, serve, unhurried):
+    written = []
+    for slices in (3, 30):
+        root = tmp_path / str(slices)
+        reader = serve(scans(root / "live", "a", shape=(20, 16, slices)))
+        reader.draw(FINISHED, case="a", slice=0)
+        stored(reader)
+        before = contents(reader.folder)
+        reader.draw(STROKE, case="a", slice=1)
+        (new,) = contents(reader.folder).items() - before.items()
+        written.append(len(new[1]))
+        reader = serve(as_if_killed(root))
+        assert np.array_equal(voxels(reader.folder / "labels/a.nii.gz")[:2], [FINISHED, STROKE])
+    assert written[0] == written[1] < 1000
+
+
+def test_a_stroke_that_a_kill_cut_short_costs_no_other(tmp_path, serve, unhurried):
+    reader = serve(scans(tmp_path / "live"))
+    reader.draw(STROKE, case="a", slice=0)
+    reader.draw(FINISHED, case="a", slice=1)
+    data = as_if_killed(tmp_path)
+    (segment,) = data.parent.rglob("*.edits")
+    segment.write_bytes(segment.read_bytes()[:-5])
+    assert np.array_equal(shown(serve(data)), [STROKE, picture(), picture()])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["label", "review"])
+def test_kills_at_random_moments_lose_no_saved_stroke(tmp_path, command):
+    saved, lost = kill_at_random(tmp_path, command, kills=3, shape=(32, 32, 8))
+    assert saved >= 3 and lost == 0
+
+
+def test_old_changes_that_come_again_after_a_restart_are_not_replayed(tmp_path, serve):
+    reader = serve(scans(tmp_path))
+    old = {"id": "1", "case": "b", "runs": [[0, 4, UNDRAWN, 1]]}
+    reader.ask("edit", **old)
+    reader.ask("decide", id="2", case="b", decision="flagged")
+    reader.ask("edit", id="3", case="b", runs=[[0, 4, 1, UNDRAWN], [9, 1, UNDRAWN, 2]])
+    reader.ask("decide", id="4", case="b", decision="")
+    reader = serve(tmp_path / "scans")
+    reader.ask("edit", **old)
+    assert reader.ask("decide", id="2", case="b", decision="flagged")["case"]["decision"] == ""
+    assert np.array_equal(stored(reader, "b")[0], picture((2, 0, 9, 1, 10)))
+
+
+def without_row(folder, name):
+    table = folder / "cases.csv"
+    lines = table.read_text().splitlines(keepends=True)
+    table.write_text("".join(line for line in lines if not line.startswith(f"{name},")))
+
+
+def test_a_waiting_stroke_finds_its_case_when_a_row_was_deleted(tmp_path, serve):
+    folder = serve(scans(tmp_path, "abc")).folder
+    serve.stop()
+    without_row(folder, "a")
+    reader = serve(folder)
+    reader.ask("edit", case="b", runs=[[0, 4, UNDRAWN, 1]])
+    with pytest.raises(RefusedError, match="no case 'a'"):
+        reader.ask("edit", case="a", runs=[[0, 4, UNDRAWN, 2]])
+    serve.stop()
+    assert [file.name for file in (folder / "labels").iterdir()] == ["b.nii.gz"]
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_mask_whose_row_was_deleted_is_never_lost(tmp_path, serve, has_record):
+    reader = serve(scans(tmp_path))
+    reader.draw(FINISHED, case="a", slice=2)
+    serve.stop()
+    without_row(reader.folder, "a")
+    if not has_record:  # as in a copy that left the hidden files out
+        shutil.rmtree(reader.folder / ".journal")
+    reader = serve(tmp_path / "scans")
+    reader.draw(STROKE, case="a", slice=0)
+    if has_record:
+        assert np.array_equal(stored(reader), [STROKE, picture(), FINISHED])
+    reader.ask("restore", case="a", version=1)
+    assert np.array_equal(stored(reader), [picture(), picture(), FINISHED])
+
+
+@pytest.mark.parametrize("restart", [True, False])
+def test_a_mask_and_a_decision_lapse_with_their_scan(tmp_path, serve, restart):
+    reader = serve(scans(tmp_path))
+    old = reader.ask("open", case="a")["scan"]
+    reader.draw(FINISHED, case="a", slice=1)
+    reader.ask("decide", case="a", decision="accepted")
+    accepted = stored(reader)
+    save(tmp_path / "scans/a.nii.gz", block(SHAPE))
+    with pytest.warns(lamina.LaminaWarning, match="has changed since it was drawn"):
+        reader = serve(tmp_path / "scans") if restart else reader
+        reader.ask("open", case="a")
+    row = reader.ask("overview")["cases"][0]
+    assert (row["decision"], row["findings"][0]["code"]) == ("", "scan_changed")
+    assert open_dataset(reader.folder).cases[0].label is None
+    with pytest.raises(RefusedError, match="409.*scan of a has changed"):
+        reader.ask("edit", case="a", scan=old, runs=[[0, 4, UNDRAWN, 1]])
+    latest = max((reader.folder / "versions/a").glob("*.nii.gz"))
+    assert np.array_equal(voxels(latest), accepted)
+
+
+def test_versions_are_compressed_and_bounded_and_keep_the_first(tmp_path, serve, monkeypatch):
+    monkeypatch.setattr(journal, "MAX_VERSIONS", 8)
+    save(tmp_path / "scans/a.nii", np.zeros((64, 64, 20), np.int16))
+    (tmp_path / "scans/dataset.toml").write_text(TWO_LABELS)
+    reader = serve(tmp_path / "scans")
+    for n in range(20):
+        reader.draw(np.eye(64, dtype=int), case="a", slice=n)
+        versions = reader.ask("versions", case="a")["versions"]
+    finished = [version["finished_slices"] for version in versions]
+    assert len(finished) == 8 and finished[:4] == [19, 18, 17, 16] and finished[-1] == 1
+    files = sorted((reader.folder / "versions/a").glob("*.nii.gz"))
+    mask = (reader.folder / "labels/a.nii").stat().st_size
+    assert len(files) == 8 and sum(file.stat().st_size for file in files) < mask
+    assert len(gzip.decompress(files[0].read_bytes())) == mask
+    reader.ask("restore", case="a", version=versions[-1]["number"])
+    assert reader.ask("status", place={"case": "a"})["finished"] == [0]
+
+
+def test_undo_takes_back_one_action_and_leaves_later_work(tmp_path, serve):
+    reader = serve(scans(tmp_path))
+    reader.ask("edit", id="stroke", case="a", runs=[[0, 4, UNDRAWN, 1]])
+    reader.ask("edit", id="other tab", case="a", runs=[[2, 1, 1, 2]])
+    reader.ask("decide", id="accept", case="a", decision="accepted")
+    assert UNDRAWN not in shown(reader)
+    assert reader.ask("undo", id="u1", case="a", of="accept")["case"]["decision"] == ""
+    reader.ask("undo", id="u2", case="a", of="stroke")
+    assert np.array_equal(stored(reader), [picture((2, 0, 2, 1, 3)), picture(), picture()])
+    reader.ask("undo", id="redo", case="a", of="u2")
+    assert stored(reader)[0, 0, :5].tolist() == [1, 1, 2, 1, UNDRAWN]
+    with pytest.raises(RefusedError, match="too old to undo"):
+        reader.ask("undo", case="b", of="stroke")
+
+
+def test_a_case_whose_only_stroke_is_undone_has_no_mask(tmp_path, serve):
+    reader = serve(scans(tmp_path))
+    reader.draw(STROKE, case="a", id="stroke")
+    stored(reader)
+    reader.ask("undo", case="a", of="stroke")
+    serve.stop()
+    assert [case.label for case in open_dataset(reader.folder).cases] == [None, None]
+
+
+def test_a_note_typed_in_two_tabs_keeps_both_texts(tmp_path, serve):
+    reader = serve(scans(tmp_path))
+    reader.ask("note", case="a", was="", note="motion")
+    assert reader.ask("note", case="a", was="", note="apex")["case"]["note"] == "motion / apex"
+    assert reader.ask("note", case="a", was="motion / apex", note="")["case"]["note"] == ""
+
+
+def test_a_table_that_a_spreadsheet_holds_delays_no_stroke(tmp_path, serve, monkeypatch):
+    def held(*_):
+        raise lamina.core.files.FileHeldError("cases.csv is open in another program")
+
+    reader = serve(scans(tmp_path))
+    monkeypatch.setattr(ProjectStore, "pause_seconds", 0.01)
+    with monkeypatch.context() as patch:
+        patch.setattr("lamina.labelling.project.write_csv", held)
+        reader.draw(STROKE, case="a", slice=0)
+        eventually(lambda: "open in another program" in reader.ask("status")["trouble"])
+        reader.draw(FINISHED, case="a", slice=1)
+    assert np.array_equal(stored(reader), [STROKE, FINISHED, picture()])
+    assert rows(reader.folder)["a"]["label"] == "labels/a.nii.gz"
+    eventually(lambda: not reader.ask("status")["trouble"])

@@ -1,22 +1,27 @@
 """The process that trains, for real, on phantoms."""
 
 import multiprocessing
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import lamina
-from lamina.datasets import open_dataset
+from lamina.core.description import Description
+from lamina.datasets import Case, Dataset, open_dataset
 from lamina.labelling import proposer
-from lamina.labelling.messages import Focus, Lesson, Setup
-from lamina.labelling.student import Student
-from tests.labelling.builders import UNDRAWN, eventually
+from lamina.labelling.drawing import SliceKey
+from lamina.labelling.online_training import OnlineTrainer
+from lamina.labelling.training_process import Focus, TrainingCases, TrainingSetup
+from lamina.model.file import read_info
+from lamina.model.predictor import Model, Prediction
+from tests.labelling.builders import UNDRAWN, dice, eventually, stored
+from tests.report.builders import save
 from tests.training.settings import SMALL
 
-
-def dice(a, b):
-    return 2 * (a & b).sum() / (a.sum() + b.sum())
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")]
+PATIENCE = 600  # seconds, for busy machines
 
 
 def test_proposals_follow_the_drawing_which_outlasts_the_trainer(phantoms, tmp_path, serve):
@@ -26,7 +31,7 @@ def test_proposals_follow_the_drawing_which_outlasts_the_trainer(phantoms, tmp_p
     hearts = [truth.read(case)[1].slices[2] > 0 for case in truth.cases[:3]]
     for number in (0, 1):
         reader.draw(hearts[number].astype(int), case=number, slice=2)
-    drawn = (tmp_path / "labels/phantom01_frame01.nii.gz").read_bytes()
+    drawn = stored(reader, "phantom01_frame01")
 
     def is_proposed():
         training = reader.ask("status")["training"]
@@ -34,9 +39,9 @@ def test_proposals_follow_the_drawing_which_outlasts_the_trainer(phantoms, tmp_p
         proposal = reader.look(case=2, slice=2).get("proposal")
         return proposal is not None and dice(proposal == 1, hearts[2].ravel()) > 0.7
 
-    eventually(is_proposed)
+    eventually(is_proposed, PATIENCE)
     assert set(reader.look(case=2, slice=2)["drawn"]) == {UNDRAWN}
-    assert (tmp_path / "labels/phantom01_frame01.nii.gz").read_bytes() == drawn
+    assert np.array_equal(stored(reader, "phantom01_frame01"), drawn)
     (trainer,) = multiprocessing.active_children()
     trainer.kill()
     eventually(lambda: reader.ask("status")["training"]["state"] == "failed")
@@ -45,10 +50,12 @@ def test_proposals_follow_the_drawing_which_outlasts_the_trainer(phantoms, tmp_p
     (case,) = open_dataset(masks.folder).cases
     assert dice(lamina.read_mask(case.label).slices[2] == 1, hearts[2]) > 0.7
     reader.ask("train")
-    eventually(lambda: reader.ask("status")["training"]["state"] == "learning")
+    reader.ask("name", structures=[{"name": "heart"}, {"name": "cor", "value": 1}])
+    assert read_info(tmp_path / "model.safetensors").description.labels == {1: "cor"}
+    eventually(lambda: reader.ask("status")["training"]["state"] == "learning", PATIENCE)
+    eventually(is_proposed, PATIENCE)  # under its value, although its name is now another's
 
 
-@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 def test_slabs_join_up_under_the_projects_own_values(trained, tmp_path, monkeypatch):
     from lamina.phantoms import write_phantoms
 
@@ -58,21 +65,19 @@ def test_slabs_join_up_under_the_projects_own_values(trained, tmp_path, monkeypa
     dataset, model = open_dataset(data), lamina.load_model(trained)
     for case in dataset.cases[::2]:  # each is stored in another order
         scan, parts = dataset.read_scan(case), []
-        worker, focus = proposer.Proposer(parts.append), Focus(case, 0, scan.geometry.slice_axis, 6)
+        worker, axis = proposer.Proposer(parts.append), scan.geometry.slice_axis
+        focus = Focus(case, SliceKey(axis, 0, 6))
         worker.use(model, 1)
-        assert worker.propose_shown(dataset, focus) and parts[0].box[focus.axis] == slice(4, 8)
+        assert worker.propose_shown(dataset, focus) and parts[0].box[axis] == slice(4, 8)
         assert worker.propose_rest(dataset, focus) and not worker.propose_rest(dataset, focus)
         joined = np.zeros(scan.geometry.shape, int)
         for part in parts:
             joined[part.box] = part.labels
-            marked = np.zeros(scan.geometry.shape, bool)
-            marked[part.box] = True
-            assert scan.geometry.to_slices(marked)[list(part.doubt)].all()
+            assert [key.position for key in part.doubt] == [*range(8)[part.box[axis]]]
         assert set(np.unique(joined)) == {0, 7}
         assert dice(joined == 7, model.predict(scan).voxels == 3) > 0.9
 
 
-@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 def test_a_given_model_names_the_structures_and_outlasts_a_lone_stroke(
     phantoms, trained, tmp_path, serve
 ):
@@ -81,17 +86,68 @@ def test_a_given_model_names_the_structures_and_outlasts_a_lone_stroke(
     assert names == ["right ventricle", "myocardium", "left ventricle"]
     truth = open_dataset(phantoms)
     reader.draw(np.where(truth.read(truth.cases[0])[1].slices[2] == 3, 3, UNDRAWN), case=0, slice=2)
+    serve.stop()
     drawn = open_dataset(tmp_path)
     case = replace(drawn.cases[0], split="train")
-    student = Student(Setup(tmp_path / "model.safetensors", tmp_path / "cache", trained.model))
-    student.read(Lesson(replace(drawn, cases=(case,)), {case.name: (1,)}))
-    for _ in range(60):
-        student.step()
-    scan, mask = truth.read(truth.cases[5])
-    before, after = (
-        m.predict(scan).voxels for m in (lamina.load_model(trained), student.publish())
+    trainer = OnlineTrainer(
+        TrainingSetup(tmp_path / "model.safetensors", tmp_path / "cache", trained.model)
     )
+    trainer.read(TrainingCases(replace(drawn, cases=(case,)), {case.name: (1,)}))
+    for _ in range(60):
+        trainer.step()
+    scan, mask = truth.read(truth.cases[5])
+    before, after = (m.predict(scan).voxels for m in (lamina.load_model(trained), trainer.model()))
     assert not np.array_equal(before, after)
     for value in (1, 2, 3):
         true = mask.voxels == value
         assert dice(after == value, true) > dice(before == value, true) - 0.1
+
+
+def test_swapped_names_do_not_swap_a_given_models_proposals(phantoms, trained, tmp_path, serve):
+    reader = serve(phantoms / "images", out=tmp_path, model=trained.model)
+    names = {3: "right ventricle", 2: "myocardium", 1: "left ventricle"}
+    reader.ask("name", structures=[{"value": v, "name": name} for v, name in names.items()])
+    reader = serve(phantoms / "images", out=tmp_path, train=True)
+    proposal = eventually(lambda: [*reader.look(case=0, slice=2).get("proposal", ())], PATIENCE)
+    truth = open_dataset(phantoms)
+    assert dice(np.equal(proposal, 3), truth.read(truth.cases[0])[1].slices[2].ravel() == 3) > 0.7
+
+
+def test_a_project_opens_after_a_move_with_its_model(phantoms, trained, tmp_path, serve):
+    shutil.copytree(phantoms / "images", tmp_path / "p/scans")
+    folder = serve(tmp_path / "p/scans", model=trained.model).folder
+    serve.stop()
+    shutil.copy(trained.model, folder / "model.safetensors")  # as training would have written it
+    moved = shutil.move(tmp_path / "p", tmp_path / "colleague/work/p") / "scans"
+    for options in ({}, {"model": trained.model}):
+        assert len(serve(moved, **options).ask("overview")["structures"]) == 3
+    with pytest.raises(lamina.LaminaError, match="did not start from cardiac-mri"):
+        serve(moved, model="cardiac-mri")
+
+
+def test_the_drawn_component_is_kept_and_not_a_larger_one(trained, tmp_path, monkeypatch):
+    found = np.zeros((40, 40, 4), np.uint8)
+    found[5:10, 5:10], found[:, 30:36] = 1, 1  # a kidney, and the scanner's table
+    drawn = np.full_like(found, UNDRAWN)
+    drawn[..., 1] = 0
+    drawn[5:10, 5:10, 1] = 1
+    save(tmp_path / "scan.nii.gz", found)
+    save(tmp_path / "mask.nii.gz", drawn)
+
+    def segment(self, scan, **_):
+        mask = lamina.LabelMap(found, scan.geometry)
+        return Prediction(mask, None, lamina.Scan(0 * found, scan.geometry))
+
+    monkeypatch.setattr(Model, "segment", segment)
+    model = lamina.load_model(trained)
+    members = (replace(own, info=own.info.decoded(largest_only=(1,))) for own in model.members)
+    case, other = (Case(name, (tmp_path / "scan.nii.gz",), None) for name in "ab")
+    description = Description(labels={1: "right ventricle"}, ignore=UNDRAWN)
+    dataset = Dataset(tmp_path, "", description, (replace(case, label=tmp_path / "mask.nii.gz"),))
+    parts = []
+    worker = proposer.Proposer(parts.append)
+    worker.use(replace(model, members=tuple(members)), 1)
+    worker.propose_shown(dataset, Focus(other, SliceKey(2, 0, 0)))
+    worker.check_largest(dataset)
+    assert [int(part.labels.sum()) for part in parts] == [40 * 6 * 4, 5 * 5 * 4]
+    assert worker.misled == {1}

@@ -12,9 +12,9 @@ import lamina
 from lamina.model.file import read_weights
 from lamina.model.onnx import export
 from lamina.networks import fold_for_inference
-from lamina.training.data.spatial_augmentation import augment_geometry
-from lamina.training.learner import Learner
+from lamina.training.augmentation import augment_geometry
 from lamina.training.recipe import Augmentation
+from lamina.training.trainer import Trainer
 from tests.training.shapes import write_nuclei
 
 SMALL = {"network_options": {"widths": [8, 16]}, "learning_rate": 0.02, "validations": 2}
@@ -42,7 +42,7 @@ def test_auto_learns_volumes(run):
 
 
 def test_a_resumed_run_on_thick_slices_ends_as_an_unbroken_one(tmp_path, monkeypatch):
-    data, step = write_nuclei(tmp_path / "data", 5, (32, 32, 8), (1, 1, 4)), Learner.step
+    data, step = write_nuclei(tmp_path / "data", 5, (32, 32, 8), (1, 1, 4)), Trainer.step
     config = SMALL | {"network_options": {"widths": [16, 16, 16]}}
     options = {"network": "unet-3d", "epochs": 4, "config": config}
     unbroken = lamina.train(data, tmp_path / "unbroken", **options)
@@ -53,7 +53,7 @@ def test_a_resumed_run_on_thick_slices_ends_as_an_unbroken_one(tmp_path, monkeyp
             raise KeyboardInterrupt
         return step(self, images, classes, number, *rest)
 
-    monkeypatch.setattr(Learner, "step", stopping)
+    monkeypatch.setattr(Trainer, "step", stopping)
     with pytest.raises(KeyboardInterrupt):
         lamina.train(data, tmp_path / "broken", **options)
     assert (tmp_path / "broken/checkpoint.safetensors").exists()

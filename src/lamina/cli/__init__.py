@@ -20,6 +20,7 @@ COMMANDS = (
     "check",
     "train",
     "predict",
+    "review",
     "evaluate",
     "compare",
     "measure",

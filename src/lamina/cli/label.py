@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from lamina.cli.review import serve
 from lamina.cli.terminal import say
 
 
@@ -16,6 +17,9 @@ def label(
     config: Path | None = None,
     no_pretrained: bool = False,
     device: str = "auto",
+    network: str | None = None,
+    reader: str | None = None,
+    box_weights: Path | None = None,
 ) -> int:
     """Draw and correct masks in the browser, while a model learns from them.
 
@@ -26,9 +30,10 @@ def label(
     model
         A model to take the structures and the first proposals from, and to fine-tune.
     out
-        The folder for the masks and the model. By default DATA-labelled, beside DATA.
+        The folder for the masks and the model. By default DATA-labelled, beside DATA. Corrections
+        of predictions go into DATA itself.
     port
-        The port to listen on, as for an SSH tunnel. By default any free one.
+        The port to listen on, as for an SSH tunnel. By default the one that it had last time.
     no_browser
         Only print the address.
     config
@@ -37,35 +42,29 @@ def label(
         Start from random weights, and download nothing.
     device
         auto, cpu, cuda, cuda:N or mps.
+    network
+        A name from `lamina networks`, or your own as module:Class.
+    reader
+        The name under which corrections of predictions are logged. By default, the login name.
+    box_weights
+        A folder that holds the box tool's weights, for a machine with no network.
     """
-    import signal
-    import time
-    import webbrowser
-    from contextlib import suppress
-    from threading import Thread
-
     from lamina import labelling
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with (
-        labelling.label(
-            data,
-            out,
-            model=model,
-            port=port,
-            config=config,
-            pretrained=not no_pretrained,
-            device=device,
-        ) as served,
-        suppress(KeyboardInterrupt),
-    ):
-        say(f"Open {served.address}")
-        say(f"Masks are saved in {served.folder} as you draw. Press Ctrl+C to stop.")
-        if not no_browser:  # a terminal's own browser would not return
-            Thread(target=webbrowser.open, args=(served.address,), daemon=True).start()
-        while True:
-            time.sleep(60)
-    say(f"The data set is {served.folder}. The same command goes on with it.")
-    if served.model.exists():
+    server = labelling.label(
+        data,
+        out,
+        model=model,
+        port=port,
+        config=config,
+        pretrained=not no_pretrained,
+        device=device,
+        network=network,
+        reader=reader,
+        box_weights=box_weights,
+    )
+    served = serve(server, no_browser)
+    say(f"The masks are in {served.folder}. The same command goes on with them.")
+    if served.model and served.model.exists():
         say(f"The model is {served.model}.")
     return 0

@@ -1,5 +1,5 @@
-"""Drawing masks in the browser, while a model learns from them."""
+"""The page that Lamina serves for drawing masks and for reviewing a cohort."""
 
-from lamina.labelling.server import Labelling, label
+from lamina.labelling.server import Labelling, label, review
 
-__all__ = ["Labelling", "label"]
+__all__ = ["Labelling", "label", "review"]

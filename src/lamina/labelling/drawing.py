@@ -1,127 +1,301 @@
-"""One open case: its scan, and what a person has drawn on it.
+"""One open case: its scan, its mask in memory, and changes to that mask.
 
-The mask is the whole record. A voxel that nobody drew holds `ignore`, so a slice is finished when
-none of its voxels does.
+A voxel that nobody drew holds the data set's `ignore` value, so a slice is finished when none of
+its voxels does. Masks are indexed [i, j, k, frame] throughout this package.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+import io
+import secrets
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lamina.core.axes import PLANES, Plane
+from lamina.core.axes import Plane
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
-from lamina.core.overlaps import Overlaps
 from lamina.core.scan import LabelMap, Scan
-from lamina.datasets import Case, Dataset
+from lamina.core.settings import Settings
+from lamina.datasets import Author, Case
 from lamina.formats.values import integer_type
-from lamina.labelling.requests import Edit, Place
-from lamina.report.encoding import Encoded, encode, encode_labels
-from lamina.report.stack import Stack
+from lamina.labelling.requests import Decision, Edit, Place
+from lamina.viewer.stack import Cut, Stack, plane_cuts
+
+Region = tuple[slice, ...]
+WHOLE: Region = (slice(None),) * 4
 
 
 class ConflictError(LaminaError):
-    """The mask is not as the page last saw it."""
+    """The case is not as the page last saw it."""
 
 
-@dataclass(frozen=True)
-class Drawing:
-    """`voxels` is [i, j, k, frame], as is every mask that its methods take."""
+class SliceKey(NamedTuple):
+    """One slice, named by the stored axis that it is normal to, and its position along it."""
 
-    scan: Scan
-    voxels: np.ndarray
-    undrawn: int
-    overlaps: Overlaps = field(default_factory=dict)  # as its file had them
-    _finished: dict[Plane | None, np.ndarray] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def read(cls, dataset: Dataset, case: Case, frames: int | None = None) -> Self:
-        """With no mask to say otherwise, the scan's fourth axis holds `frames`, or its own."""
-        scan, undrawn = dataset.read_scan(case), dataset.description.ignore or 0
-        if case.label:
-            mask = dataset.read_mask(case, scan)
-            return cls(scan, with_frames(mask.voxels), undrawn, mask.overlaps)
-        shape = (*scan.geometry.shape, frames or scan.frame_count)
-        return cls(scan, np.full(shape, undrawn, integer_type(undrawn, undrawn)), undrawn)
+    axis: int
+    frame: int
+    position: int
 
     @property
-    def planes(self) -> tuple[Plane | None, ...]:
-        """The planes that it can be drawn in. None is the one it was acquired in."""
-        geometry = self.scan.geometry
-        others = () if geometry.thick_sliced else PLANES
-        return (None, *(plane for plane in others if plane != geometry.plane))
+    def region(self) -> Region:
+        fixed = {self.axis: self.position, 3: self.frame}
+        return tuple(slice(fixed[n], fixed[n] + 1) if n in fixed else slice(None) for n in range(4))
 
-    def normal(self, place: Place) -> Place:
-        """`place` under its one name, with a frame in place of a channel."""
-        plane = place.plane if place.plane in self.planes else None
-        slices = self.scan.geometry.cut_in(plane).slices_shape[0]
-        if place.slice >= slices or place.component >= self.scan.components:
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """The voxels of one block of a mask, before and after an edit. `corner` is its first voxel."""
+
+    corner: tuple[int, ...]
+    before: np.ndarray
+    after: np.ndarray
+
+    @classmethod
+    def between(cls, region: Region, before: np.ndarray, after: np.ndarray) -> Self | None:
+        """The smallest block that holds every difference in `region`, or None if there is none."""
+        block = bounding_box(before != after)
+        if block is None:
+            return None
+        corner = tuple((a.start or 0) + b.start for a, b in zip(region, block, strict=True))
+        return cls(corner, before[block].copy("F"), after[block].copy("F"))
+
+    @property
+    def region(self) -> Region:
+        return tuple(slice(a, a + n) for a, n in zip(self.corner, self.after.shape, strict=True))
+
+    @property
+    def changed(self) -> np.ndarray:
+        return np.asarray(self.before != self.after)
+
+    def inverse(self) -> "Change":
+        return Change(self.corner, self.after, self.before)
+
+    def rebased(self, voxels: np.ndarray) -> "Change | None":
+        """This change, less the voxels that have been given another value meanwhile."""
+        now = voxels[self.region]
+        return Change.between(self.region, now, np.where(now == self.before, self.after, now))
+
+    def overlap(self, region: Region) -> tuple[Region, Region] | None:
+        """The voxels that this change shares with `region`: within its block, and within that."""
+        own, other = [], []
+        for mine, theirs in zip(self.region, region, strict=True):
+            first = theirs.start or 0
+            start, stop = max(mine.start, first), min(mine.stop, theirs.stop or mine.stop)
+            if start >= stop:
+                return None
+            own.append(slice(start - mine.start, stop - mine.start))
+            other.append(slice(start - first, stop - first))
+        return tuple(own), tuple(other)
+
+    @cached_property
+    def packed(self) -> bytes:
+        stream = io.BytesIO()
+        for array in (np.array(self.corner), self.before, self.after):
+            np.save(stream, array)
+        return zlib.compress(stream.getbuffer(), 1)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        stream = io.BytesIO(zlib.decompress(packed))
+        corner, before, after = (np.load(stream) for _ in range(3))
+        return cls(tuple(corner.tolist()), before, after)
+
+
+class CaseState(Settings):
+    """What is known of a case beside its voxels.
+
+    Attributes:
+        decision: The reader's decision.
+        note: The reader's note.
+        author: Who made the mask.
+        frames: End-diastole and end-systole, counted from 0, once they are fixed.
+        edited: The slices that the reader drew on, each in the plane that it was drawn in.
+        undrawn: The structures that were added after some of the background was drawn.
+        revisited: For those structures, the slices that have been finished since.
+    """
+
+    decision: Decision = ""
+    note: str = ""
+    author: Author = "person"
+    frames: tuple[int, int] | None = None
+    edited: frozenset[SliceKey] = frozenset()
+    undrawn: frozenset[int] = frozenset()
+    revisited: frozenset[tuple[int, SliceKey]] = frozenset()
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+    def missing(self, key: SliceKey) -> list[int]:
+        """The structures that are still to be drawn on a slice, if it was finished without them."""
+        return sorted(value for value in self.undrawn if (value, key) not in self.revisited)
+
+    def undone(self, before: "CaseState", after: "CaseState") -> Self:
+        """This state without the step from `before` to `after`. Later steps stay."""
+        changes = {}
+        for (field, now), (_, old), (_, new) in zip(self, before, after, strict=True):
+            if isinstance(now, frozenset):
+                changes[field] = now - (new - old) | (old - new)
+            elif now == new:
+                changes[field] = old
+        return self.but(**changes)
+
+
+class Drawing:
+    """A scan with its mask, which changes in place, so that a stroke costs only what it touches.
+
+    Attributes:
+        undrawn: The value of a voxel that nobody drew.
+        cuts: The planes that it can be drawn in. None is the one that it was acquired in.
+        revision: A token that is new after each change.
+    """
+
+    def __init__(self, scan: Scan, voxels: np.ndarray, description: Description, undrawn: int):
+        values = (*description.foreground, *description.background, undrawn)
+        dtype = np.promote_types(voxels.dtype, integer_type(min(values), max(values)))
+        self.scan, self.description, self.undrawn = scan, description, undrawn
+        self.voxels = with_frames(voxels).astype(dtype, order="F")
+        self.cuts = plane_cuts(scan.geometry)
+        self.revision = secrets.token_hex(6)
+        # For each stored axis, the number of undrawn voxels in each [slice, frame].
+        self._undrawn_counts = _counts_by_slice(self.voxels == undrawn)
+
+    @cached_property
+    def scan_digest(self) -> str:
+        return self.scan.digest
+
+    @property
+    def is_blank(self) -> bool:
+        return bool(self._undrawn_counts[0].sum() == self.voxels.size)
+
+    @property
+    def is_finished(self) -> bool:
+        return not self._undrawn_counts[0].any()
+
+    def grid(self, plane: Plane | None) -> Cut:
+        if plane not in self.cuts and plane != self.scan.geometry.plane:
+            raise LaminaError(f"{self.scan.title} has no {plane} slices. Reload the page.")
+        return self.cuts.get(plane) or self.cuts[None]
+
+    def key(self, place: Place) -> SliceKey:
+        grid = self.grid(place.plane)
+        if place.slice >= grid.slices_shape[0] or place.component >= self.scan.components:
             raise LaminaError(f"{self.scan.title} has no such slice. Reload the page.")
         frame = place.component if self.voxels.shape[3] > 1 else 0
-        return Place(case=place.case, plane=plane, component=frame, slice=place.slice)
+        last = grid.slices_shape[0] - 1
+        position = last - place.slice if grid.slicing.flips[0] else place.slice
+        return SliceKey(grid.slice_axis, frame, position)
 
-    def at(self, voxels: np.ndarray, place: Place) -> np.ndarray:
-        """A view [row, column] of a mask."""
-        place = self.normal(place)
-        slices = self.scan.geometry.cut_in(place.plane).to_slices(voxels)
-        return slices[place.slice, ..., place.component]
+    def place(self, name: str, key: SliceKey) -> Place | None:
+        """Undo `key`. None if the slice lies in no plane that the page shows."""
+        for plane, cut in self.cuts.items():
+            if cut.slice_axis == key.axis:
+                last = cut.slices_shape[0] - 1
+                index = last - key.position if cut.slicing.flips[0] else key.position
+                return Place(case=name, plane=plane, component=key.frame, slice=index)
+        return None
 
-    def finished(self, plane: Plane | None = None) -> np.ndarray:
-        """Whether each [slice, frame] is finished."""
-        if plane not in self._finished:
-            drawn = self.scan.geometry.cut_in(plane).to_slices(self.voxels != self.undrawn)
-            self._finished[plane] = np.all(drawn, axis=(1, 2))
-        return self._finished[plane]
+    def keys(self, plane: Plane | None, frame: int) -> list[SliceKey]:
+        """Each slice of one plane and frame, in the order in which the page shows them."""
+        grid = self.grid(plane)
+        axis, positions = grid.slice_axis, range(grid.slices_shape[0])
+        return [SliceKey(axis, frame, n) for n in positions[:: -1 if grid.slicing.flips[0] else 1]]
 
-    def edited(self, edit: Edit, description: Description) -> Self:
-        """A copy with the edit. One that was made already changes nothing, so it may come twice."""
-        plane = self.at(self.voxels, edit)
-        values, end = plane.astype(np.int64).ravel(), 0
-        known = {*description.foreground, *description.background, self.undrawn}
-        for start, length, before, after in edit.runs:
-            if start < end or start + length > values.size or after not in known:
-                raise LaminaError("The edit does not fit this slice or its structures. Reload.")
-            end = start + length
-            run = values[start:end]
-            if ((run != before) & (run != after)).any():
-                raise ConflictError("The same voxels were changed in another tab or program.")
-            run[:] = after
-        needed = integer_type(int(values.min()), int(values.max()))
-        voxels = self.voxels.astype(np.promote_types(self.voxels.dtype, needed))
-        self.at(voxels, edit)[:] = values.reshape(plane.shape)
-        return replace(self, voxels=voxels)
+    def picture(self, block: np.ndarray, plane: Plane | None) -> np.ndarray:
+        """A view [row, column] of a block that is one slice."""
+        return self.grid(plane).to_slices(block)[0, ..., 0]
+
+    def image(self, place: Place) -> np.ndarray:
+        """The intensities of a slice as [row, column], with any colours on a last axis."""
+        self.key(place)
+        image: np.ndarray = self.grid(place.plane).to_slices(with_frames(self.scan.voxels))
+        image = image[place.slice]
+        return image if self.scan.rgb else image[..., place.component]
+
+    def finished(self, axis: int) -> np.ndarray:
+        """Whether each [slice, frame] along a stored axis is drawn throughout."""
+        return np.asarray(self._undrawn_counts[axis] == 0)
+
+    def is_drawn(self, key: SliceKey) -> bool:
+        return not self._undrawn_counts[key.axis][key.position, key.frame]
+
+    def is_blank_at(self, key: SliceKey) -> bool:
+        count = self._undrawn_counts[key.axis][key.position, key.frame]
+        return bool(count == self.voxels[key.region].size)
+
+    def stroke(self, edit: Edit) -> Change | None:
+        """The change that an edit asks for. Voxels that already have their new value stay."""
+        region = self.key(edit).region
+        block = self.voxels[region].copy("F")
+        picture = self.picture(block, edit.plane)
+        first, length, before, after = np.array(edit.runs, np.int64).reshape(-1, 4).T
+        ends, known = first + length, [*self.description.foreground, *self.description.background]
+        overlap, beyond = (first[1:] < ends[:-1]).any(), (ends > picture.size).any()
+        if overlap or beyond or not np.isin(after, [*known, self.undrawn]).all():
+            raise LaminaError("The edit does not fit this slice or its structures. Reload.")
+        flat = np.arange(length.sum()) + np.repeat(ends - length.cumsum(), length)
+        where = np.divmod(flat, picture.shape[1])
+        old, new, now = np.repeat(before, length), np.repeat(after, length), picture[where]
+        if ((now != old) & (now != new)).any():
+            raise ConflictError("The same voxels were changed in another tab or program.")
+        picture[where] = new
+        return Change.between(region, self.voxels[region], block)
+
+    def apply(self, change: Change) -> None:
+        region = change.region
+        block = self.voxels[region]
+        before = _counts_by_slice(block == self.undrawn)
+        np.copyto(block, change.after, casting="unsafe", where=change.changed)
+        for axis, after in enumerate(_counts_by_slice(block == self.undrawn)):
+            self._undrawn_counts[axis][region[axis], region[3]] += after - before[axis]
+        self.revision = secrets.token_hex(6)
 
     def over(self, proposal: np.ndarray | None, rest: int) -> np.ndarray:
         """What is drawn, over any proposal, over the value `rest`."""
-        below: Any = np.array(rest, integer_type(rest, rest))
+        voxels = self.voxels.copy("F")
         if proposal is not None:
-            below = np.where(proposal == self.undrawn, below, proposal)
-        return np.where(self.voxels == self.undrawn, below, self.voxels)
+            np.copyto(voxels, proposal, casting="unsafe", where=voxels == self.undrawn)
+        if rest != self.undrawn:
+            voxels[voxels == self.undrawn] = rest
+        return voxels
 
-    def mask(self, description: Description, voxels: np.ndarray | None = None) -> LabelMap:
-        voxels, scan = self.voxels if voxels is None else voxels, self.scan
+    def mask(self, voxels: np.ndarray, *, named: bool = True) -> LabelMap:
+        """`voxels` as a mask on the scan's grid."""
+        scan, names = self.scan, self.description.labels if named else {}
         voxels = voxels if voxels.shape[3] > 1 else voxels[..., 0]
-        return LabelMap(voxels, scan.geometry, scan.source, scan.laterality, description.labels)
+        return LabelMap(voxels, scan.geometry, scan.source, scan.laterality, names)
 
-    def header(
-        self, case: Case, description: Description, plane: Plane | None, proposal: np.ndarray | None
-    ) -> dict[str, Any]:
-        """What the viewer must know of the case. A few strokes are too little to zoom in on."""
-        whole = proposal is not None or self.finished().any()
-        shown = self.over(proposal, self.undrawn) if whole else np.zeros_like(self.voxels)
-        mask = self.mask(description, shown).cut_in(plane)
-        return Stack(self.scan.cut_in(plane), mask, description, eye=case.eye).header()
-
-    def encoded(self, place: Place, proposal: np.ndarray | None) -> dict[str, Encoded]:
-        drawn = self.at(self.voxels, place)
-        image = self.scan.cut_in(place.plane).slices_4d[place.slice]
-        image = np.moveaxis(image, 2, 0) if self.scan.rgb else image[..., place.component]
-        arrays = {"image": encode(image), "drawn": encode_labels(drawn)}
-        if proposal is not None and (self.at(proposal, place) != self.undrawn).any():
-            arrays["proposal"] = encode_labels(self.at(proposal, place))
-        return arrays
+    def header(self, case: Case, proposal: np.ndarray | None) -> dict[str, Any]:
+        """What the viewer must know of the case. It does not zoom in on a few strokes."""
+        if proposal is not None:
+            shown = self.over(proposal, self.undrawn)
+        elif self.finished(self.scan.geometry.slice_axis).any():
+            shown = self.voxels
+        else:
+            shown = np.broadcast_to(self.voxels.dtype.type(self.undrawn), self.voxels.shape)
+        description = self.description.model_copy(update={"ignore": self.undrawn})
+        return Stack(self.scan, self.mask(shown), description, eye=case.eye).header()
 
 
 def with_frames(voxels: np.ndarray) -> np.ndarray:
     return voxels if voxels.ndim == 4 else voxels[..., None]
+
+
+def bounding_box(inside: np.ndarray, margin: int = 0) -> Region | None:
+    """The smallest region that holds every true voxel, grown by `margin` within the array."""
+    box = [slice(None)] * inside.ndim
+    for axis in reversed(range(inside.ndim)):
+        others = tuple(n for n in range(inside.ndim) if n != axis)
+        held = np.flatnonzero(inside[tuple(box)].any(axis=others))
+        if not held.size:
+            return None
+        start, stop = int(held[0]) - margin, int(held[-1]) + 1 + margin
+        box[axis] = slice(max(start, 0), min(stop, inside.shape[axis]))
+    return tuple(box)
+
+
+def _counts_by_slice(marked: np.ndarray) -> list[np.ndarray]:
+    """For each of the three stored axes, the number of marked voxels in each [slice, frame]."""
+    along_i, along_k = (marked.sum(axis=axis, dtype=np.int32) for axis in (0, 2))
+    return [along_k.sum(axis=1), along_k.sum(axis=0), along_i.sum(axis=0)]

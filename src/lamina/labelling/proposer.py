@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from math import ceil, prod
@@ -11,13 +12,15 @@ import numpy as np
 
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
-from lamina.core.labels import name_key
+from lamina.core.labels import LabelTable
 from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset
-from lamina.datasets.pairing import Failure
 from lamina.formats.values import integer_type
-from lamina.labelling.messages import Focus, News, Proposal, Shortlist
+from lamina.labelling.drawing import SliceKey, with_frames
+from lamina.labelling.store import stamp_of
+from lamina.labelling.training_process import Focus, NoProposal, Proposal, Shortlist, TrainingEvent
 from lamina.model.info import ModelInfo
+from lamina.model.postprocessing import keep_largest
 from lamina.model.predictor import Model
 
 SLAB_VOXELS = 2**22
@@ -29,32 +32,49 @@ Slab = tuple[int, int, int]  # the frame, and the start and stop along the store
 
 
 class Proposer:
-    def __init__(self, send: Callable[[News], None]) -> None:
+    """Segments slabs with the latest model, and sends each to the server.
+
+    A structure that is one component keeps the component that the reader drew on. Only in a case
+    with no drawing does it keep the largest, and only while the drawn cases bear that rule out.
+    """
+
+    def __init__(self, send: Callable[[TrainingEvent], None]) -> None:
         self.send, self.steps, self._random = send, 0, Random(0)
         self.model: Model | None = None
+        self._single_components: tuple[int, ...] = ()
+        self._is_largest: dict[tuple[str, int], bool] = {}  # the drawn one, by case and structure
         self._scans: OrderedDict[str, Scan] = OrderedDict()
+        self._last_mask: tuple[object, np.ndarray] | None = None
         self._unreadable: set[str] = set()
         self._scouted: set[str] = set()
         self._focus = ""
         self._proposed: dict[Slab, int] = {}  # of the case in focus, after how many steps
 
+    @property
+    def misled(self) -> set[int]:
+        """The structures whose largest component, in some case, is not the one that was drawn."""
+        return {value for (_, value), is_largest in self._is_largest.items() if not is_largest}
+
     def use(self, model: Model, steps: int) -> None:
-        self.model, self.steps, self._scouted = model, steps, set()
+        self._single_components = model.info.decoding.largest_only
+        members = (replace(m, info=m.info.decoded(largest_only=())) for m in model.members)
+        self.model, self.steps, self._scouted = replace(model, members=tuple(members)), steps, set()
 
     def propose_shown(self, dataset: Dataset, focus: Focus | None) -> bool:
         """Propose the slice on the screen, unless this model has. Returns whether it did."""
         slabs = self._outdated(dataset, focus)
         if not (focus and slabs):
             return False
-        across = self._scans[focus.case.name].geometry.slice_axis == focus.axis
+        scan, key = self._scans[focus.case.name], focus.key
+        across = scan.geometry.slice_axis == key.axis
         shown = [
-            slab
-            for slab in slabs
-            if slab[0] == focus.frame and (not across or slab[1] <= focus.index < slab[2])
+            (frame, start, stop)
+            for frame, start, stop in slabs
+            if frame == key.frame and (not across or start <= key.position < stop)
         ]
         # Other frames and slabs can wait for a round, once they have any proposal at all.
-        whole = sum(slab[0] == 0 for slab in self._slabs(self._scans[focus.case.name])) == 1
-        playing = focus.frame > 0 and any(self.steps == n for n in self._proposed.values())
+        whole = sum(slab[0] == 0 for slab in self._slabs(scan)) == 1
+        playing = key.frame > 0 and any(self.steps == n for n in self._proposed.values())
         if not (across or whole) or playing:
             shown = [slab for slab in shown if slab not in self._proposed]
         return bool(shown) and self._propose(dataset, focus.case, shown[0])
@@ -64,7 +84,7 @@ class Proposer:
         slabs = self._outdated(dataset, focus)
         if not (focus and slabs):
             return False
-        slab = min(slabs, key=lambda s: (s[0] != focus.frame, self._proposed.get(s, -1)))
+        slab = min(slabs, key=lambda s: (s[0] != focus.key.frame, self._proposed.get(s, -1)))
         return self._propose(dataset, focus.case, slab)
 
     def scout(self, dataset: Dataset, shortlist: Shortlist | None) -> bool:
@@ -77,6 +97,21 @@ class Proposer:
         if scan := self._scan(dataset, cases[0]):
             self._propose(dataset, cases[0], self._random.choice(self._slabs(scan)))
         return True
+
+    def check_largest(self, dataset: Dataset) -> None:
+        """Try the largest-component rule on a drawn case: one where it failed, or else any."""
+        names = {case.name for case in dataset.cases}
+        self._is_largest = {key: own for key, own in self._is_largest.items() if key[0] in names}
+        if not (self._single_components and dataset.cases):
+            return
+        failed = {name for (name, _), is_largest in self._is_largest.items() if not is_largest}
+        case = self._random.choice([c for c in dataset.cases if c.name in failed] or dataset.cases)
+        if (scan := self._scan(dataset, case)) and (
+            drawn := self._drawn(dataset, case)
+        ) is not None:
+            inside = np.isin(drawn, self._single_components)
+            slab = max(self._slabs(scan), key=lambda own: _in_slab(inside, scan, own).sum())
+            self._propose(dataset, case, slab)
 
     def _outdated(self, dataset: Dataset, focus: Focus | None) -> list[Slab]:
         if not (self.model and focus and (scan := self._scan(dataset, focus.case))):
@@ -101,9 +136,20 @@ class Proposer:
             del self._scans[next(name for name in self._scans if name != self._focus)]
         return self._scans[case.name]
 
+    def _drawn(self, dataset: Dataset, case: Case) -> np.ndarray | None:
+        """The reader's mask [i, j, k, frame], if the case is one that is learned from."""
+        with suppress(StopIteration, LaminaError):
+            case = next(own for own in dataset.cases if own.name == case.name)
+            key = case.name, stamp_of(case.label)
+            if self._last_mask is None or self._last_mask[0] != key:
+                scan = self._scans[case.name].cut_in(None)
+                self._last_mask = key, with_frames(dataset.read_mask(case, scan).voxels)
+            return self._last_mask[1]
+        return None
+
     def _refuse(self, case: Case, error: LaminaError) -> None:
         self._unreadable.add(case.name)
-        self.send(Failure(case.name, str(error)))
+        self.send(NoProposal(case.name, str(error)))
 
     def _slabs(self, scan: Scan) -> list[Slab]:
         assert self.model is not None
@@ -115,57 +161,84 @@ class Proposer:
 
     def _propose(self, dataset: Dataset, case: Case, slab: Slab) -> bool:
         assert self.model is not None
-        scan, model, (frame, start, stop) = self._scans[case.name], self.model, slab
-        grid, frames = scan.geometry, model.info.preprocessing.frames(scan)
+        scan, info, (frame, start, stop) = self._scans[case.name], self.model.info, slab
+        grid, frames, box = scan.geometry, info.preprocessing.frames(scan), _box(scan, slab)
         if case.name == self._focus:
             self._proposed[slab] = self.steps
-        box = tuple(slice(start, stop) if n == grid.slice_axis else slice(None) for n in range(3))
-        if stop - start < grid.slices_shape[0]:  # a piece may join the rest in another slab
-            members = (replace(m, info=m.info.decoded(largest_only=())) for m in model.members)
-            model = replace(model, members=tuple(members))
         try:
             part = _part(scan.frame(frame) if frames > 1 else scan, box)
-            found = model.segment(part, review=False, uncertainty=True)
+            found = self.model.segment(part, review=False, uncertainty=True)
         except LaminaError as error:
             self._refuse(case, error)
             return True
         assert found.uncertainty is not None
-        labels = _renumbered(found.mask.voxels, model.info, dataset.description)
-        unsure = found.uncertainty.slices.sum(axis=(1, 2)) / 100
-        inside = np.isin(found.mask.slices, model.info.description.foreground).sum(axis=(1, 2))
+        values = _values_here(info, dataset.description)
+        labels = _renumbered(found.mask.voxels, values)
+        for value in self._single_components:
+            self._keep_one_component(dataset, case, slab, labels, value, values[value])
+        across = tuple(n for n in range(3) if n != grid.slice_axis)
+        unsure = found.uncertainty.voxels.sum(axis=across) / 100
+        inside = np.isin(found.mask.voxels, info.description.foreground).sum(axis=across)
         usual = inside.sum() / max(np.count_nonzero(inside), 1)
-        first = grid.slices_shape[0] - stop if grid.slicing.flips[0] else start
-        doubt = dict(enumerate((unsure / (usual + unsure + 1)).tolist(), first))
-        shape = (*grid.shape, frames)
-        self.send(Proposal(case.name, shape, frame, box, labels, grid.plane, doubt, self.steps))
+        keys = (SliceKey(grid.slice_axis, frame, n) for n in range(start, stop))
+        doubt = dict(zip(keys, (unsure / (usual + unsure + 1)).tolist(), strict=True))
+        self.send(Proposal(case.name, (*grid.shape, frames), frame, box, labels, doubt))
         return True
+
+    def _keep_one_component(
+        self, dataset: Dataset, case: Case, slab: Slab, labels: np.ndarray, own: int, value: int
+    ) -> None:
+        """Clean one structure in `labels`. It is `own` to the model, and `value` in the project."""
+        scan, drawn = self._scans[case.name], self._drawn(dataset, case)
+        background = dataset.description.background[0]
+        seeds = None if drawn is None else _in_slab(drawn, scan, slab) == value
+        if value == background:
+            return
+        if seeds is not None and seeds.any():
+            largest = labels.copy()
+            keep_largest(largest, [value], background)
+            self._is_largest[case.name, own] = bool((largest[seeds] == value).any())
+            if (labels[seeds] == value).any():
+                keep_largest(labels, [value], background, seeds)
+        elif labels.shape == scan.geometry.shape and own not in self.misled:
+            keep_largest(labels, [value], background)  # not in a slab, which may cut it in two
+
+
+def _box(scan: Scan, slab: Slab) -> tuple[slice, ...]:
+    return tuple(
+        slice(*slab[1:]) if n == scan.geometry.slice_axis else slice(None) for n in range(3)
+    )
+
+
+def _in_slab(mask: np.ndarray, scan: Scan, slab: Slab) -> np.ndarray:
+    return mask[..., min(slab[0], mask.shape[3] - 1)][_box(scan, slab)]
 
 
 def _part(scan: Scan, box: tuple[slice, ...]) -> Scan:
-    """Where the part lies in the patient is of no account to a model."""
+    """A box of a scan. Where it lies in the patient is of no account to a model."""
     voxels, grid = scan.voxels[box], scan.geometry
     offsets = grid.slice_offsets_mm and grid.slice_offsets_mm[box[2]]
     grid = replace(grid, shape=voxels.shape[:3], slice_offsets_mm=offsets)
     return replace(scan, voxels=voxels, geometry=grid)
 
 
-def _renumbered(labels: np.ndarray, info: ModelInfo, description: Description) -> np.ndarray:
-    """A model's structures under the project's values: by name, and else by value.
-
-    Where the names show that the two number differently, a value proves nothing.
-    """
-    own = {name_key(name): value for value, name in description.labels.items()}
-    learned = info.description.labels.items()
-    named = {value: own[name_key(name)] for value, name in learned if name_key(name) in own}
-    if any(old != new for old, new in named.items()):
-        kept = set(info.description.background) & set(description.background)
-    else:
-        kept = {*description.foreground, *description.background}
-    moves = {v: named.get(v, v if v in kept else description.background[0]) for v in info.values}
+def _values_here(info: ModelInfo, description: Description) -> dict[int, int]:
+    """The project's value for each of a model's. A structure that it lacks becomes background."""
+    learned, background = info.description, description.background[0]
+    named = LabelTable.of(description).match(learned.labels)
+    kept = set(learned.background) & set(description.background)
+    kept |= (learned.parts - learned.labels.keys()) & (
+        description.parts - description.labels.keys()
+    )
+    moves = {v: named.get(v, v if v in kept else background) for v in info.values}
     shared = {parts: value for value, parts in description.overlaps.items()}
-    for value, parts in info.description.overlaps.items():  # or else one of the labels it joins
+    for value, parts in learned.overlaps.items():  # or else one of the labels that it joins
         held = tuple(sorted({moves.get(label, 0) for label in parts} - {*description.background}))
-        moves[value] = shared.get(held, held[-1] if held else description.background[0])
+        moves[value] = shared.get(held, held[-1] if held else background)
+    return moves
+
+
+def _renumbered(labels: np.ndarray, moves: dict[int, int]) -> np.ndarray:
     result = np.empty(labels.shape, integer_type(min(moves.values()), max(moves.values())))
     for old, new in moves.items():
         result[labels == old] = new

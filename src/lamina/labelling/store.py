@@ -1,122 +1,187 @@
-"""Opening and saving the masks of a project. When a method returns, its change is on disk."""
+"""Where a session's masks are kept. An edit is journalled at once, and the volume written later."""
 
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from threading import RLock
+from time import monotonic
+from typing import Any
 
 import numpy as np
 
-from lamina import formats
 from lamina.core.errors import LaminaError
-from lamina.core.labels import count_labels
-from lamina.core.overlaps import labels_in
-from lamina.datasets import Author, Case
-from lamina.labelling.drawing import Drawing, with_frames
-from lamina.labelling.project import MASKS, VERSIONS, Project, with_cells
-from lamina.labelling.versions import Versions
+from lamina.datasets import Case, Dataset
+from lamina.labelling import structures
+from lamina.labelling.drawing import CaseState, Change, Drawing
 
 _OPEN_CASES = 3
+_LONGEST_WAIT = 15  # pauses, after which a mask is written although drawing goes on
 
+Answer = dict[str, Any]
 Stamp = tuple[int, ...]
 
 
-def stamp_of(mask: Path | None) -> Stamp:
-    """Changes whenever the file does."""
+class BusyError(LaminaError):
+    """Another program is writing into the folder, so a change must be sent again later."""
+
+
+def stamp_of(*files: Path | None) -> Stamp:
+    """Changes whenever one of the files does."""
     with suppress(OSError):
-        if mask:
-            status = mask.stat()
-            return status.st_mtime_ns, status.st_size, status.st_ino
+        statuses = [file.stat() for file in files if file]
+        return tuple(n for status in statuses for n in (status.st_mtime_ns, status.st_size))
     return ()
 
 
-class Store:
-    """Hold `lock` from reading a drawing until its changed copy is saved. Looking needs no lock.
+class Store(ABC):
+    """The cases of a session, of which a few are open in memory.
 
-    `channels` is the number that a given model takes, which tells them from a cine's frames.
+    Hold `lock` from reading a drawing until its change is committed; looking needs no lock.
+    `save` takes `saving` and then `lock`, so never call it while holding `lock` alone.
     """
 
-    def __init__(self, project: Project, channels: int = 1) -> None:
-        self.project, self.channels, self.lock = project, channels, RLock()
-        self._open: OrderedDict[int, tuple[Stamp, Drawing]] = OrderedDict()
+    pause_seconds = 1.5  # without an edit, after which a mask is written
 
-    def case(self, number: int) -> Case:
-        if number >= len(self.project.cases):
-            raise LaminaError(f"There is no case number {number}. Reload the page.")
-        return self.project.cases[number]
+    def __init__(self, folder: Path, identity: str, names: list[str]) -> None:
+        self.folder, self.identity, self.names = folder, identity, names
+        self.undrawn = structures.undrawn_value(self.dataset.description)
+        self.lock, self.saving = RLock(), RLock()
+        self._failures: dict[str, str] = {}  # why a case's files could not be written
+        self.writes = 0  # how many times a case's files have been written
+        self._known = set(names)
+        self._open: OrderedDict[str, Drawing] = OrderedDict()
+        self._unsaved: dict[str, tuple[float, float]] = {}  # the times of the first and last edit
 
-    def drawing(self, number: int) -> Drawing:
-        """The case as it is on disk, even if another program has just saved its mask."""
-        if drawing := self._known(number):
+    @property
+    @abstractmethod
+    def dataset(self) -> Dataset:
+        """The cases as their files now are."""
+
+    @abstractmethod
+    def case(self, name: str) -> Case: ...
+
+    @abstractmethod
+    def state(self, name: str) -> CaseState: ...
+
+    @abstractmethod
+    def listed(self, name: str) -> Answer:
+        """The case's row in the page's list."""
+
+    @abstractmethod
+    def has_applied(self, name: str, edit_id: str) -> bool:
+        """Whether the change with this id is saved already, also from before a restart."""
+
+    @abstractmethod
+    def refresh(self, name: str) -> None:
+        """Notice whether the case's scan has been replaced."""
+
+    @abstractmethod
+    def versions(self, name: str) -> list[Answer]:
+        """The case's earlier masks, the latest first."""
+
+    @abstractmethod
+    def version(self, name: str, number: int) -> tuple[np.ndarray, CaseState]:
+        """The voxels of an earlier mask, and the case's state if it is restored."""
+
+    @abstractmethod
+    def training_cases(self) -> list[Case]:
+        """The cases that a model may learn from."""
+
+    @abstractmethod
+    def _is_current(self, name: str) -> bool:
+        """Whether no other program has changed the mask since it was read."""
+
+    @abstractmethod
+    def _read(self, name: str) -> Drawing: ...
+
+    @abstractmethod
+    def _journal(self, name: str, edit_id: str, change: Change | None, state: CaseState) -> None:
+        """Put an edit on disk, at a cost that does not depend on the size of the volume."""
+
+    @abstractmethod
+    def _write(self, name: str) -> None:
+        """Bring the case's files up to date with its journal."""
+
+    @property
+    def trouble(self) -> str:
+        """Why some mask cannot be written, if one cannot."""
+        for name, cause in self._failures.copy().items():
+            return f"Your edits of {name} are kept, but are not yet in its files: {cause}"
+        return ""
+
+    def name_of(self, case: str | int) -> str:
+        if isinstance(case, int) and case < len(self.names):
+            return self.names[case]
+        if isinstance(case, str) and case in self._known:
+            return case
+        raise LaminaError(f"There is no case {case!r:.60} here. Reload the page.")
+
+    def structures(self) -> list[Answer]:
+        return structures.listed(self.dataset.description)
+
+    def drawing(self, name: str) -> Drawing:
+        """The case with every committed change, even if another program has just saved its mask."""
+        if (drawing := self._open.get(name)) and self._is_current(name):
             return drawing
         with self.lock:
-            if drawing := self._known(number):
-                return drawing
-            case = self.case(number)
-            stamp = stamp_of(case.label)
-            drawing = Drawing.read(self.project.dataset, case, 1 if self.channels > 1 else None)
-            self._name_strangers(drawing)
-            self._remember(number, stamp, drawing)
-            return drawing
+            if name not in self._open or not self._is_current(name):
+                old = self._open.pop(name, None)
+                new = self._open[name] = self._read(name)
+                is_same_scan = old and old.scan_digest == new.scan_digest
+                if old and is_same_scan and np.array_equal(old.voxels, new.voxels):
+                    new.revision = old.revision
+                saved = [other for other in self._open if other not in self._unsaved]
+                for other in saved[:-_OPEN_CASES]:
+                    del self._open[other]
+            return self._open[name]
 
-    def save(self, number: int, new: Drawing, author: Author, milestone: bool = False) -> None:
-        """The mask that is replaced stays as a version, at a `milestone` and now and then."""
-        case, old, description = self.case(number), self.drawing(number), self.project.description
-        own = self.project.owns(case.label)
-        if not np.array_equal(old.voxels, new.voxels):
-            ending, versions = formats.mask_ending(old.scan), self.versions(number)
-            if milestone or not own or versions.is_due():
-                versions.keep(old.mask(description), int(old.finished().sum()), ending)
-            file = case.label if own and case.label else self._new_file(case, ending)
-            formats.write_mask(new.mask(description), file)
-            case = replace(case, label=file, author=author)
-            if case.drawn != "all":  # the new file itself says which slices are undrawn
-                case = with_cells(replace(case, drawn="all"), {"drawn": "all"})
-        finished = new.finished()
-        cells = {"finished_slices": str(finished.sum())}
-        if case.extra.get("decision") == "accepted" and not finished.all():
-            cells["decision"] = ""
-        if (new.voxels == new.undrawn).all():
-            case = replace(case, label=None, author="person")
-        self.project.update(number, with_cells(case, cells))
-        self._remember(number, stamp_of(case.label), new)
+    def opened(self, name: str) -> Drawing | None:
+        """The case if it is in memory. Nothing is read."""
+        return self._open.get(name)
 
-    def versions(self, number: int) -> Versions:
-        return Versions(self.project.folder / VERSIONS / self.case(number).name)
-
-    def restore(self, number: int, version: int) -> None:
+    def commit(self, name: str, edit_id: str, change: Change | None, state: CaseState) -> None:
+        """Make a change. It is on disk when this returns, and nothing has changed if it raises."""
         with self.lock:
-            case, drawing = self.case(number), self.drawing(number)
-            mask = formats.read_mask(self.versions(number).file(version), drawing.scan, "scan")
-            restored = replace(drawing, voxels=with_frames(mask.voxels))
-            author: Author = "person" if case.label and case.author == "person" else "corrected"
-            self.save(number, restored, author, milestone=True)
+            self._journal(name, edit_id, change, state)
+            if change:
+                self._open[name].apply(change)
+            self._mark_unsaved(name)
 
-    def _new_file(self, case: Case, ending: str) -> Path:
-        return self.project.folder / MASKS / f"{case.name}{ending}"
+    def save(self, name: str) -> None:
+        """Write the case's files now, if they lack any edit."""
+        with self.saving:
+            if times := self._unsaved.get(name):
+                self._write(name)
+                with self.lock:
+                    self.writes += 1
+                    self._failures.pop(name, None)
+                    if self._unsaved[name] is times:
+                        del self._unsaved[name]
+                    else:
+                        self._unsaved[name] = monotonic(), monotonic()
 
-    def _known(self, number: int) -> Drawing | None:
-        stamp, drawing = self._open.get(number, (None, None))
-        return drawing if stamp == stamp_of(self.case(number).label) else None
+    def save_all(self, *, only_due: bool = False) -> None:
+        """Write every case, or those whose reader has paused.
 
-    def _remember(self, number: int, stamp: Stamp, drawing: Drawing) -> None:
-        self._open[number] = stamp, drawing
-        self._open.move_to_end(number)
-        if len(self._open) > _OPEN_CASES:
-            self._open.popitem(last=False)
+        A failure loses nothing, since the journal holds the edits. It is told in `trouble`.
+        """
+        now = monotonic()
+        for name, (first, last) in self._unsaved.copy().items():
+            if only_due and max(now - last, (now - first) / _LONGEST_WAIT) < self.pause_seconds:
+                continue
+            try:
+                self.save(name)
+            except (LaminaError, OSError) as error:
+                with self.lock:
+                    if name in self._unsaved:
+                        self._failures[name] = str(error)
+                        self._unsaved[name] = monotonic(), monotonic()
 
-    def _name_strangers(self, drawing: Drawing) -> None:
-        """A value with no name could be neither seen nor learned."""
-        description = self.project.description
-        known = {*description.foreground, *description.background, drawing.undrawn}
-        if new := [value for value in count_labels(drawing.voxels) if value not in known]:
-            regions = description.region_labels
-            overlaps = description.overlaps | {
-                value: tuple(label for label in drawing.overlaps[value] if label not in regions)
-                for value in drawing.overlaps.keys() & new
-            }
-            unnamed = set(labels_in(new, overlaps)) - known
-            labels = description.labels | {value: f"label {value}" for value in sorted(unnamed)}
-            update = {"labels": labels, "overlaps": overlaps}
-            self.project.describe(description.model_copy(update=update))
+    def checkpoint(self, name: str, reason: str) -> None:
+        """Make sure that the mask as it now is becomes a version, before it is changed widely."""
+        self.save(name)
+
+    def _mark_unsaved(self, name: str) -> None:
+        now = monotonic()
+        self._unsaved[name] = self._unsaved.get(name, (now, now))[0], now

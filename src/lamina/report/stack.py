@@ -1,2 +1,0 @@
-# MOVED
-from lamina.viewer.stack import Stack as Stack

@@ -1,3 +1,0 @@
-# MOVED
-from lamina.training.cache import Cache as Cache
-from lamina.training.cache import Volume as Volume

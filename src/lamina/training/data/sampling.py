@@ -1,2 +1,0 @@
-# MOVED
-from lamina.training.sampling import Sampler as Sampler

@@ -1,2 +1,0 @@
-# MOVED
-from lamina.training.starting_model import transferred as transferred
