@@ -24,7 +24,7 @@ from lamina.prediction import predict_series
 from tests.prediction.project import noise, read_csv, save, voxels_of
 
 DRAWN = (noise(99) > 50).astype(np.uint8)
-CUT = Finding("cut_off", "withhold", "It ends inside the liver.")
+CUT = Finding("cut_off", "withhold", "It ends inside the organ.")
 
 
 @pytest.fixture

@@ -1,108 +1,217 @@
-"""Whatever happens to an output folder, its table stays true and no person's work is lost."""
+"""Whatever is done to a cohort, and wherever it is killed, its table is a reference model's.
 
-import itertools
+The reference knows no files. A scan is its seed, a prediction is a seed and a threshold, and each
+step is a function from one `Expected` case to the next. A killed step may have happened or not, so
+it gives several states, and the table must be that of one of them.
+"""
+
 import random
 import shutil
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 
-from lamina import LaminaError
-from lamina.datasets import open_dataset, open_masks
-from tests.prediction.project import MODELS, Killed, Project, killed_after, noise, save, voxels_of
+import lamina
+from lamina import open_cohort
+from tests.prediction.project import MODELS, Killed, killed_after, noise, save, voxels_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+NAMES = "abc"
+SHAPE = noise(0).shape
 
 
-@pytest.mark.parametrize("second", ["retrained", "spleen"])
-def test_a_kill_at_any_write_of_a_second_model_leaves_a_true_table(project, second):
-    (project.scans / "c.nii.gz").unlink()
-    project.predict(uncertainty=True)
-    project.fill("a", eye="OS")
-    for writes in itertools.count():
-        copy = Project(shutil.copytree(project.root, project.root.with_name(str(writes))))
-        try:
-            with killed_after(writes):
-                copy.predict(second)
-            break
-        except Killed:
-            copy.assert_true()
-        # Either model can go on from there.
-        assert not copy.predict((second, "liver")[writes % 2]).failures
-        copy.assert_true()
-        assert [(row["status"], row["eye"]) for row in copy.rows().values()] == [
-            ("ok", "OS"),
-            ("ok", ""),
-        ]
-        assert not list(copy.out.rglob(".partial-*"))
-    assert writes > 12
+def packed(voxels):
+    return np.asarray(voxels, np.uint8).tobytes()
 
 
-@dataclass
+def unpacked(mask):
+    return np.frombuffer(mask, np.uint8).reshape(SHAPE).copy()
+
+
+class Seen(NamedTuple):
+    """A mask, and the seed of the scan that it is of."""
+
+    scan: int
+    mask: bytes | None
+
+
+@dataclass(frozen=True)
+class Expected:
+    scan: int
+    prediction: Seen | None
+    correction: Seen | None = None
+    rulings: tuple[tuple[str, Seen], ...] = ()
+    note: str = ""
+
+    @property
+    def is_corrected(self):
+        return bool(self.correction and self.correction.scan == self.scan)
+
+    @property
+    def is_stale(self):
+        return bool(self.prediction and self.prediction.scan != self.scan)
+
+    @property
+    def mask(self):
+        counting = self.correction if self.is_corrected else self.prediction
+        return counting and counting.mask
+
+    @property
+    def status(self):
+        ruling, seen = self.rulings[-1] if self.rulings else (None, Seen(-1, None))
+        same_scan, same_mask = seen.scan == self.scan, seen.mask == self.mask
+        if ruling == "excluded":
+            return "excluded"
+        if self.mask is None:
+            return "failed"
+        if ruling == "flagged" and same_scan and (same_mask or not self.is_corrected):
+            return "flagged"
+        if self.is_stale:
+            return "withheld"
+        if self.is_corrected:
+            return "corrected"
+        return "accepted" if ruling == "accepted" and same_scan and same_mask else "unreviewed"
+
+    @property
+    def row(self):
+        has_numbers = self.status in ("unreviewed", "accepted", "corrected")
+        return self.status, self.note, sum(self.mask) if has_numbers else None
+
+    def predicted(self, model):
+        level, _ = MODELS[model]
+        return replace(self, prediction=Seen(self.scan, packed(noise(self.scan) > level)))
+
+    def ruled(self, ruling, note):
+        return replace(
+            self, rulings=(*self.rulings, (ruling, Seen(self.scan, self.mask))), note=note
+        )
+
+    def corrected(self, mask):
+        return replace(self, correction=Seen(self.scan, packed(mask)))
+
+
+class NoCaseFits(Exception):
+    """The step is skipped."""
+
+
 class Lab:
-    """Does things to a project, and remembers what people made and saw."""
+    """Does each step to a real project and to the states that each case may be in."""
 
-    project: Project
-    random: random.Random
-    work: dict = field(default_factory=dict)  # the content of files that people saved
-    cells: dict = field(default_factory=dict)
-    changed: set = field(default_factory=set)  # scans that have changed since their mask
-    accepted: dict = field(default_factory=dict)  # the scan and mask that were seen
+    def __init__(self, project, seed):
+        self.project, self.random, self.serial = project, random.Random(seed), 0
+        project.predict()
+        first = {name: Expected(n, None).predicted("bone") for n, name in enumerate(NAMES)}
+        self.states = {name: {state} for name, state in first.items()}
+        self.logged, self.sites, self.statuses, self.kills = [], {}, Counter(), 0
 
-    def predict(self, writes=10**6):
-        names = self.random.choice(["abc", "abc", "ab", "c"])
+    def attempt(self, action, outcomes, writes=8):
+        """`outcomes` gives, for each case that `action` concerns, its states on the way."""
+        limit = self.random.randrange(writes) if self.random.random() < 0.3 else 10**6
+        try:
+            with killed_after(limit):
+                action()
+        except Killed:
+            self.kills += 1
+            for name, way in outcomes.items():
+                self.states[name] |= {new for old in self.states[name] for new in way(old)}
+        else:
+            for name, way in outcomes.items():
+                self.states[name] = {way(old)[-1] for old in self.states[name]}
+
+    def pick(self, fits=lambda state: True):
+        names = [name for name, states in self.states.items() if all(map(fits, states))]
+        self.serial += 1
+        if not names:
+            raise NoCaseFits
+        return self.random.choice(names)
+
+    def pick_readable(self):
+        return self.pick(lambda state: state.prediction and not state.is_stale)
+
+    @property
+    def cohort(self):
+        return open_cohort(self.project.out)
+
+    def predict(self):
+        names = self.random.choice([NAMES, NAMES, "ab", "c"])
         inputs = [self.project.scans / f"{name}.nii.gz" for name in names]
-        model = self.random.choice(list(MODELS))
-        with suppress(LaminaError, Killed), killed_after(writes):
-            result = self.project.predict(model, inputs, uncertainty=self.random.random() < 0.2)
-            self.changed -= set(names)
-            table = self.project.rows()
-            for row in result.rows:
-                # Only a person's mask stands in a model's way.
-                assert row["status"] == "ok" or f"{row['case']}.nii.gz" in self.work
-                assert row["status"] != "ok" or table[row["case"]]["model"] == row["model"]
+        model, ending = self.random.choice(["bone", "retrained"]), self.random.random() < 0.2
 
-    def kill(self):
-        self.predict(self.random.randrange(24))
-        for name in sorted(self.changed):
-            scan, mask = (f / f"{name}.nii.gz" for f in (self.project.scans, self.project.out))
-            fresh = (voxels_of(scan) > level for level, _ in MODELS.values())
-            if mask.exists() and any((voxels_of(mask) == voxels).all() for voxels in fresh):
-                self.changed.remove(name)
+        def action():
+            result = self.project.predict(model, inputs, format="nrrd" if ending else "same")
+            assert not result.failures
 
-    def edit(self):
-        if masks := sorted(self.project.out.glob("[abc].nii.gz")):
-            name = self.random.choice(masks).name
-            self.work[name] = self.project.draw(name, self.random.randrange(100, 10**6))
+        def way(state):
+            return replace(state, prediction=None), state.predicted(model)
 
-    def annotate(self):
-        if (self.project.out / "cases.csv").exists():
-            name = self.random.choice(list(self.project.rows()))
-            self.cells[name] = self.random.choice(["left", "right"])
-            self.project.fill(name, eye=self.cells[name])
+        self.attempt(action, dict.fromkeys(names, way), writes=30)
 
-    def review(self):
-        if listed := self._listed():
-            name, decision = self.random.choice(listed), self.random.choice(["accepted", "flagged"])
-            if decision == "accepted":
-                self.accepted[name] = self._seen(name)
-            else:
-                file = f"corrected/{name}.nii.gz"
-                self.work[file] = self.project.draw(file, self.random.randrange(100, 10**6))
-            self.work["review.csv"] = self.project.review(**{name: decision}).read_bytes()
+    def change_scan(self):
+        name = self.pick()
+        seed = NAMES.index(name) + self.random.choice([0, 10, 20])  # it may change back
+        save(self.project.scans / f"{name}.nii.gz", noise(seed))
+        self.states[name] = {replace(state, scan=seed) for state in self.states[name]}
 
-    def mislay_review(self):
-        """Take review.csv away while predicting, as when it still lies among the downloads."""
-        if "review.csv" in self.work:
-            (self.project.out / "review.csv").unlink()
-            self.predict()
-            (self.project.out / "review.csv").write_bytes(self.work["review.csv"])
+    def decide(self):
+        name, note = self.pick_readable(), f"note {self.serial}"
+        method = self.random.choice(["accept", "accept", "flag", "exclude"])
+        ruling = {"accept": "accepted", "flag": "flagged", "exclude": "excluded"}[method]
+        action = getattr(self.cohort, method)
+        self.attempt(lambda: action(name, note), {name: lambda s: [s.ruled(ruling, note)]}, 2)
 
-    def change_input(self):
-        name = self.random.choice("abc")
-        save(self.project.scans / f"{name}.nii.gz", noise(self.random.randrange(100, 10**6)))
-        self.changed.add(name)
+    def take_back(self):
+        name = self.pick(lambda state: state.rulings)
+        cohort = self.cohort
+        way = {name: lambda state: [replace(state, rulings=state.rulings[:-1])]}
+        self.attempt(lambda: cohort.take_back(name), way, 2)
+
+    def correct(self):
+        name, cohort = self.pick_readable(), self.cohort
+        mask = (noise(1000 + self.serial) > 60).astype(np.uint8)
+        save(file := self.project.root / "drawn.nii.gz", mask)
+
+        def way(state):
+            states = [state := state.corrected(mask)]
+            while state.status == "excluded":
+                states.append(state := replace(state, rulings=state.rulings[:-1]))
+            return states
+
+        self.attempt(lambda: cohort.correct(name, file), {name: way})
+
+    def correct_in_another_program(self):
+        name = self.pick_readable()
+        mask = (noise(1000 + self.serial) > 40).astype(np.uint8)
+        save(self.project.out / "corrected" / f"{name}.nii.gz", mask)
+        self.states[name] = {state.corrected(mask) for state in self.states[name]}
+
+    def stroke(self):
+        """A stroke, and then the writing of the mask, which may be killed too."""
+        name, cohort = self.pick_readable(), self.cohort
+        where = np.unravel_index([self.serial % 90], SHAPE)
+        value = 1 - cohort.read_mask(name).voxels[where]
+
+        def way(state):
+            mask = unpacked(state.mask)
+            mask[where] = value
+            return [state.corrected(mask)]
+
+        self.attempt(lambda: cohort.edit(name, where, value), {name: way}, 2)
+        self.attempt(cohort.save_edits, {})
+
+    def discard(self):
+        name = self.pick(lambda state: state.is_corrected and not state.is_stale)
+        cohort = self.cohort
+        way = {name: lambda state: [replace(state, correction=None)]}
+        self.attempt(lambda: cohort.discard_correction(name), way, 4)
+
+    def type_a_cell(self):
+        name = self.pick()
+        self.sites[name] = f"site {self.serial}"
+        self.project.fill(name, site=self.sites[name])
 
     def move(self):
         root = self.project.root
@@ -110,47 +219,62 @@ class Lab:
         shutil.rmtree(root)
 
     def check(self):
-        project = self.project
-        drawn = {name for name in "abc" if f"{name}.nii.gz" in self.work}
-        project.assert_true(drawn, self.changed)
-        assert {name: (project.out / name).read_bytes() for name in self.work} == self.work
-        assert {name: project.rows()[name]["eye"] for name in self.cells} == self.cells
-        for case in open_masks(project.out).cases if self._listed() else ():
-            if case.label:
-                assert (case.author == "corrected") == (case.name in drawn)
-                assert ("has changed" in case.prediction.message) == (case.name in self.changed)
-        if "review.csv" in self.work:
-            review = open_dataset(project.out / "review.csv", strict=False)
-            accepted = [c for c in review.cases if c.prediction.decision == "accepted"]
-            unseen = [c for c in accepted if c.label.exists() and self._is_unseen(c.name)]
-            assert sum(problem.fatal for problem in review.problems) >= len(unseen)
-
-    def _listed(self):
-        rows = self.project.rows() if (self.project.out / "cases.csv").exists() else {}
-        return [name for name, row in rows.items() if row["label"]]
-
-    def _seen(self, name):
-        return [(f / f"{name}.nii.gz").read_bytes() for f in (self.project.scans, self.project.out)]
-
-    def _is_unseen(self, name):
-        return self._seen(name) != self.accepted[name]
+        table = lamina.measure(self.project.out, intensity=False).rows
+        cohort = self.cohort
+        assert sorted(row.case for row in table) == list(NAMES)
+        for row in table:
+            case, cells = cohort[row.case], (row.qc_status, row.reader_note, row.voxels)
+            assert cells in {state.row for state in self.states[row.case]}
+            mask = None if row.voxels is None else packed(cohort.read_mask(row.case).voxels)
+            self.states[row.case] = {
+                state
+                for state in self.states[row.case]
+                if state.row == cells
+                and mask in (None, state.mask)
+                and bool(state.prediction) == bool(case.predicted)
+            }
+            assert self.states[row.case] and case.qc_status == row.qc_status
+            assert row.covariates.get("site", "") == self.sites.get(row.case, "")
+            self.statuses[row.qc_status] += 1
+            # A correction that has lapsed is still there.
+            if all(state.correction for state in self.states[row.case]):
+                file = self.project.out / "corrected" / f"{row.case}.nii.gz"
+                kept = {state.correction.mask for state in self.states[row.case]}
+                assert packed(voxels_of(file)) in kept
+        history = cohort.history()
+        assert history[: len(self.logged)] == self.logged
+        self.logged = history
 
 
 STEPS = {
-    Lab.predict: 5,
-    Lab.kill: 5,
-    Lab.edit: 1,
-    Lab.annotate: 1,
-    Lab.review: 1,
-    Lab.mislay_review: 2,
-    Lab.change_input: 2,
+    Lab.predict: 6,
+    Lab.change_scan: 2,
+    Lab.decide: 5,
+    Lab.take_back: 1,
+    Lab.correct: 2,
+    Lab.correct_in_another_program: 1,
+    Lab.stroke: 2,
+    Lab.discard: 1,
+    Lab.type_a_cell: 1,
     Lab.move: 1,
 }
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_random_sequences_keep_the_table_true_and_lose_no_work(project, seed):
-    lab = Lab(project, random.Random(seed))
-    for step in lab.random.choices(list(STEPS), list(STEPS.values()), k=20):
-        step(lab)
+def play(project, seed, steps):
+    lab = Lab(project, seed)
+    for step in lab.random.choices(list(STEPS), list(STEPS.values()), k=steps):
+        with suppress(NoCaseFits):
+            step(lab)
         lab.check()
+    return lab
+
+
+def test_a_long_sequence_meets_every_status_and_the_table_is_always_the_reference_s(project):
+    lab = play(project, 0, 70)
+    assert len(lab.statuses) == 7 and lab.kills >= 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 9))
+def test_so_is_that_of_many_more(project, seed):
+    play(project, seed, 50)

@@ -19,7 +19,7 @@ from lamina.core.description import Description
 from lamina.core.files import digest, write_csv
 from lamina.core.scan import LabelMap, Scan
 
-MODELS = {"liver": (30, "liver"), "retrained": (50, "liver"), "spleen": (70, "spleen")}
+MODELS = {"bone": (30, "bone"), "retrained": (50, "bone"), "muscle": (70, "muscle")}
 
 
 class Threshold:
@@ -104,7 +104,7 @@ class Project:
     def out(self):
         return self.root / "masks"
 
-    def predict(self, model="liver", inputs=None, **options):
+    def predict(self, model="bone", inputs=None, **options):
         return lamina.predict(self.root / model, inputs or self.scans, self.out, **options)
 
     def rows(self):

@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import unicodedata
@@ -12,7 +13,7 @@ from lamina import LaminaError, LaminaWarning
 from lamina.cohort import open_for_training, open_reviewed
 from lamina.core.locking import lock_folder
 from tests.formats.builders import load_itk, oblique, save_itk, save_series
-from tests.prediction.project import Project, noise, save, voxels_of
+from tests.prediction.project import Killed, Project, killed_after, noise, save, voxels_of
 
 
 def stop_at(count):
@@ -39,7 +40,7 @@ def test_no_other_command_writes_or_reads_while_predict_writes(project):
 
 def test_a_reader_refuses_masks_that_were_replaced_after_it_began(project):
     dataset = open_reviewed(project.predict())
-    project.predict("spleen")
+    project.predict("muscle")
     with pytest.raises(LaminaError, match="predicted again"):
         dataset.read_mask(dataset.cases[0])
 
@@ -47,13 +48,38 @@ def test_a_reader_refuses_masks_that_were_replaced_after_it_began(project):
 def test_a_stopped_second_model_costs_the_first_nothing(project):
     project.predict()
     with pytest.raises(KeyboardInterrupt):
-        project.predict("spleen", progress=stop_at(0))
+        project.predict("muscle", progress=stop_at(0))
     assert [row["status"] for row in project.rows().values()] == ["pending"] * 3
     assert not list(project.out.glob("*.gz"))
     for case in lamina.open_cohort(project.out).cases:
         assert case.qc_status == "failed" and "not been segmented" in case.findings[0].message
     assert project.predict().skipped == 3
     project.assert_true()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("second", ["retrained", "muscle"])
+def test_a_kill_at_any_write_of_a_second_model_leaves_a_true_table(project, second):
+    (project.scans / "c.nii.gz").unlink()
+    project.predict(uncertainty=True)
+    project.fill("a", eye="OS")
+    for writes in itertools.count():
+        copy = Project(shutil.copytree(project.root, project.root.with_name(str(writes))))
+        try:
+            with killed_after(writes):
+                copy.predict(second)
+            break
+        except Killed:
+            copy.assert_true()
+        # Either model can go on from there.
+        assert not copy.predict((second, "bone")[writes % 2]).failures
+        copy.assert_true()
+        assert [(row["status"], row["eye"]) for row in copy.rows().values()] == [
+            ("ok", "OS"),
+            ("ok", ""),
+        ]
+        assert not list(copy.out.rglob(".partial-*"))
+    assert writes > 12
 
 
 def test_a_command_that_fails_on_every_case_leaves_the_earlier_masks(project):
@@ -96,10 +122,10 @@ def test_a_user_s_cells_and_rows_outlive_any_prediction(project):
     project.fill("007", **{"Eye": "OS", "Z score": "-1.5", "patient": "p", "": "=é", "case": "7"})
     with (project.out / "cases.csv").open("a") as table:
         table.write("own,own.nii.gz,own_mask.nii.gz\n")
-    project.predict("spleen")
+    project.predict("muscle")
     (project.out / "007.nii.gz").unlink()
-    project.predict("spleen", project.scans / "b.nii.gz")
-    project.predict("spleen")
+    project.predict("muscle", project.scans / "b.nii.gz")
+    project.predict("muscle")
     row = project.rows()["007"]
     assert (row["Eye"], row["Z score"], row["patient"], row[""]) == ("OS", "-1.5", "p", "'=é")
     assert row["status"] == "ok" and project.rows()["own"]["label"] == "own_mask.nii.gz"
@@ -119,7 +145,7 @@ def test_a_table_that_cannot_be_read_is_not_replaced(project):
     table = project.predict().folder / "cases.csv"
     table.write_bytes(damaged := table.read_bytes() + b'd,"unclosed')
     with pytest.raises(LaminaError, match="cases.csv"):
-        project.predict("spleen")
+        project.predict("muscle")
     assert table.read_bytes() == damaged and len(list(project.out.glob("*.gz"))) == 3
 
 
@@ -178,7 +204,7 @@ def test_slicer_s_format_stands_beside_the_first_and_names_its_segment(project):
     project.predict(format="nrrd")
     assert project.rows()["a"]["label"] == "a.seg.nrrd" and (project.out / "a.nii.gz").exists()
     image = sitk.ReadImage(project.out / "a.seg.nrrd")
-    assert image.GetMetaData("Segment0_Name") == "liver"
+    assert image.GetMetaData("Segment0_Name") == "bone"
     assert np.array_equal(sitk.GetArrayFromImage(image).T, noise(0) > 30)
     project.predict("retrained", format="nrrd")
     assert not (project.out / "a.nii.gz").exists()
@@ -191,7 +217,7 @@ def test_a_dicom_seg_refers_to_its_series_and_has_a_report(project):
     seg = pydicom.dcmread(project.out / row["label"])
     source = pydicom.dcmread(next(series.iterdir()))
     assert seg.ReferencedSeriesSequence[0].SeriesInstanceUID == source.SeriesInstanceUID
-    assert seg.SegmentSequence[0].SegmentLabel == "liver"
+    assert seg.SegmentSequence[0].SegmentLabel == "bone"
     assert seg.pixel_array.sum() == (noise(0) > 30).sum()
     report = pydicom.dcmread(project.out / f"{row['case']}.sr.dcm")
     assert seg.SOPInstanceUID in {

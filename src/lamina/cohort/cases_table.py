@@ -119,6 +119,16 @@ def written_case(folder: Path, name: str) -> Case:
     return from_rows(folder / TABLE_FILE, enumerate(cells)).cases[0]
 
 
+def rows_in_table(folder: Path) -> list[Row]:
+    """The rows as Lamina last wrote them, less those that the user has deleted."""
+    last = _last_written(folder, [])
+    if not (folder / TABLE_FILE).exists():
+        return list(last)
+    written = Rows(last)
+    kept = {written.find(cells).get("case") for cells in _read(folder / TABLE_FILE)[1]}
+    return [row for row in last if row["case"] in kept]
+
+
 def write_table(folder: Path, rows: Sequence[Row], recorded: Sequence[Row]) -> None:
     """Write `rows`, with every cell and row that the user has added to the table or changed.
 

@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 SECOND_READING = "second-reading"
 SCAN_CHANGED = "scan_changed"
 MODELS_FILE = "models.json"
-INPUTS_FILE = "inputs.json"  # by case: the findings and the other series from listing the inputs
+INPUTS_FILE = "inputs.json"  # by case: what `predict` knew from listing its inputs
 _CHECKS_FILE = "checks.json"
 _LOG_FILE = "decisions.jsonl"
 _LOCK_SECONDS = 60

@@ -11,11 +11,13 @@ from typing import Any, Literal
 from lamina import formats
 from lamina.cohort import migrations
 from lamina.cohort.cases_table import (
+    OWNED,
     PENDING,
     case_cells,
     image_cell,
     images_in,
     is_coded,
+    rows_in_table,
     write_table,
 )
 from lamina.cohort.cohort import Cohort
@@ -38,6 +40,7 @@ from lamina.core.files import digest, path_as_cell, unless_held, write_bytes, wr
 from lamina.core.findings import Finding, collect_findings
 from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Case
+from lamina.datasets.dataset import is_present
 from lamina.datasets.description_file import DESCRIPTION_FILE, read_description, write_description
 from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.opening import is_dataset
@@ -240,6 +243,7 @@ class OutputFolder:
     cases: Sequence[Case]
     description: Description
     _tasks: dict[str, _Task] = field(default_factory=dict)
+    _unfinished: list[Row] = field(default_factory=list)
     _relabelled: bool = False
 
     @property
@@ -268,6 +272,7 @@ class OutputFolder:
             if self._relabelled and task.action == "confirm":
                 task = replace(task, action="segment")
             self._tasks[case.name] = task
+        self._unfinished = self._left_unfinished(earlier, reviewed)
         self._refuse_mixing(earlier)
         leaving = {
             name: task.record
@@ -311,7 +316,7 @@ class OutputFolder:
 
     def _secure_readers_work(self, earlier: Mapping[str, Record]) -> set[str]:
         """Log all work on the present masks before any is replaced. Gives the cases with any."""
-        if not any(map(self.records.is_listed, earlier.values())):
+        if not (any(map(self.records.is_listed, earlier.values())) or rows_in_table(self.path)):
             return set()
         cohort = Cohort(self.path, predicting=True)
         migrations.import_earlier_work(cohort)
@@ -319,6 +324,20 @@ class OutputFolder:
         if cohort.has_second_reading:
             Cohort(self.path, second_reading=True, predicting=True).save_edits()
         return {row.case for row in cohort.history()}
+
+    def _left_unfinished(self, earlier: Mapping[str, Record], reviewed: set[str]) -> list[Row]:
+        """The rows of other commands' cases that have no mask, while a scan or a decision remains."""
+        ours = {image_cell(case.images, self.path) for case in self.cases}
+        rows = []
+        for row in rows_in_table(self.path):
+            name, record = row["case"], earlier.get(row["case"])
+            if name in self._tasks or (record and self.records.is_listed(record)):
+                continue
+            present = all(map(is_present, images_in(row["image"], self.path)))
+            if name in reviewed or (present and row["image"] not in ours):
+                gone = dict.fromkeys(OWNED[2:]) | {"status": "pending", "message": PENDING}
+                rows.append(row | gone if row["status"] == "ok" else row)
+        return rows
 
     def _triage(self, case: Case, record: Record | None, reviewed: set[str], chosen: bool) -> _Task:
         """Decide what to do about a case. It changes nothing."""
@@ -372,6 +391,9 @@ class OutputFolder:
         ours = {name for name, task in self._tasks.items() if not task.namesake}
         others = [r for name, r in earlier.items() if name not in ours and records.is_listed(r)]
         unlike = [record.row or {} for record in others if record.identifiers != identifiers]
+        inputs = read_state(folder, INPUTS_FILE)
+        named = {name for name, own in inputs.items() if own["identifiers"]}
+        unlike += [row for row in self._unfinished if (row["case"] in named) != identifiers]
         cells = (case_cells(case, folder) for case in self.cases)
         if unlike and any(map(is_coded, unlike if identifiers else cells)):
             raise LaminaError(
@@ -412,7 +434,11 @@ class OutputFolder:
             series = [[title, path_as_cell(image, self.path)] for title, image in case.study_series]
             if not series and case.name in chosen:  # `predict_series` lists no study
                 series = stored.get(case.name, {}).get("series", [])
-            inputs[case.name] = {"findings": list(map(asdict, case.findings)), "series": series}
+            inputs[case.name] = {
+                "findings": list(map(asdict, case.findings)),
+                "series": series,
+                "identifiers": self.job.identifiers,
+            }
         inputs = {name: own for name, own in inputs.items() if any(own.values())}
         if inputs != stored:
             write_json(self.records.state / INPUTS_FILE, inputs)
@@ -423,7 +449,7 @@ class OutputFolder:
         outcomes: Mapping[str, Row] | None = None,
         hidden: Mapping[str, Record] | None = None,
     ) -> None:
-        """List this command's cases, and after them the masks that earlier commands left."""
+        """List this command's cases, and after them those of earlier commands."""
         recorded = {name: record.row for name, record in earlier.items() if record.row}
         masks = {
             name: row
@@ -443,7 +469,7 @@ class OutputFolder:
                 rows.append(outcome)
             else:
                 rows.append(case_cells(case, self.path) | {"status": "pending", "message": PENDING})
-        write_table(self.path, [*rows, *masks.values()], list(recorded.values()))
+        write_table(self.path, [*rows, *masks.values(), *self._unfinished], list(recorded.values()))
 
 
 def with_chosen_series(cases: Sequence[Case], folder: Path) -> tuple[Case, ...]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from lamina import __version__, formats
-from lamina.cohort.case import CohortCase
+from lamina.cohort.case import CohortCase, held_by
 from lamina.cohort.cases_table import written_case
 from lamina.cohort.cohort import Cohort
 from lamina.cohort.opening import open_cohort
@@ -37,6 +37,7 @@ from lamina.core.locking import lock_folder
 from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset, open_inputs, parse_split
 from lamina.datasets.patients import with_identifiers
+from lamina.measures import check_mask, write_structured_report
 from lamina.model.locating import is_shipped, model_files, shipped_folder
 from lamina.model.predictor import Model, Prediction, load_model
 from lamina.networks import NetworkChoice
@@ -281,16 +282,16 @@ class _Steps:
             return confirmed
         with draft.collecting():
             draft.save(mask)
-            files = [draft.mask]
-            if self.job.format == "dicom-seg" and mask.voxels.any():
-                from lamina.measures import write_structured_report
-
+        files, checks = [draft.mask], check_mask(mask, self.description, draft.case)
+        held = held_by([*draft.case.findings, *draft.findings, *checks]) - {"indexed"}
+        with draft.collecting():
+            if self.job.format == "dicom-seg" and mask.voxels.any() and not held:
                 write_structured_report(mask, draft.mask, draft.report)
                 files.append(draft.report)
             if prediction.uncertainty is not None:
                 formats.write_scan(prediction.uncertainty, draft.uncertainty)
                 files.append(draft.uncertainty)
-        return draft.add(files, mask, score, review.reasons if review else (), ())
+        return draft.add(files, mask, score, review.reasons if review else (), checks)
 
     def fail(self, case: Case, message: str) -> Row:
         return self.job.failure(case, message)
