@@ -57,3 +57,15 @@ def assert_same_table(new, old, changed=()):
                 assert float(now[column]) == expected, column
             except (TypeError, ValueError):
                 assert now[column] == was[column], column
+
+
+def withheld_by(model):
+    """Which of the stored phantoms, and of two patterns on their grid, a model finds foreign."""
+    like = nibabel.load(f"data/images/{NAMES[0]}.nii.gz")
+    i, j, _ = np.indices(like.shape)
+    for name, pattern in {"rings": np.sin(np.hypot(i - 20, j - 16)), "stripes": np.sin(i)}.items():
+        image = nibabel.Nifti1Image((100 + 90 * pattern).astype(np.int16), like.affine)
+        nibabel.save(image, f"data/images/{name}.nii.gz")
+    cases = lamina.predict(model, "data/images", "checked").cases
+    assert len(cases) == len(NAMES) + 2
+    return [case.name for case in cases if "unfamiliar_scan" in {f.code for f in case.findings}]

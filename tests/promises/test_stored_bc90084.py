@@ -23,6 +23,7 @@ from tests.promises.stored import (
     measured,
     rows,
     voxels,
+    withheld_by,
 )
 
 ARCHIVE = "stored-bc90084.tar.xz"
@@ -53,6 +54,10 @@ def test_each_kind_of_model_gives_the_stored_masks(model, folder):
         mask = model.predict(f"data/images/{row['case']}.nii.gz")
         # Another processor may round a near tie the other way.
         assert np.count_nonzero(mask.voxels != voxels(f"{folder}/{row['label']}")) <= 1
+
+
+def test_the_model_withholds_scans_of_a_kind_that_it_did_not_learn():
+    assert withheld_by("run") == ["rings", "stripes"]
 
 
 def test_the_folds_are_scored_as_before():

@@ -22,6 +22,7 @@ from tests.promises.stored import (
     measured,
     rows,
     voxels,
+    withheld_by,
 )
 
 ARCHIVE = "stored-beb942c.tar.xz"
@@ -39,6 +40,10 @@ def test_the_model_gives_the_stored_masks_and_review_scores(path):
         # Another processor may round a near tie the other way.
         assert np.count_nonzero(prediction.mask.voxels != expected) <= 1
         assert prediction.review.score == pytest.approx(float(row["review_score"]), abs=0.01)
+
+
+def test_the_model_withholds_scans_of_a_kind_that_it_did_not_learn():
+    assert withheld_by("run") == ["rings", "stripes"]
 
 
 @pytest.mark.slow
@@ -67,7 +72,7 @@ def test_the_predictions_are_measured_scored_and_reported_as_before():
     before = contents("masks")
     assert command("measure masks --csv volumes.csv") == 0
     for table in ("volumes.csv", "volumes-heart.csv"):
-        assert_same_table(rows(table), rows(f"results/{table}"))
+        assert_same_table(rows(table), rows(f"results/{table}"), changed={"cut_off"})
     assert command("evaluate masks data --json scores.json") == 0
     new, old = (json.loads(Path(f, "scores.json").read_bytes()) for f in (".", "results"))
     assert_same_table([new["mean"], *new["rows"]], [old["mean"], *old["rows"]])

@@ -326,7 +326,7 @@ class OutputFolder:
         return {row.case for row in cohort.history()}
 
     def _left_unfinished(self, earlier: Mapping[str, Record], reviewed: set[str]) -> list[Row]:
-        """The rows of other commands' cases that have no mask, while a scan or a decision remains."""
+        """The rows of other commands' cases with no mask, while a scan or a decision remains."""
         ours = {image_cell(case.images, self.path) for case in self.cases}
         rows = []
         for row in rows_in_table(self.path):
