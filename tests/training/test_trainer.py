@@ -3,11 +3,13 @@ import torch
 from torch import nn
 
 from lamina.model.file import build_network
+from lamina.networks import create_network
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes
 from lamina.training import acceleration
 from lamina.training.folder import RunFolder
 from lamina.training.trainer import Trainer
+from tests.training.test_planning import plan_for
 
 HALF = Hardware(torch.device("cpu"), torch.bfloat16)
 
@@ -73,3 +75,22 @@ def test_a_compiled_backward_pass_is_outside_autocast(monkeypatch):
         loss = faster(*example)
     loss.backward()
     assert faster is not probe and probe.weight.grad.item() == pytest.approx(1.001)
+
+
+def test_a_map_of_two_slices_gets_the_float32_gradient_in_bfloat16(phantoms):
+    plan = plan_for(phantoms, network="unet-3d")
+
+    def gradient(hardware):
+        torch.manual_seed(0)
+        network = create_network("unet-3d", 4, widths=[8, 32])
+        objective = Trainer(network, plan, hardware, Processes()).objective
+        images = torch.randn(2, 1, 4, 16, 16)
+        for size in range(1000, 10**6, 97_000):  # so that uninitialised memory shows
+            torch.full((size,), torch.nan)
+        with hardware.autocast():
+            loss = objective(hardware.arrange(images), (images[:, 0] > 0).long())
+        loss.backward()
+        return network.encoder[0][1].body[0][0].weight.grad
+
+    half, full = gradient(HALF), gradient(Hardware.choose("cpu", "float32"))
+    assert (half - full).norm() < 0.25 * full.norm()

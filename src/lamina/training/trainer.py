@@ -13,7 +13,7 @@ from lamina.core.errors import LaminaError, warn
 from lamina.losses import MutationLoss
 from lamina.model.file import build_network
 from lamina.networks import NetworkChoice
-from lamina.networks.base import Network
+from lamina.networks.base import Network, without_autocast
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.machine import is_out_of_memory
 from lamina.runtime.processes import Processes
@@ -57,6 +57,10 @@ class Trainer:
         self.plan, self.hardware, self.processes = plan, hardware, processes
         self.objective = hardware.place(Objective(network, plan)).train()
         self.network = network
+        if hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16:
+            for layer in network.modules():
+                if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):
+                    layer.register_forward_hook(_thin_maps_in_float32)
         self.parameters = [weight for weight in network.parameters() if weight.requires_grad]
         self.optimisers = build_optimisers(self.parameters, plan.recipe, hardware.dtype)
         self.scaler = torch.amp.GradScaler(
@@ -227,3 +231,17 @@ class Trainer:
                 f"{error}\nIf it needs another size, give it the attribute `multiple`, "
                 "`input_size` or `spatial_dims`, or set patch in `config=`."
             ) from error
+
+
+def _thin_maps_in_float32(
+    layer: nn.Conv3d | nn.ConvTranspose3d, inputs: tuple[Tensor, ...], output: Tensor
+) -> Tensor:
+    """A forward hook: repeat a 3D convolution in float32 if its kernel is deeper than its map.
+
+    In bfloat16, oneDNN's weight gradient for such a map comes from uninitialised memory (seen with
+    torch 2.14 on AMD's AVX-512, for two slices). It swamps the whole step's gradient.
+    """
+    if not output.requires_grad or inputs[0].shape[2] >= layer.kernel_size[0]:
+        return output
+    with without_autocast(output):
+        return layer.forward(inputs[0].float(), *inputs[1:]).to(output.dtype)
