@@ -10,7 +10,7 @@ from lamina.networks import NETWORKS
 from lamina.networks.base import Network
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.machine import keep_freed_memory
-from lamina.training.acceleration import accelerated
+from lamina.training.trainer import accelerated
 
 RECIPE = {"lr": 1e-4, "weight_decay": 1e-4}
 

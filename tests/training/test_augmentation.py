@@ -4,7 +4,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from lamina.training.augmentation import augment_contrast, augment_geometry, augment_intensity
-from lamina.training.recipe import PUBLISHED, Augmentation
+from lamina.training.plan import PUBLISHED, Augmentation
 
 
 def numbered(batch, rows, columns):

@@ -10,10 +10,8 @@ from lamina import LaminaWarning
 from lamina.model.engine import TorchEngine
 from lamina.model.segmenter import Segmenter
 from lamina.runtime.hardware import Hardware
-from lamina.training import acceleration
-from lamina.training.acceleration import count_parts
 from lamina.training.cache import Cache
-from lamina.training.trainer import Objective, Trainer
+from lamina.training.trainer import Objective, Trainer, count_parts
 from lamina.training.watcher import Watcher
 from tests.training.settings import SMALL, write_layers
 
@@ -116,11 +114,13 @@ def test_a_batch_too_large_for_a_cpu_goes_in_parts_also_once_resumed(tmp_path, m
 
     data, run = write_layers(tmp_path / "data"), tmp_path / "run"
     monkeypatch.setattr(Objective, "forward", watched)
-    monkeypatch.setattr(acceleration, "saved_bytes", lambda *_: 2 * 10**9)  # a gigabyte a sample
-    monkeypatch.setattr(acceleration, "spare_bytes", lambda: 3.9e9)
+    monkeypatch.setattr(
+        "lamina.training.trainer.saved_bytes", lambda *_: 2 * 10**9
+    )  # a gigabyte a sample
+    monkeypatch.setattr("lamina.training.trainer.spare_bytes", lambda: 3.9e9)
     with pytest.warns(LaminaWarning, match="batch of 8.*4 parts"), pytest.raises(KeyboardInterrupt):
         lamina.train(data, run, epochs=4, config=SMALL, device="cpu", watcher=Interrupter())
-    monkeypatch.setattr(acceleration, "spare_bytes", lambda: 1e12)
+    monkeypatch.setattr("lamina.training.trainer.spare_bytes", lambda: 1e12)
     with pytest.warns(LaminaWarning, match="4 parts"):
         lamina.train(data, run, resume=True, device="cpu")
     assert set(sizes) == {2}

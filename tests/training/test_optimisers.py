@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from lamina.training.optimisers import Muon, learning_rate, orthogonal
-from lamina.training.recipe import PUBLISHED, Recipe
+from lamina.training.plan import PUBLISHED, Recipe
 
 
 @pytest.mark.parametrize("shape", [(16, 144), (24, 24), (90, 20), (170, 700)])

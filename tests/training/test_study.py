@@ -11,9 +11,8 @@ from lamina.runtime.hardware import Hardware
 from lamina.studies import runner, shipped_studies, study
 from lamina.studies.results import RunScores, compare_variants
 from lamina.studies.runner import StudyFile, size_of
-from lamina.training.plan import Request
+from lamina.training.plan import Request, read_config
 from lamina.training.planning.planner import make_plan
-from lamina.training.recipe import read_config
 from tests.training.settings import SMALL_TOML, write_layers
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")

@@ -6,9 +6,8 @@ from lamina.model.file import build_network
 from lamina.networks import create_network
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes
-from lamina.training import acceleration
 from lamina.training.folder import RunFolder
-from lamina.training.trainer import Trainer
+from lamina.training.trainer import Trainer, accelerated
 from tests.training.test_planning import plan_for
 
 HALF = Hardware(torch.device("cpu"), torch.bfloat16)
@@ -61,16 +60,16 @@ def test_a_captured_backward_pass_is_outside_autocast(monkeypatch):
         captured.extend(torch.autograd.grad(module(*example), probe.weight))
 
     monkeypatch.setattr(torch.cuda, "make_graphed_callables", capture)
-    monkeypatch.setattr(acceleration, "own_stream", torch.enable_grad)
+    monkeypatch.setattr("lamina.training.trainer.own_stream", torch.enable_grad)
     monkeypatch.setattr(Hardware, "is_cuda", True)
-    acceleration.accelerated(probe, (torch.ones(1),) * 2, HALF, compiled=False, graphs=True)
+    accelerated(probe, (torch.ones(1),) * 2, HALF, compiled=False, graphs=True)
     assert captured[0].item() == pytest.approx(1.001)
 
 
 def test_a_compiled_backward_pass_is_outside_autocast(monkeypatch):
     compile_, probe, example = torch.compile, Probe(), (torch.ones(1),) * 2
     monkeypatch.setattr(torch, "compile", lambda call, **_: compile_(call, backend="aot_eager"))
-    faster = acceleration.accelerated(probe, example, HALF, compiled=True, graphs=False)
+    faster = accelerated(probe, example, HALF, compiled=True, graphs=False)
     with HALF.autocast():
         loss = faster(*example)
     loss.backward()

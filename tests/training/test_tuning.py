@@ -9,7 +9,7 @@ from lamina.model.preprocessing import Preprocessing, Stack
 from lamina.model.review import Evidence, Profile
 from lamina.model.segmenter import Segmenter
 from lamina.training.cache import Frame
-from lamina.training.recipe import PUBLISHED, Recipe
+from lamina.training.plan import PUBLISHED, Recipe
 from lamina.training.tuning import candidate_decodings, choose_decoding
 from lamina.training.validation import Outcome, _without_specks
 

@@ -13,7 +13,7 @@ from lamina.model.file import read_weights
 from lamina.model.onnx import export
 from lamina.networks import fold_for_inference
 from lamina.training.augmentation import augment_geometry
-from lamina.training.recipe import Augmentation
+from lamina.training.plan import Augmentation
 from lamina.training.trainer import Trainer
 from tests.training.shapes import write_nuclei
 

@@ -25,8 +25,7 @@ from lamina.scoring import evaluate
 from lamina.studies.results import RunScores, StudyResults, compare_variants
 from lamina.training.folder import RunFolder
 from lamina.training.methods import network_to_count
-from lamina.training.plan import Plan
-from lamina.training.recipe import Config, merged, read_config
+from lamina.training.plan import Config, Plan, merged, read_config
 from lamina.training.run import train
 from lamina.training.watcher import TextProgress, Watcher
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lamina.training.plan import Plan
-from lamina.training.recipe import Augmentation
+from lamina.training.plan import Augmentation, Plan
 
 _SPACE = (2, 3, 4)  # of [batch, channel, slice, row, column]
 _ELASTIC_CELL_PX = 32

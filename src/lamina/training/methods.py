@@ -14,8 +14,7 @@ from lamina.networks import NetworkChoice, entry_of, is_own
 from lamina.networks.accounts import PAPERS
 from lamina.networks.base import Network
 from lamina.scoring.display import counted
-from lamina.training.plan import Plan
-from lamina.training.recipe import Recipe
+from lamina.training.plan import Plan, Recipe
 from lamina.training.result import learned_nothing
 
 METHODS_FILE = "methods.md"

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lamina.networks.base import Network
 from lamina.runtime.hardware import times_transposed
-from lamina.training.recipe import Recipe
+from lamina.training.plan import Recipe
 
 WARM_UP = 0.04  # of the run
 HALVING_EPOCHS = 40

@@ -18,8 +18,8 @@ from lamina.runtime.processes import Processes
 from lamina.training.augmentation import augment
 from lamina.training.cache import Cache
 from lamina.training.partial_labels import possible_classes
+from lamina.training.plan import Config
 from lamina.training.planning.planner import make_plan
-from lamina.training.recipe import Config
 from lamina.training.run import make_request, open_split
 from lamina.training.sampling import Sampler
 

@@ -22,7 +22,6 @@ from lamina.networks import NetworkChoice, check_network, is_own, name_of
 from lamina.networks.base import Network
 from lamina.runtime.hardware import Hardware
 from lamina.runtime.processes import Processes, join_processes
-from lamina.training.budget import Budget
 from lamina.training.cache import Cache
 from lamina.training.cross_validation import (
     CrossValidation,
@@ -33,13 +32,12 @@ from lamina.training.cross_validation import (
     with_settings_of,
 )
 from lamina.training.folder import Position, RunFolder
-from lamina.training.loop import TrainingLoop
+from lamina.training.loop import Budget, TrainingLoop
 from lamina.training.methods import METHODS_FILE, methods
 from lamina.training.migrations import upgrade_config
-from lamina.training.plan import Plan, Request
+from lamina.training.plan import BENCHMARKS, Config, Plan, Request, read_config
 from lamina.training.planning.planner import make_plan
 from lamina.training.pseudo_labels import PSEUDO_LABELS_FILE, TrainingSet
-from lamina.training.recipe import BENCHMARKS, Config, read_config
 from lamina.training.result import Trained, learned_nothing
 from lamina.training.starting_model import StartingModel
 from lamina.training.trainer import Trainer

@@ -13,7 +13,7 @@ from lamina.model.review import Evidence, Profile, ReviewScorer
 from lamina.networks.base import Network
 from lamina.training.augmentation import augment_contrast
 from lamina.training.cache import Frame
-from lamina.training.recipe import Recipe
+from lamina.training.plan import Recipe
 from lamina.training.validation import (
     SPECK_SIZES,
     Candidates,

@@ -15,9 +15,8 @@ from lamina.networks import entry_of
 from lamina.networks.base import Network
 from lamina.networks.unet import RESNET_TAG
 from lamina.runtime.hardware import Hardware
-from lamina.training.plan import Request
+from lamina.training.plan import Request, merged
 from lamina.training.planning.survey import Scale, Survey, fine_enough
-from lamina.training.recipe import merged
 
 DEFAULT_MINUTES = 30.0
 _BACKBONE = "resnet18"

@@ -18,7 +18,15 @@ from lamina.networks import NetworkChoice, check_network, is_own, rebuild_networ
 from lamina.networks.base import Network
 from lamina.prediction.splits import validation_digest
 from lamina.runtime.hardware import Hardware
-from lamina.training.plan import Plan, Request
+from lamina.training.plan import (
+    BENCHMARKS,
+    PUBLISHED,
+    SYNAPSE_WINDOW_HU,
+    Plan,
+    Recipe,
+    Request,
+    merged,
+)
 from lamina.training.planning.defaults import (
     DEFAULT_MINUTES,
     choose_network,
@@ -26,7 +34,6 @@ from lamina.training.planning.defaults import (
     default_recipe,
 )
 from lamina.training.planning.survey import Survey, survey_of, surviving_dice, undrawn_sets
-from lamina.training.recipe import BENCHMARKS, PUBLISHED, SYNAPSE_WINDOW_HU, Recipe, merged
 from lamina.training.starting_model import matching_labels
 
 _LARGEST_VOLUME_TILE = 128
