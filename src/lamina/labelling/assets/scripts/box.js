@@ -94,15 +94,13 @@ export class BoxTool extends EventTarget {
 
   /** Clicks that come meanwhile are sent together, next. */
   async #outline(prompt) {
-    const { width, level } = this.editor.window;
     const asked = { ...prompt.place, component: this.editor.component, box: prompt.box };
-    const window = [level - width / 2, level + width / 2];
     prompt.isBusy = true;
     this.#changed();
     try {
       for (let sent = -1; sent < prompt.clicks.length && this.prompt === prompt; ) {
         sent = prompt.clicks.length;
-        const answer = await ask("box", { ...asked, clicks: prompt.clicks, window });
+        const answer = await ask("box", { ...asked, clicks: prompt.clicks });
         const outline = await decode(answer.outline);
         if (this.prompt === prompt && this.editor.isFree) this.#paint(prompt, outline);
       }
