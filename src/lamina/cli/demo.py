@@ -22,7 +22,7 @@ def demo(*, out: Path = Path("lamina-demo"), minutes: float = 1.0, practice: boo
         from lamina.phantoms.practice import write_practice_study
 
         write_practice_study(out)
-        say(f"{out} holds data/ to train on, new scans/, and their true masks in answers/.")
+        say(f"{out} holds a DICOM export/, data/ to train on, and new scans/ with their answers/.")
         return 0
     from lamina.cli.training_view import TrainingView, show_result
     from lamina.demo import run_demo

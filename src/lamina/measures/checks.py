@@ -80,9 +80,10 @@ _LESIONS = re.compile(
 )
 _WELL_INSIDE = 0.55  # of the largest section. ACDC's apical slices reach 0.48.
 # The left ventricle's length over its width, with and without its wall. In ACDC's stacks these
-# are at least 0.83 and 1.06; in their apical halves the first is under 0.8 in 39 of 40.
-_SHORTEST_WITH_WALL, _SHORTEST_CAVITY = 0.8, 0.95
+# are at least 0.83 and 1.07.
+_SHORTEST_WITH_WALL, _SHORTEST_CAVITY = 0.8, 1.0
 _LONG_ENOUGH = 1.15  # with its wall; such a ventricle lacks no apex
+_STILL_WIDENING = 1.25  # the last section over the one before. At the base it reaches 1.23.
 _FLATTEST = 0.4
 _LONG_AXIS_ELONGATION = 1.6
 # In a cine of this many frames, no ventricle falls to this share of both its neighbours' sizes.
@@ -240,10 +241,14 @@ def _stack(areas: SliceAreas, elongation: float) -> Iterator[Finding]:
     held = np.flatnonzero(cavity)
     length_mm = areas.depths_mm[outer > 0].sum()
     proportion = length_mm / (2 * np.sqrt(outer.max() / np.pi))
-    is_short = proportion < (_SHORTEST_WITH_WALL if (outer > cavity).any() else _SHORTEST_CAVITY)
+    slimness = areas.depths_mm[held].sum() / (2 * np.sqrt(cavity.max() / np.pi))
+    is_short = slimness < _SHORTEST_CAVITY or proportion < _SHORTEST_WITH_WALL
     half = len(held) // 2
     apex = 0 if cavity[held[:half]].sum() < cavity[held[len(held) - half :]].sum() else -1
     at_apex, at_base = cavity[[apex, -1 - apex]] / cavity.max()
+    last, inner = outer[[-1, -2] if apex == 0 else [0, 1]] if len(outer) > 1 else (0, 0)
+    if last == outer.max() and last > _STILL_WIDENING * inner > 0:
+        is_short = is_short or proportion < _LONG_ENOUGH
     lacks_apex = at_apex > _WELL_INSIDE and proportion < _LONG_ENOUGH
     is_thin = at_apex or at_base or len(held) <= 3
     if (is_short or lacks_apex) and is_thin and elongation > _LONG_AXIS_ELONGATION:
@@ -292,7 +297,11 @@ def _partial_cycle(cycle: Cycle) -> Iterator[Finding]:
     # Someone may have drawn only a few frames, or kept the two ends and one between them.
     if not all(sizes) or (len(frames) == 3 and fraction > 35):
         return
-    if abs(sizes[-1] - sizes[0]) > 0.75 * (max(sizes) - min(sizes)):
+    swing = max(sizes) - min(sizes)
+    open_share = abs(sizes[-1] - sizes[0]) / swing
+    # The steps between a few frames are large, so there the curve must also end on its way.
+    on_its_way = sizes[-1] in (min(sizes), max(sizes)) and abs(sizes[-1] - sizes[-2]) > swing / 20
+    if open_share > 0.75 and (len(frames) >= 8 or on_its_way):
         message = (
             f"The {len(frames)} frames cover only part of the cardiac cycle: the left ventricle "
             "does not come back to the size that it began with."

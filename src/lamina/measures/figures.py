@@ -227,7 +227,7 @@ def _window(drawn: np.ndarray, steps: tuple[float, float]) -> tuple[slice, ...]:
 def _scale_bar(axes: "Axes", pixel_mm: float, width_mm: float) -> None:
     decade = 10 ** np.floor(np.log10(width_mm / 4))
     length_mm = decade * max(step for step in (1, 2, 5) if step * decade <= width_mm / 4)
-    ends = (0.95 - length_mm / width_mm, 0.95)
+    ends = (0.9 - length_mm / width_mm, 0.9)
     style: dict[str, Any] = {"transform": axes.transAxes, "color": "white"}
     axes.plot(ends, (0.05, 0.05), linewidth=1.5, solid_capstyle="butt", **style)
     axes.text(fmean(ends), 0.07, f"{length_mm:g} mm", ha="center", va="bottom", **style)
@@ -239,6 +239,7 @@ def _panels(figure: "Figure", count: int) -> list["Axes"]:
     panels = [figure.add_subplot(-(-count // 3), columns, place + 1) for place in range(count)]
     for letter, axes in zip("abcdefghi", panels if count > 1 else (), strict=False):
         axes.set_title(letter, loc="left", fontweight="bold", fontsize=9)
+    figure.get_layout_engine().set(wspace=0.06, hspace=0.05)  # type: ignore[union-attr, call-arg]
     return panels
 
 
@@ -321,7 +322,7 @@ def curves(tables: Tables) -> "Figure | None":
             axes.plot(percents, some.T, color=COLOURS[6], linewidth=0.6, alpha=0.7)
             axes.plot(percents, np.median(lines, axis=0), color=COLOURS[1], linewidth=1.6)
             axes.set(xlim=(0, 100), ylim=(0, 1.08 * some.max()))
-            axes.set_xlabel("Frames from end-diastole (% of cycle)" if cyclic else "Frames (%)")
+            axes.set_xlabel("Cycle, from end-diastole (%)" if cyclic else "Frames (%)")
             axes.set_ylabel(_titled(name, "volume_ml"))
             axes.text(0.98, 0.03, f"n = {len(lines)}", ha="right", transform=axes.transAxes)
     return figure
@@ -432,7 +433,8 @@ def etdrs(tables: Tables) -> "Figure | None":
             _wedges(axes, places, means, (0.9 * min(known), 1.1 * max(known) + 0.1), ".0f")
             _name_sides(axes, *(name.removeprefix("inner ") for name in names[1:5]))
             count = len({row.case for row in layers[layer]})
-            axes.set_title(fill(f"{layer} (µm), n = {count}", 30))
+            caption = fill(f"{_titled(layer, 'thickness_um')}, n = {count}", 32)
+            axes.text(0, -1.25, caption, ha="center", va="top")
     return figure
 
 
@@ -449,10 +451,9 @@ def _bland_altman(rows: Sequence[Agreement], difference: str) -> "Figure | None"
         shown = {row.name: row for row in (layers or rows)[:_MOST_PANELS]}
     if not shown:
         return None
-    with journal_figure(*_size_inches(len(shown))) as figure:
+    with journal_figure(*_size_inches(len(shown), 2.15)) as figure:
         for axes, (title, row) in zip(_panels(figure, len(shown)), shown.items(), strict=True):
             ours, theirs = np.array([point[1:] for point in row.points]).T
-            unit = unit_of(row.quantity)
             axes.axhline(0, color="0.8", linewidth=0.6, zorder=0)
             axes.scatter(
                 (ours + theirs) / 2, ours - theirs, 10, COLOURS[1], alpha=0.7, linewidths=0
@@ -472,8 +473,11 @@ def _bland_altman(rows: Sequence[Agreement], difference: str) -> "Figure | None"
                     transform=place,
                 )
             axes.margins(0.08, 0.12)
-            axes.set_title(fill(f"{title[:1].upper()}{title[1:]}, n = {row.count}", 34))
-            axes.set(xlabel=f"Mean of both ({unit})", ylabel=f"{difference} ({unit})")
+            axes.set_title(f"n = {row.count}", loc="right", fontsize=7.5)
+            axes.set_xlabel(f"{_titled(title, row.quantity)},\nmean of both")
+            axes.set_ylabel(
+                f"{difference} ({unit_of(f'{row.quantity}_change').replace('percentage ', '')})"
+            )
     return figure
 
 

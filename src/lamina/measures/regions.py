@@ -77,8 +77,11 @@ def regions(
     geometry = mask.geometry
     volumes_ml, area_mm2 = voxel_volumes_ml(geometry), pixel_area_mm2(geometry)
     in_plane = tuple(axis for axis in range(3) if axis != geometry.slice_axis)
-    found = [(frame, voxels, value_boxes(voxels)) for frame, voxels in numbered_frames(mask)]
-    found = [(frame, voxels, label_boxes(boxes, mask.overlaps)) for frame, voxels, boxes in found]
+    within = _drawn_part(mask.voxels) if 0 in description.background else None
+    found = [
+        (frame, voxels, label_boxes(_value_boxes(voxels, within), mask.overlaps))
+        for frame, voxels in numbered_frames(mask)
+    ]
     labels = {*description.labels, *mask.names, *(value for *_, boxes in found for value in boxes)}
     labels -= {*description.background, description.ignore}
     note = ""
@@ -160,11 +163,28 @@ def _partly_drawn(row: Region, *, keeps_area: bool) -> Region:
     )
 
 
-def value_boxes(voxels: np.ndarray) -> dict[int, Box]:
-    """A box around each value of voxels[i, j, k]."""
-    if abs(voxels.strides[0]) < abs(voxels.strides[2]) or voxels.shape[2] == 1:
-        return {value: box[::-1] for value, box in count_overlap(voxels.T, voxels.T).boxes.items()}
-    return count_overlap(voxels, voxels).boxes
+def _drawn_part(voxels: np.ndarray) -> Box:
+    """A box along i and j outside which every voxel is 0. To search only that is far quicker."""
+    drawn = voxels.any(axis=tuple(range(2, voxels.ndim)))
+    ends = (np.flatnonzero(drawn.any(axis=1 - axis)).tolist() or [0] for axis in range(2))
+    return (*(slice(own[0], own[-1] + 1) for own in ends), slice(0, voxels.shape[2]))
+
+
+def _value_boxes(voxels: np.ndarray, within: Box | None = None) -> dict[int, Box]:
+    """A box around each value of voxels[i, j, k], or of their part `within` a box."""
+    part = voxels[within] if within else voxels
+    if abs(part.strides[0]) < abs(part.strides[2]) or part.shape[2] < part.shape[0] // 4:
+        part = np.ascontiguousarray(part.T)
+        boxes = {value: box[::-1] for value, box in count_overlap(part, part).boxes.items()}
+    else:
+        boxes = count_overlap(part, part).boxes
+    return {value: _moved(box, within) for value, box in boxes.items()} if within else boxes
+
+
+def _moved(box: Box, outer: Box) -> Box:
+    """A box within `outer`, as a box of the whole grid."""
+    sides = zip(outer, box, strict=True)
+    return tuple(slice(far.start + own.start, far.start + own.stop) for far, own in sides)
 
 
 def _touches_edge(box: Box, shape: tuple[int, ...], axes: tuple[int, ...] = (0, 1, 2)) -> bool:
@@ -188,7 +208,7 @@ def lesions(
     from scipy import ndimage
 
     geometry, voxels = mask.geometry, mask.frame(0).voxels
-    boxes = label_boxes(value_boxes(voxels), mask.overlaps)
+    boxes = label_boxes(_value_boxes(voxels), mask.overlaps)
     volumes_ml, axis = voxel_volumes_ml(geometry), geometry.slice_axis
     for row in rows:
         if row.label is None or row.label not in boxes:
@@ -200,9 +220,7 @@ def lesions(
             continue
         found = []
         for number, own in enumerate(ndimage.find_objects(pieces), 1):
-            place = tuple(
-                slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, own, strict=True)
-            )
+            place = _moved(own, box)
             inside, corner = pieces[own] == number, np.array([side.start for side in place])
             counts = [inside.sum(axis=tuple(m for m in range(3) if m != n)) for n in range(3)]
             size = int(counts[0].sum())

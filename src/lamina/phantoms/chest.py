@@ -37,9 +37,12 @@ class Heart:
 
 
 def anatomy(
-    heart: Heart, systole: bool, across: np.ndarray, down: np.ndarray, height: np.ndarray
+    heart: Heart, systole: float, across: np.ndarray, down: np.ndarray, height: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Brightness from 0 to 1 and labels. `height` is 0 at the apex and 1 at the base."""
+    """The brightness, from 0 to 1, and the label at each point.
+
+    `systole` runs from 0 at end-diastole to 1, and `height` from 0 at the apex to 1 at the base.
+    """
     beyond = (height < 0) | (height > 1)
     height = height.clip(0, 1)
 
@@ -82,8 +85,13 @@ def anatomy(
     return tissue, labels
 
 
-def acquire(tissue: np.ndarray, spacing_mm: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Add texture, blur, coil shading and Rician noise."""
+def acquire(
+    tissue: np.ndarray,
+    spacing_mm: np.ndarray,
+    random: np.random.Generator,
+    gain: float | None = None,
+) -> np.ndarray:
+    """Add texture, blur, coil shading and Rician noise, at a random `gain` unless one is given."""
 
     def blur(values: np.ndarray, sigma_mm: float) -> np.ndarray:
         return gaussian_filter(values, (sigma_mm / spacing_mm[0], sigma_mm / spacing_mm[1], 0))
@@ -94,4 +102,6 @@ def acquire(tissue: np.ndarray, spacing_mm: np.ndarray, random: np.random.Genera
 
     signal = blur(tissue * (1 + 0.05 * field(3)), 1.3) * np.exp(0.06 * field(35))
     real, imaginary = random.normal(0, 0.018, (2, *tissue.shape))
-    return (np.hypot(signal + real, imaginary) * random.uniform(300, 900)).astype(np.int16)
+    return (np.hypot(signal + real, imaginary) * (gain or random.uniform(300, 900))).astype(
+        np.int16
+    )
