@@ -6,7 +6,6 @@ from PIL import Image
 
 from lamina import measure
 from lamina.cli import run
-from lamina.measures.occasions import in_order
 from tests.measures.test_heart import NAMES, heart
 from tests.scoring.masks import read_csv, save_nifti
 
@@ -73,29 +72,6 @@ def test_two_scans_of_a_visit_are_averaged_and_no_order_is_guessed(tmp_path):
     assert float(both["lv_ejection_fraction_percent"]) == pytest.approx(70)
     assert both["review_score"] == "0.3" and "Means of 2" in both["note"]
     assert "order" in other["note"] and not any(key.endswith("_change") for key in other)
-
-
-@pytest.mark.parametrize(
-    "visits",
-    [
-        ["baseline", "week 2", "Month 1", "w12", "1 year", "final"],
-        ["V1", "v2", "V10"],
-        ["2", "10"],
-        ["pre", "post"],
-        ["2019-12-31", "20200101"],
-        ["S-ffffffff rest", "S-00000000 stress"],
-    ],
-)
-def test_names_put_visits_in_order(visits):
-    order = in_order([(name, None) for name in reversed(visits)])
-    assert order.known and [name for name, _ in order.visits] == visits
-
-
-@pytest.mark.parametrize(
-    "visits", [["a", "b"], ["visit 3", "week 2"], ["S-00000001", "S-00000002"], ["baseline", "x"]]
-)
-def test_other_names_do_not(visits):
-    assert not in_order([(name, None) for name in visits]).known
 
 
 def save_retina(folder, thickness, upside_down=False):

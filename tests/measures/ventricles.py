@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from lamina import Geometry, LabelMap
+from tests.scoring.masks import save_nifti
 
 NAMES = {1: "right ventricle", 2: "myocardium", 3: "left ventricle"}
 LENGTH_MM = 72
@@ -39,3 +40,50 @@ def ventricle(wall_mm, steps=(1.3, 1.5, 8), turn=None, radius_mm=26, taper=0.45)
     right = along & (depth < 0.8) & (radius < outer + 10) & (np.abs(y) < 1.2 * x)
     voxels = np.select([along & (radius < inner), along & (radius < outer) | cap, right], [3, 2, 1])
     return LabelMap(voxels.astype(np.uint8), Geometry(shape, affine), names=NAMES)
+
+
+STEPS = (2, 2, 8)
+VOXEL_ML = 0.032
+LABELS = '[labels]\n1 = "RV"\n2 = "myocardium"\n3 = "LV"\n'
+
+
+def stack(radius_mm=26, wall_mm=8, length_mm=80, oval=1):
+    """Half an ellipsoid in 12 slices. Its base is slice 0, and its apex ends within the stack."""
+    x, y, z = np.ix_(np.arange(64) * 2 - 70, np.arange(64) * 2 - 63, np.arange(12) * 8 + 4)
+    across = np.hypot(x / oval, y * oval)
+
+    def within(radius, length):
+        return (across / radius) ** 2 + (z / length) ** 2 < 1
+
+    outer = radius_mm + wall_mm
+    right = within(outer + radius_mm / 2, length_mm) & (x < -np.abs(y))
+    parts = [within(radius_mm, length_mm), within(outer, length_mm + 8), right]
+    return np.select(parts, [3, 2, 1]).astype(np.uint8)
+
+
+def cine(*radii_mm):
+    return np.stack([stack(radius) for radius in radii_mm], axis=3)
+
+
+def lv_ml(voxels):
+    return (voxels == 3).sum() * VOXEL_ML
+
+
+def study(root, masks, columns="", labels=LABELS, predicted=False):
+    """A table of masks. Each is voxels, or (voxels, its other cells[, its first slice])."""
+    made = ",status,review_score" if predicted else ""
+    lines = [f"case,image,label{made},{columns}".rstrip(",")]
+    (root / "scans").mkdir(parents=True, exist_ok=True)
+    for name, given in masks.items():
+        voxels, cells, first = (*given, 0)[:3] if isinstance(given, tuple) else (given, "", 0)
+        affine = np.diag([*STEPS, 1.0])
+        affine[2, 3] = first * STEPS[2]
+        if voxels is not None:
+            save_nifti(root / f"{name}.nii", voxels, affine=affine)
+            save_nifti(root / f"scans/{name}.nii", 40 * voxels.astype(np.int16) + 9, affine=affine)
+        label = "" if voxels is None and predicted else f"{name}.nii"
+        state = (",ok,0.1" if label else ",failed,") if predicted else ""
+        lines.append(f"{name},scans/{name}.nii,{label}{state}" + (f",{cells}" if columns else ""))
+    (root / "cases.csv").write_text("\n".join(lines))
+    (root / "dataset.toml").write_text(labels)
+    return root

@@ -81,7 +81,7 @@ _LESIONS = re.compile(
 _WELL_INSIDE = 0.55  # of the largest section. ACDC's apical slices reach 0.48.
 # The left ventricle's length over its width, with and without its wall. In ACDC's stacks these
 # are at least 0.83 and 1.07.
-_SHORTEST_WITH_WALL, _SHORTEST_CAVITY = 0.8, 1.0
+_SHORTEST_WITH_WALL, _SHORTEST_CAVITY = 0.8, 0.95
 _LONG_ENOUGH = 1.15  # with its wall; such a ventricle lacks no apex
 _STILL_WIDENING = 1.25  # the last section over the one before. At the base it reaches 1.23.
 _FLATTEST = 0.4
