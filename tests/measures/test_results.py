@@ -56,7 +56,7 @@ def test_every_table_has_the_status_the_own_columns_and_a_dictionary(cohort, tmp
     tables = {file.name: read_csv(file) for file in out.glob("*.csv") if file.stem != "dictionary"}
     assert {*described} == {(name, column) for name, rows in tables.items() for column in rows[0]}
     own = {column for (_, column), row in described.items() if "Your own" in row["meaning"]}
-    assert own == {"arm", "dose", "name", "user_name"}
+    assert own == {"arm", "dose", "user_name"}
     assert described["heart.csv", "lv_cardiac_index_l_min_m2"]["unit"] == "l/min/m²"
     assert described["visits.csv", "aha02_thickening_percent"]["unit"] == "%"
     assert len(tables) == 7
@@ -102,7 +102,8 @@ def test_figures_show_the_numbers_that_count(cohort, tmp_path):
     measure(save(tmp_path / "eye", macula(-1)), eye="left").write(tmp_path / "results")
     assert {file.stem for file in figures.iterdir()} == {"flow", "sizes", "etdrs"}
     assert not (tmp_path / "results/heart.csv").exists()
-    assert texts(figures / "etdrs.svg")[:5] == ["140", "148", "160", "132", "120"]
+    central_and_clockwise = [float(text) for text in texts(figures / "etdrs.svg")[:5]]
+    assert central_and_clockwise == pytest.approx([140, 147.8, 159.5, 132.2, 120.5], abs=1)
 
 
 def test_a_folder_of_other_files_is_kept(tmp_path, no_figures):

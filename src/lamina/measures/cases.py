@@ -141,13 +141,13 @@ def measure_case(
     posed = mask.geometry.oriented and not made_up
 
     chosen = _chosen_frames(case, rows, predicted)
-    rated = replace(case, heart_rate_bpm=checks.usable_heart_rate(case))
-    frames = cardiac.heart_frames(rated, mask.geometry, rows, slices, chosen)
+    usable = checks.without_placeholders(case)
+    frames = cardiac.heart_frames(usable, mask.geometry, rows, slices, chosen)
     if mask.geometry.slices_shape[0] > 1:
         frames = cardiac.with_shapes(frames, mask, wall=not quick, posed=posed)
 
     one = CaseMeasures(
-        rated,
+        usable,
         rows,
         channels,
         frames=frames,
@@ -181,7 +181,7 @@ def measure_case(
 
 def failed_case(case: Case, description: Description, message: str) -> CaseMeasures:
     """The empty rows of a case that has no mask, or one that cannot be read."""
-    case = with_rulings(case)
+    case = checks.without_placeholders(with_rulings(case))
     findings = case.findings
     if not any(finding.code == "failed" or finding.message == message for finding in findings):
         findings = (*findings, Finding("failed", "invalid", message))

@@ -17,6 +17,7 @@ To add a check, write a function that yields findings, call it from `mask_findin
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,6 +32,8 @@ from lamina.measures.cardiac import Cycle, HeartFrame, SliceAreas
 from lamina.measures.regions import SliceSizes
 from lamina.measures.retinal import typical_thickness_um
 from lamina.measures.rows import HeartFunction, Region
+
+AnyCase = TypeVar("AnyCase", bound=Case)
 
 # What each finding of this module means, as the methods paragraph words it.
 CODES = {
@@ -218,7 +221,7 @@ def _body(case: Case) -> Iterator[Finding]:
         yield Finding("placeholder_body", "invalid", message, "indexed")
     if "heart_rate_bpm" in faults:
         yield Finding("placeholder_heart_rate", "warning", faults["heart_rate_bpm"])
-    elif case.heart_rate_bpm is not None and usable_heart_rate(case) is None:
+    elif not _is_heart_rate(case.heart_rate_bpm):
         message = f"The heart rate is {case.heart_rate_bpm:g}, so there is no cardiac output."
         yield Finding("placeholder_heart_rate", "warning", message)
 
@@ -229,10 +232,16 @@ def _is_body(height_cm: float, weight_kg: float) -> bool:
     return height_cm <= 255 and least <= weight_kg / (height_cm / 100) ** 2 <= most
 
 
-def usable_heart_rate(case: Case) -> float | None:
-    """The case's heart rate, unless it is a placeholder."""
+def without_placeholders(case: AnyCase) -> AnyCase:
+    """The case less any height, weight or heart rate that no patient has."""
+    if case.height_cm and case.weight_kg and not _is_body(case.height_cm, case.weight_kg):
+        case = replace(case, height_cm=None, weight_kg=None)
+    return case if _is_heart_rate(case.heart_rate_bpm) else replace(case, heart_rate_bpm=None)
+
+
+def _is_heart_rate(rate_bpm: float | None) -> bool:
     least, most = HEART_RATE_LIMITS_BPM
-    return case.heart_rate_bpm if least <= (case.heart_rate_bpm or 0) <= most else None
+    return rate_bpm is None or least <= rate_bpm <= most
 
 
 def _stack(areas: SliceAreas, elongation: float) -> Iterator[Finding]:

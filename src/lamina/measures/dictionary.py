@@ -117,8 +117,8 @@ def dictionary_rows(
     wide = {key for row in tables.visits for key in (*row.values, *row.held_back)}
     for table, names in columns.items():
         for column in names:
-            is_own = column.removeprefix("user_") in own and column not in wide
-            if is_own and (column not in _MEANINGS or column.startswith("user_")):
+            is_own = column in own and column not in wide and column not in _MEANINGS
+            if is_own or (column.startswith("user_") and column.removeprefix("user_") in own):
                 unit, meaning = "", "Your own column of cases.csv"
             else:
                 unit, meaning = unit_of(column), meaning_of(column)

@@ -97,6 +97,7 @@ def flow(tables: Tables) -> "Figure":
     # Distances are in lines of text, downwards.
     height = sum(len(box) + 2 for box in (received, *losses, kept)) + (not losses)
     with journal_figure(1.4 * ONE_COLUMN_INCHES, 0.15 * height) as figure:
+        figure.set_layout_engine("none")
         axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 1), ylim=(height, 0))
         axes.set_axis_off()
         arrow = {

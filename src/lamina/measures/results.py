@@ -41,6 +41,7 @@ _FILE_NAMES = {name: name for name in TABLES} | {"rows": "structures", "cases": 
 _DICTIONARY, _METHODS, _FIGURES = "dictionary.csv", "methods.md", "figures"
 
 _STATUS_COLUMNS = ("qc_status", "findings", "reader", "reader_note")
+_OCCASION = ("visit", "condition")  # covariates, in the tables that have no such column
 _NOT_COLUMNS = {
     "covariates",
     "points",
@@ -223,12 +224,13 @@ def _wide_columns(table: Sequence[Row]) -> list[str]:
 
 
 def _covariate_columns(table: Sequence[Row], taken: Sequence[str]) -> dict[str, str]:
-    """The heading of each covariate. A user's column named like one of the table's gets `user_`."""
+    """The heading of each covariate. A user's column named like one of Lamina's gets `user_`."""
     keys = dict.fromkeys(key for row in table for key in row.covariates)
+    ours = {*taken, *(column for kind in TABLES.values() for column in _own_columns(kind))}
     return {
-        key: f"user_{key}" if key in taken else key
+        key: key if key in _OCCASION or key not in ours else f"user_{key}"
         for key in keys
-        if not (key in ("visit", "condition") and key in taken)
+        if not (key in _OCCASION and key in taken)
     }
 
 
