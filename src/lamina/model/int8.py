@@ -11,7 +11,7 @@ yet rounded (GPTQ; Frantar et al., ICLR 2023). The bias takes up the mean error 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from lamina.core.errors import LaminaError
 from lamina.model.onnx import OnnxEngine
 
 MAX_WEIGHT = 64
+_EXTENSIONS = "com.microsoft"  # the domain of onnxruntime's own operators
 _SAMPLES = 128  # of each convolution's inputs, from each image
 _MOST_TAPS = 1200  # in a filter whose errors are passed on; the cost grows with their cube
 _DAMPING = 0.01
@@ -70,6 +71,22 @@ class _Convolution:
     def is_dense(self) -> bool:
         return self.settings["group"] == 1 and set(self.settings["dilations"]) == {1}
 
+    def rounded(self, step: float, more_bias: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Whole weights, each output's scale, and whole biases, for inputs of this `step`."""
+        weights, bias = self.weights.reshape(len(self.weights), -1), self.bias + more_bias
+        # The second bound keeps the bias within 32 bits, in a channel that has almost no weights.
+        least = np.abs(bias) / step / 2**29 + 1e-20
+        scales = np.maximum(np.abs(weights).max(axis=1) / MAX_WEIGHT, least).astype(np.float32)
+        wanted = weights / scales[:, None]
+        whole = np.rint(wanted)
+        if self.samples:
+            samples = np.concatenate(self.samples).reshape(-1, weights.shape[1])
+            if weights.shape[1] <= _MOST_TAPS:
+                whole = round_weights(wanted, samples)
+            bias = bias + scales * ((wanted - whole) @ samples.mean(axis=0))
+        whole = whole.reshape(self.weights.shape).astype(np.int8)
+        return whole, scales, np.rint(bias / scales / step).astype(np.int32)
+
 
 class _Graph:
     """A graph's nodes, and which of them run on bytes: convolutions and the steps between them."""
@@ -112,10 +129,6 @@ class _Graph:
         plain = rule == [b"nearest", b"asymmetric", b"floor"]
         return scales[2:].astype(int).tolist() if whole and plain else None
 
-    def is_head(self, name: str) -> bool:
-        """Whether this is the output of the last convolution."""
-        return name == next(reversed(self.convolutions))
-
     def only_rectified(self, name: str) -> bool:
         """Whether only a ReLU reads this map, so that its negative values need no range."""
         kinds = {node.op_type for node in self.readers[name]}
@@ -129,6 +142,7 @@ class _Map:
     low: np.ndarray
     high: np.ndarray
     strides: set[float]
+    axes: int
 
 
 def _calibrate(model: ModelProto, graph: _Graph, inputs: Iterable[np.ndarray]) -> dict[str, _Map]:
@@ -159,7 +173,7 @@ def _calibrate(model: ModelProto, graph: _Graph, inputs: Iterable[np.ndarray]) -
         if not np.isfinite([lows, highs]).all():
             raise LaminaError("its network gives values that are not finite")
         low = np.min(lows, axis=0).clip(0 if graph.only_rectified(name) else None, 0)
-        maps[name] = _Map(low, np.max(highs, axis=0).clip(0), set(strides))
+        maps[name] = _Map(low, np.max(highs, axis=0).clip(0), set(strides), found[name].ndim)
     for name, node in graph.in_bytes.items():
         if node.op_type == "Add" and graph.only_rectified(name):
             # Below the other term's negated maximum, any value gives the same zero.
@@ -244,7 +258,7 @@ def round_weights(weights: np.ndarray, samples: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Bytes:
-    """A map in the new graph, whose values are `scale` × (byte − `zero`)."""
+    """A map in the new graph, with channels last. Its values are `scale` × (byte − `zero`)."""
 
     name: str
     scale: float
@@ -252,7 +266,11 @@ class _Bytes:
 
 
 class _Writer:
-    """Writes the new graph, node by node. A map is converted where its reader needs that."""
+    """Writes the new graph, node by node. A map is converted where its reader needs that.
+
+    ONNX's operators take channels first. onnxruntime computes them with channels last, and cancels
+    the transposes that stand around them here.
+    """
 
     def __init__(self, graph: _Graph, maps: dict[str, _Map], multiple: int) -> None:
         self.graph, self.maps, self.multiple = graph, maps, multiple
@@ -262,30 +280,29 @@ class _Writer:
         self.dequantised: set[str] = set()
 
     def write(self, node: NodeProto) -> None:
-        out = node.output[0]
+        out, settings = node.output[0], _settings(node)
         if out not in self.graph.in_bytes:
-            if node.op_type == "Shape" and node.input[0] in self.bytes:
-                node.input[0] = self.bytes[node.input[0]].name
             for name in node.input:
                 self._dequantise(name)
             self.nodes.append(node)
             return
         given = [self._as_bytes(name) for name in self.graph.maps_of(node)]
-        first, result = given[0], self._range_of(out)
+        first, result, axes = given[0], self._range_of(out), self.maps[out].axes
         if node.op_type == "Conv":
             name = self._convolve(self.graph.convolutions[out], first, result)
         elif node.op_type == "Add":
             inputs = (*self._triple(first), *self._triple(given[1]), *self._triple(result)[1:])
-            name = self._add("QLinearAdd", *inputs, domain="com.microsoft")
+            name = self._add("QLinearAdd", *inputs, domain=_EXTENSIONS)
         elif node.op_type == "Concat":
             inputs = (*self._triple(result)[1:], *(n for one in given for n in self._triple(one)))
-            name = self._add("QLinearConcat", *inputs, domain="com.microsoft", **_settings(node))
+            axis = _to_first(axes)[settings["axis"]]
+            name = self._add("QLinearConcat", *inputs, domain=_EXTENSIONS, axis=axis)
         elif node.op_type == "Relu":
             result, name = first, first.name
             if first.zero:
                 name = self._add("Max", name, self._constant(np.uint8(first.zero)))
         elif node.op_type == "MaxPool":
-            result, name = first, self._add("MaxPool", first.name, **_settings(node))
+            result, name = first, self._channels_first("MaxPool", axes, first.name, **settings)
         else:
             result, name = first, self._upsample(first.name, self.graph.repeats(node) or [])
         self.bytes[out] = _Bytes(name, result.scale, result.zero)
@@ -298,47 +315,47 @@ class _Writer:
         del graph.node[:], graph.initializer[:], graph.value_info[:]
         graph.node.extend(self.nodes)
         graph.initializer.extend(constants)
-        model.opset_import.append(make_opsetid("com.microsoft", 1))
+        model.opset_import.append(make_opsetid(_EXTENSIONS, 1))
         return model.SerializeToString()
 
     def _convolve(self, convolution: _Convolution, given: _Bytes, result: _Bytes) -> str:
-        weights = convolution.weights.reshape(len(convolution.weights), -1)
-        bias = convolution.bias + self._dither(convolution.node.output[0]).ravel()
-        # The second bound keeps the bias within 32 bits, in a channel that has almost no weights.
-        least = np.abs(bias) / given.scale / 2**29 + 1e-20
-        scales = np.maximum(np.abs(weights).max(axis=1) / MAX_WEIGHT, least).astype(np.float32)
-        steps = weights / scales[:, None]
-        whole = np.rint(steps)
-        if convolution.samples:
-            samples = np.concatenate(convolution.samples).reshape(-1, weights.shape[1])
-            if weights.shape[1] <= _MOST_TAPS:
-                whole = round_weights(steps, samples)
-            bias = bias + scales * ((steps - whole) @ samples.mean(axis=0))
-        whole = whole.reshape(convolution.weights.shape).astype(np.int8)
-        bias = np.rint(bias / scales / given.scale).astype(np.int32)
-
+        dither = self._dither(convolution.node.output[0]).ravel()
+        weights, scales, bias = convolution.rounded(given.scale, dither)
         name, settings = given.name, convolution.settings
         read, written = self._columns_to_join(convolution)
         if written > 1:
-            whole, settings = join_columns(whole, settings, read, written)
+            weights, settings = join_columns(weights, settings, read, written)
             scales, bias = np.tile(scales, written), np.tile(bias, written)
-            name = self._with_channels(name, whole.shape[1], whole.ndim) if read > 1 else name
-        name = self._add(
+            name = self._with_channels(name, weights.shape[1], weights.ndim)
+        volume = None
+        if weights.ndim == 5 and convolution.is_dense:  # which is many times slower than in 2D
+            volume = self._with_neighbours(name, given.zero, weights.shape[2], settings)
+            name = self._reshape(volume, self._constant([-1]), self._add("Shape", volume, start=2))
+            weights = weights.swapaxes(1, 2).reshape(len(weights), -1, *weights.shape[3:])
+            pads = [*settings["pads"][1:3], *settings["pads"][4:]]
+            settings = {"strides": settings["strides"][1:], "pads": pads}
+        name = self._channels_first(
             "QLinearConv",
+            weights.ndim,
             name,
             *self._triple(given)[1:],
-            *map(self._constant, (whole, scales, np.int8(0))),
+            *map(self._constant, (weights, scales, np.int8(0))),
             *self._triple(result)[1:],
             self._constant(bias),
             **settings,
         )
-        return self._with_channels(name, len(weights), whole.ndim) if written > 1 else name
+        if volume:
+            sizes = self._add("Shape", volume, end=2), self._add("Shape", name, start=1)
+            name = self._reshape(name, *sizes)
+        if written > 1:
+            name = self._with_channels(name, len(convolution.weights), convolution.weights.ndim)
+        return name
 
     def _columns_to_join(self, convolution: _Convolution) -> tuple[int, int]:
         """How many neighbouring columns to treat as one, of the input and of the output.
 
         onnxruntime is several times slower than its best on maps with few channels. With channels
-        last, which is how it holds them, such a map is also a narrower one with more channels.
+        last, such a map is also a narrower one with more channels.
         """
         outputs, inputs = convolution.weights.shape[:2]
         stride = convolution.settings["strides"][-1]
@@ -351,28 +368,38 @@ class _Writer:
         return (read, written) if convolution.is_dense and regular and fits else (1, 1)
 
     def _with_channels(self, name: str, channels: int, axes: int) -> str:
-        """The same bytes, with channels last, as a map of another width with so many channels."""
-        shape = self._constant(np.array([*[0] * (axes - 2), -1, channels]))
-        return self._channels_first(
-            self._add("Reshape", self._channels_last(name, axes), shape), axes
-        )
+        """The same bytes, as a map of another width with so many channels."""
+        return self._add("Reshape", name, self._constant([*[0] * (axes - 2), -1, channels]))
+
+    def _with_neighbours(self, name: str, zero: int, taps: int, settings: dict[str, Any]) -> str:
+        """A volume in which each slice has as channels all the slices that a filter reads there."""
+        stride, before, after = settings["strides"][0], settings["pads"][0], settings["pads"][3]
+        if before or after:
+            pads = self._constant([0, before, 0, 0, 0, 0, after, 0, 0, 0])
+            name = self._add("Pad", name, pads, self._constant(np.uint8(zero)))
+        if taps == stride == 1:
+            return name
+        bounds = [(tap, tap + 1 - taps or 2**31, 1, stride) for tap in range(taps)]
+        parts = [self._add("Slice", name, *(self._constant([n]) for n in each)) for each in bounds]
+        return self._add("Concat", *parts, axis=4)
 
     def _upsample(self, name: str, repeats: Sequence[int]) -> str:
         """Repeat pixels, rows and slices by joining copies. onnxruntime's Resize copies bytes."""
-        axes = len(repeats) + 2
-        name = self._channels_last(name, axes)
-        shape = self._add(
-            "Mul", self._add("Shape", name), self._constant(np.array([1, *repeats, 1]))
-        )
+        shape = self._add("Mul", self._add("Shape", name), self._constant([1, *repeats, 1]))
         for axis, count in reversed(list(enumerate(repeats, start=2))):
             name = self._add("Concat", *[name] * count, axis=axis)
-        return self._channels_first(self._add("Reshape", name, shape), axes)
+        return self._add("Reshape", name, shape)
 
-    def _channels_last(self, name: str, axes: int) -> str:
-        return self._add("Transpose", name, perm=[0, *range(2, axes), 1])
+    def _reshape(self, name: str, *sizes: str) -> str:
+        return self._add("Reshape", name, self._add("Concat", *sizes, axis=0))
 
-    def _channels_first(self, name: str, axes: int) -> str:
-        return self._add("Transpose", name, perm=[0, axes - 1, *range(1, axes - 1)])
+    def _channels_first(
+        self, kind: str, axes: int, name: str, *inputs: str, **settings: Any
+    ) -> str:
+        """Apply an operator that takes channels first."""
+        name = self._add("Transpose", name, perm=_to_first(axes))
+        name = self._add(kind, name, *inputs, **settings)
+        return self._add("Transpose", name, perm=_to_last(axes))
 
     def _range_of(self, name: str) -> _Bytes:
         low, high = float(self.maps[name].low.min()), float(self.maps[name].high.max())
@@ -382,14 +409,17 @@ class _Writer:
     def _as_bytes(self, name: str) -> _Bytes:
         if name not in self.bytes:
             wanted = self._range_of(name)
-            converted = self._add("QuantizeLinear", name, *self._triple(wanted)[1:])
-            self.bytes[name] = _Bytes(converted, wanted.scale, wanted.zero)
+            rounded = self._add("QuantizeLinear", name, *self._triple(wanted)[1:])
+            turned = self._add("Transpose", rounded, perm=_to_last(self.maps[name].axes))
+            self.bytes[name] = replace(wanted, name=turned)
         return self.bytes[name]
 
     def _dequantise(self, name: str) -> None:
         if name in self.graph.in_bytes and name not in self.dequantised:
             self.dequantised.add(name)
-            floats = self._add("DequantizeLinear", *self._triple(self.bytes[name]))
+            own, *rule = self._triple(self.bytes[name])
+            turned = self._add("Transpose", own, perm=_to_first(self.maps[name].axes))
+            floats = self._add("DequantizeLinear", turned, *rule)
             if (dither := self._dither(name)).any():
                 self._add("Sub", floats, self._constant(dither))
             self.nodes[-1].output[0] = name
@@ -400,13 +430,10 @@ class _Writer:
         Rounded logits would often tie, and each tie would go to the first class. So the classes
         are rounded on staggered grids.
         """
-        convolution, readers = self.graph.convolutions.get(name), self.graph.readers[name]
-        read_as_bytes = any(node.output[0] in self.graph.in_bytes for node in readers)
-        if not convolution or read_as_bytes or not self.graph.is_head(name):
-            return np.zeros(1, np.float32)
-        channels, axes = len(convolution.weights), convolution.weights.ndim - 2
+        is_last = name == next(reversed(self.graph.in_bytes)) and name in self.graph.convolutions
+        channels = len(self.maps[name].high) if is_last else 1
         shares = np.arange(channels, dtype=np.float32) / channels
-        return (shares * self._range_of(name).scale).reshape(-1, *[1] * axes)
+        return (shares * self._range_of(name).scale).reshape(-1, *[1] * (self.maps[name].axes - 2))
 
     def _triple(self, map: _Bytes) -> tuple[str, str, str]:
         return map.name, self._constant(np.float32(map.scale)), self._constant(np.uint8(map.zero))
@@ -419,6 +446,14 @@ class _Writer:
     def _add(self, kind: str, *inputs: str, **settings: Any) -> str:
         self.nodes.append(make_node(kind, inputs, [f"b{len(self.nodes)}"], **settings))
         return self.nodes[-1].output[0]
+
+
+def _to_first(axes: int) -> list[int]:
+    return [0, axes - 1, *range(1, axes - 1)]
+
+
+def _to_last(axes: int) -> list[int]:
+    return [0, *range(2, axes), 1]
 
 
 def join_columns(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor, compiler, nn
 from torch.nn import functional
 
 from lamina.networks.base import Network, crop_padding, pad_to_multiple, upsample
@@ -160,6 +160,8 @@ class _Pointwise3d(nn.Conv3d):
     """A 1×1×1 convolution that stays channels-last, which torch's does not on one thread."""
 
     def forward(self, maps: Tensor) -> Tensor:
+        if compiler.is_exporting():
+            return super().forward(maps)
         mixed = functional.linear(maps.movedim(1, -1), self.weight.flatten(1), self.bias)
         return mixed.movedim(-1, 1)
 
