@@ -37,21 +37,15 @@ _CUDA = "CUDAExecutionProvider"
 class OnnxEngine:
     """Runs an ONNX graph from the file `path`, on arrays or tensors. It can be pickled."""
 
-    def __init__(self, graph: bytes, path: Path, gpu: int | None = None) -> None:
-        self.graph, self.path, self.gpu, self.threads = graph, path, gpu, 0
-        self.use_threads(cores())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OnnxEngine, (self.graph, self.path, self.gpu)
-
-    def use_threads(self, threads: int) -> None:
+    def __init__(
+        self, graph: bytes, path: Path, gpu: int | None = None, threads: int | None = None
+    ) -> None:
         import onnxruntime
 
-        if threads == self.threads:
-            return
+        self.graph, self.path, self.gpu, self.threads = graph, path, gpu, threads or cores()
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = self.threads
         options.log_severity_level = 4
         # Waiting threads would otherwise hold the cores that are needed between batches.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -62,7 +56,15 @@ class OnnxEngine:
             self.session = onnxruntime.InferenceSession(self.graph, options, providers)
         except Exception as error:  # onnxruntime's errors share no other base
             raise _damaged(self.path, error) from None
-        self.threads = threads
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxEngine, (self.graph, self.path, self.gpu)
+
+    def on_threads(self, threads: int) -> "OnnxEngine":
+        """The same graph, computed by so many threads."""
+        if threads == self.threads:
+            return self
+        return OnnxEngine(self.graph, self.path, self.gpu, threads)
 
     def check_classes(self, count: int) -> None:
         """Refuse a graph that does not give the logits of `count` classes."""

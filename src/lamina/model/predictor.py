@@ -233,6 +233,16 @@ class Model:
             doubt = Scan(voxels, scan.geometry, scan.source)
         return Prediction(mask, max(reviews, key=lambda review: review.score, default=None), doubt)
 
+    def on_threads(self, threads: int) -> "Model":
+        """The same model, with any networks that onnxruntime runs limited to so many threads."""
+        members = tuple(
+            replace(m, engine=m.engine.on_threads(threads))
+            if isinstance(m.engine, OnnxEngine)
+            else m
+            for m in self.members
+        )
+        return replace(self, members=members)
+
     def __repr__(self) -> str:
         facts = self._facts()
         labels = f"{len(self.info.foreground)} label(s)"

@@ -4,8 +4,8 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -76,6 +76,16 @@ class Hardware:
                 if type(layer) is nn.Linear:
                     setattr(parent, name, FrozenLinear(layer))
         return module
+
+    @contextmanager
+    def limited_to(self, threads: int | None) -> Iterator[None]:
+        """Let torch use so many of the CPU's threads, within the block."""
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads or before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
     def graphs(self) -> "Graphs | None":
         """A new pool of CUDA graphs, if the device has them."""
