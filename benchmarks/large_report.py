@@ -40,7 +40,7 @@ def main() -> None:
         for patients in (cases // 20, cases // 2):  # of two frames each
             data = write_phantoms(Path(scratch, str(patients)), patients)
             report = Path(scratch, f"report{patients}.html")
-            seconds, peak_bytes = run_lamina("report", data, "--out", report)
+            seconds, _, peak_bytes = run_lamina("report", data, "--out", report)
             files = Path(scratch, f"{report.stem}_files").rglob("*")
             sizes = peak_bytes, report.stat().st_size, sum(file.stat().st_size for file in files)
             rows.append(

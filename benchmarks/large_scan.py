@@ -36,7 +36,9 @@ def main() -> None:
             voxels = (2000 * blobs(count, 512, 512)).astype(np.int16).T
             nib.save(nib.Nifti1Image(voxels, np.diag([-0.8, -0.8, 1.5, 1])), scan)
             del voxels
-            seconds, peak = run_lamina("predict", model, scan, "--out", Path(scratch, str(count)))
+            seconds, _, peak = run_lamina(
+                "predict", model, scan, "--out", Path(scratch, str(count))
+            )
             rows.append((count, seconds, peak / 1e9))
     table(
         ["Slices", "Seconds", "Time", "Peak GB"],
