@@ -9,6 +9,7 @@ from lamina.core.findings import collect_findings
 from lamina.model.familiarity import check_evidence, mismatch
 from lamina.model.locating import shipped_models
 from lamina.model.review import Evidence, Profile, ReviewScorer
+from tests.formats.cardiac import save_cine
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
@@ -91,6 +92,21 @@ def test_another_modality_or_scale_withholds(values, spacing, modality, codes):
     with collect_findings() as found:
         scan = replace(lamina.Scan(voxels, geometry), modality=modality)
         lamina.load_model("cardiac-mri").predict(scan)
+    assert {finding.code for finding in found if finding.severity == "withhold"} == codes
+
+
+@pytest.mark.parametrize(
+    ("header", "codes"),
+    [
+        ({"SeriesDescription": "cine 4ch"}, {"long_axis_view"}),
+        ({"SeriesDescription": "cine sax"}, set()),
+        ({"Modality": "PT"}, {"other_modality"}),
+    ],
+)
+def test_a_dicom_header_that_names_another_view_or_modality_withholds(header, codes, tmp_path):
+    save_cine(tmp_path, 3, range(3), frames=1, PixelSpacing=[2, 2], **header)
+    with collect_findings() as found:
+        lamina.load_model("cardiac-mri").predict(tmp_path)
     assert {finding.code for finding in found if finding.severity == "withhold"} == codes
 
 

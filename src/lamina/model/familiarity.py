@@ -12,10 +12,13 @@ from statistics import fmean, median
 
 import numpy as np
 
+from lamina.core.description import Description
 from lamina.core.errors import warn
 from lamina.core.findings import Finding, record
+from lamina.core.labels import standard_name
 from lamina.core.scan import Scan
 from lamina.datasets.checks.survey import guess_modality
+from lamina.formats.exam import outline_of
 from lamina.model.info import ModelInfo
 from lamina.model.review import USUALLY_PRESENT, Evidence, ReviewScorer
 
@@ -26,23 +29,36 @@ FEW_SLICES = 4
 # that lacks one of its three structures; `python -m benchmarks.familiarity` shows the margins.
 MOST_MISMATCH = 0.4
 
+# DICOM's codes for ultrasound, PET, scintigraphy and projection X-rays.
+_OTHER_MODALITIES = ("US", "IVUS", "PT", "NM", "CR", "DX", "MG", "XA", "RF")
 _RELIABLE_DICE = 0.7  # a weaker model draws poor masks on any scan, so they prove nothing alone
 _UNVALIDATED_DOUBT = 0.15  # taken as usual for a model that had no validation cases
 
 
+def labels_a_ventricle(description: Description) -> bool:
+    """Whether these are the labels of a heart model, which takes short-axis stacks."""
+    names = {standard_name(name) for name in description.labels.values()}
+    return not names.isdisjoint(("left ventricle", "right ventricle"))
+
+
 def check_header(scan: Scan, info: ModelInfo) -> None:
-    """Warn of each way in which the scan's modality or grid is far from the training scans'."""
+    """Warn of each way in which the scan's modality, view or grid is far from the training scans'."""
 
     def unlike(how: str, code: str, withhold: bool = False) -> None:
         message = f"{scan.title}: {how}. Check its mask with care."
         warn(message, code, "withhold" if withhold else "warning")
 
     view, learned = info.preprocessing, info.description.modality
+    outline = outline_of(scan)
     if learned not in (None, "other"):
         modality = scan.modality or (None if learned == "ct" else guess_modality(scan))
-        if modality not in (None, "other", learned):
-            how = f"it is {str(modality).upper()}, and the model learned {str(learned).upper()}"
+        stated = outline.modality if outline and outline.modality in _OTHER_MODALITIES else ""
+        if stated or modality not in (None, "other", learned):
+            how = f"it is {stated or str(modality).upper()}, and the model learned {str(learned).upper()}"
             unlike(how, "other_modality", withhold=True)
+    if outline and outline.view == "long axis" and labels_a_ventricle(info.description):
+        how = f"{outline} is a long-axis view, and a heart's volumes need the short-axis stack"
+        unlike(how, "long_axis_view", withhold=True)
     # A heart's short axis can lie in any plane, so the plane alone withholds nothing.
     if view.is_foreign_plane(scan.geometry):
         how = (

@@ -32,12 +32,12 @@ from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import digest, path_as_cell, path_from_cell
 from lamina.core.findings import Finding, collect_findings
-from lamina.core.labels import standard_name
 from lamina.core.locking import lock_folder
 from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset, open_inputs, parse_split
 from lamina.datasets.patients import with_identifiers
 from lamina.measures import check_mask, write_structured_report
+from lamina.model.familiarity import labels_a_ventricle
 from lamina.model.locating import is_shipped, model_files, shipped_folder
 from lamina.model.predictor import Model, Prediction, load_model
 from lamina.networks import NetworkChoice
@@ -179,7 +179,7 @@ def predict(
             infos = [member.info for member in loaded.model.members]
             dataset = open_split(_only(_paths(inputs)), split, infos, loaded.files[0])
         else:
-            heart = not all_series and _labels_a_ventricle(loaded.model.info.description)
+            heart = not all_series and labels_a_ventricle(loaded.model.info.description)
             dataset = open_inputs(_paths(inputs), short_axis=heart, stack=stack, folders=folders)
     cases = with_chosen_series(dataset.cases, folder)
     dataset = replace(dataset, cases=with_identifiers(cases) if identifiers else cases)
@@ -405,11 +405,6 @@ def _account_of(
         "settings": vars(settings),
         "scans": dataset.description.model_dump(include={"spacing_mm", "modality"}),
     }
-
-
-def _labels_a_ventricle(description: Description) -> bool:
-    names = {standard_name(name) for name in description.labels.values()}
-    return not names.isdisjoint(("left ventricle", "right ventricle"))
 
 
 def _paths(inputs: PathLike | Sequence[PathLike]) -> list[Path]:
