@@ -126,6 +126,16 @@ def test_work_holds_for_the_scan_that_it_was_done_on(project, cohort, drawn):
     assert np.array_equal(counting(project, "a"), DRAWN)
 
 
+def test_a_quick_opening_sees_a_changed_scan_before_anything_rests_on_it(project, cohort):
+    for name in "ab":
+        save(project.scans / f"{name}.nii.gz", noise(8))
+    quick = open_cohort(project.out, check_scans=False)
+    assert quick["a"].qc_status == "unreviewed"
+    with pytest.raises(LaminaError, match="has changed since"):
+        quick.accept("a")
+    assert [case.qc_status for case in quick.dataset.cases] == ["withheld"] * 2 + ["unreviewed"]
+
+
 def test_a_mask_that_another_program_saves_is_a_correction_unless_it_is_a_copy(project, cohort):
     for name in "abc":
         cohort.flag(name)

@@ -102,6 +102,9 @@ class Cohort(CohortState):
     def dataset(self) -> Dataset:
         """The cases as a data set, each with the mask that counts."""
         with self._threads:
+            if not self._check_scans:
+                self._check_scans = True
+                self.reload()
             self.save_edits()
             stale = (
                 Problem(case.file, finding.message, fatal=False)

@@ -25,7 +25,9 @@ from lamina.datasets.listing import TABLE_FILE, is_predictions
 from lamina.datasets.opening import is_dataset, open_dataset
 
 
-def open_cohort(path: str | os.PathLike[str], *, second_reading: bool = False) -> Cohort:
+def open_cohort(
+    path: str | os.PathLike[str], *, second_reading: bool = False, check_scans: bool = True
+) -> Cohort:
     """Open the folder that `predict` wrote, to read or to record what readers make of its cases.
 
     Args:
@@ -33,6 +35,8 @@ def open_cohort(path: str | os.PathLike[str], *, second_reading: bool = False) -
             folder that it is about, with its decisions, notes and corrections.
         second_reading: Open the second reading, which starts from the predictions, sees nothing of
             the first, and never changes the table.
+        check_scans: False opens thousands of DICOM series at once. A scan that has changed then
+            shows only when its case is read, decided or measured.
 
     Example:
         >>> cohort = lamina.open_cohort(lamina.predict("run", "scan.nii.gz", "reviewed").folder)
@@ -44,7 +48,7 @@ def open_cohort(path: str | os.PathLike[str], *, second_reading: bool = False) -
     if folder is None:
         found = "is not a folder that `predict` wrote" if path.exists() else "does not exist"
         raise LaminaError(f"{path} {found}. Give the folder that holds the predicted masks.")
-    cohort = Cohort(folder, second_reading)
+    cohort = Cohort(folder, second_reading, check_scans=check_scans)
     if not second_reading:
         migrations.import_earlier_work(cohort, path)
     cohort.save_edits()

@@ -60,9 +60,17 @@ class CohortState:
         folder: The cohort's folder.
         second_reading: Whether to take the second reader's log and corrections.
         predicting: Whether the caller is the `predict` that holds the folder's lock.
+        check_scans: False puts off seeing whether a case's scan has changed until `refresh`.
     """
 
-    def __init__(self, folder: Path, second_reading: bool = False, predicting: bool = False):
+    def __init__(
+        self,
+        folder: Path,
+        second_reading: bool = False,
+        predicting: bool = False,
+        check_scans: bool = True,
+    ) -> None:
+        self._check_scans = check_scans
         self.folder, self.second_reading, self._predicting = folder, second_reading, predicting
         self._records = Records(folder)
         part = SECOND_READING if second_reading else ""
@@ -123,7 +131,7 @@ class CohortState:
             self._with_strokes = self._corrections.cases_with_strokes()
             self.log.read()
             unclaimed = {f for files in self._corrections.list_files().values() for f in files}
-            self._cases = {name: self._assess(name) for name in self._listed}
+            self._cases = {name: self._assess(name, self._check_scans) for name in self._listed}
             for name, case in self._listed.items():
                 unclaimed.difference_update(self._corrections.files(name, case.label))
             if unclaimed and not self._predicting:
@@ -221,10 +229,14 @@ class CohortState:
             raise LaminaError(f"{self.folder} has no case {name!r}. Give a name such as {known}.")
         return self._listed[name]
 
-    def _assess(self, name: str) -> CohortCase:
+    def _assess(self, name: str, check_scan: bool = True) -> CohortCase:
         listed, record = self._listed[name], self._recorded.get(name)
-        predicted, scan = listed.label, self._scan_digest(name)
-        prediction = mask_digest(predicted)
+        predicted, prediction = listed.label, mask_digest(listed.label)
+        as_written = record and prediction in record.files.values()
+        # A file that another program saved is bound to the scan as it is now, so that is needed.
+        needs_scan = check_scan or not as_written or self._corrections.files(name, predicted)
+        scan = record.scan.content if not needs_scan and record and record.scan else ""
+        scan = scan or self._scan_digest(name)
         findings = [Finding(**found) for found in self._found_in_listing.get(name, ())]
         findings += [*listed.findings, *(record.findings if record and predicted else ())]
         stale = bool(predicted and record and record.scan and scan not in ("", record.scan.content))

@@ -42,7 +42,7 @@ def labels_a_ventricle(description: Description) -> bool:
 
 
 def check_header(scan: Scan, info: ModelInfo) -> None:
-    """Warn of each way in which the scan's modality, view or grid is far from the training scans'."""
+    """Warn wherever the scan's modality, view or grid is far from the training scans'."""
 
     def unlike(how: str, code: str, withhold: bool = False) -> None:
         message = f"{scan.title}: {how}. Check its mask with care."
@@ -54,7 +54,8 @@ def check_header(scan: Scan, info: ModelInfo) -> None:
         modality = scan.modality or (None if learned == "ct" else guess_modality(scan))
         stated = outline.modality if outline and outline.modality in _OTHER_MODALITIES else ""
         if stated or modality not in (None, "other", learned):
-            how = f"it is {stated or str(modality).upper()}, and the model learned {str(learned).upper()}"
+            found = stated or str(modality).upper()
+            how = f"it is {found}, and the model learned {str(learned).upper()}"
             unlike(how, "other_modality", withhold=True)
     if outline and outline.view == "long axis" and labels_a_ventricle(info.description):
         how = f"{outline} is a long-axis view, and a heart's volumes need the short-axis stack"
