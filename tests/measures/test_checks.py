@@ -8,6 +8,7 @@ from lamina import Geometry, LabelMap, measure
 from lamina.core.description import Description
 from lamina.datasets import Case
 from lamina.measures import check_mask
+from lamina.phantoms import write_phantoms
 from tests.measures.ventricles import LABELS, NAMES, STEPS, cine, lv_ml, stack, study
 from tests.scoring.masks import bands, save_nifti, save_png
 
@@ -52,6 +53,12 @@ def test_no_size_comes_of_an_unsound_stack(voxels, steps, code):
     assert result.heart[0].lv_edv_ml is None
     assert {row.volume_ml for row in result.curves} == {None}
     assert not any(key.endswith(("_ml", "_g", "_mm")) for key in result.visits[0].values)
+
+
+@pytest.mark.parametrize("slices", [2, 3, 6])
+def test_a_whole_heart_in_few_thick_slices_passes(tmp_path, slices):
+    result = measure(write_phantoms(tmp_path, 6, size=(48, 40, slices)), intensity=False)
+    assert {row.qc_status for row in result.cases} == {"unreviewed"}
 
 
 def test_one_long_axis_slice_gives_no_volume_or_function():

@@ -54,9 +54,9 @@ def compare(
     """
     from lamina import datasets, scoring
     from lamina.core import files
+    from lamina.core.display import check_figure_ending
     from lamina.datasets.dataset import check_outputs
     from lamina.scoring.comparison import method_names
-    from lamina.scoring.display import check_figure_ending
     from lamina.scoring.inputs import as_reviewed
 
     names = name or list(method_names(predictions))
@@ -87,8 +87,8 @@ def compare(
 
 def show(result: "MethodComparison") -> None:
     """Print a table for each metric, the lesion counts, and what was left out."""
+    from lamina.core.display import with_interval
     from lamina.scoring.comparison_results import p_text
-    from lamina.scoring.display import with_interval
 
     first = result.methods[0].name
     say(f"Cases: {len(result.cases)}; patients: {len(result.patients)}.")

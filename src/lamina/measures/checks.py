@@ -87,6 +87,7 @@ _WELL_INSIDE = 0.55  # of the largest section. ACDC's apical slices reach 0.48.
 _SHORTEST_WITH_WALL, _SHORTEST_CAVITY = 0.8, 0.95
 _LONG_ENOUGH = 1.15  # with its wall; such a ventricle lacks no apex
 _STILL_WIDENING = 1.25  # the last section over the one before. At the base it reaches 1.23.
+_USUAL_SLICE_MM = 10
 _FLATTEST = 0.4
 _LONG_AXIS_ELONGATION = 1.6
 # In a cine of this many frames, no ventricle falls to this share of both its neighbours' sizes.
@@ -256,9 +257,11 @@ def _stack(areas: SliceAreas, elongation: float) -> Iterator[Finding]:
     apex = 0 if cavity[held[:half]].sum() < cavity[held[len(held) - half :]].sum() else -1
     at_apex, at_base = cavity[[apex, -1 - apex]] / cavity.max()
     last, inner = outer[[-1, -2] if apex == 0 else [0, 1]] if len(outer) > 1 else (0, 0)
-    if last == outer.max() and last > _STILL_WIDENING * inner > 0:
+    # The thicker the slices, the further the last one's middle lies from the apex.
+    thickness = max(float(np.median(areas.depths_mm)) / _USUAL_SLICE_MM, 1)
+    if last == outer.max() and last > _STILL_WIDENING**thickness * inner > 0:
         is_short = is_short or proportion < _LONG_ENOUGH
-    lacks_apex = at_apex > _WELL_INSIDE and proportion < _LONG_ENOUGH
+    lacks_apex = at_apex > _WELL_INSIDE * thickness**0.5 and proportion < _LONG_ENOUGH
     is_thin = at_apex or at_base or len(held) <= 3
     if (is_short or lacks_apex) and is_thin and elongation > _LONG_AXIS_ELONGATION:
         message = (

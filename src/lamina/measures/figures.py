@@ -9,6 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lamina.cohort import Status
+from lamina.core.display import (
+    COLOURS,
+    ONE_COLUMN_INCHES,
+    TWO_COLUMNS_INCHES,
+    counted,
+    journal_figure,
+)
 from lamina.core.errors import LaminaError
 from lamina.core.overlaps import has_label
 from lamina.core.palette import label_colour
@@ -19,13 +26,6 @@ from lamina.measures.methods import Flow
 from lamina.measures.retinal import ALL_LAYERS, RADII_MM, WHOLE_COVERAGE, sector_names
 from lamina.measures.rows import WITH_NUMBERS, Agreement, Region, Tables
 from lamina.measures.wall import SEGMENTS
-from lamina.scoring.display import (
-    COLOURS,
-    ONE_COLUMN_INCHES,
-    TWO_COLUMNS_INCHES,
-    counted,
-    journal_figure,
-)
 from lamina.scoring.statistics import grouped
 
 if TYPE_CHECKING:

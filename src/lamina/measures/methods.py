@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from lamina import __version__
 from lamina.cohort import Status
+from lamina.core.display import counted
 from lamina.measures.checks import CODES
 from lamina.measures.rows import WITH_NUMBERS, CaseStatus, Tables
-from lamina.scoring.display import counted
 
 _REFERENCES = {
     "acdc": "Bernard O, et al. Deep learning techniques for automatic MRI cardiac "

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from lamina.core.files import write_csv
-from lamina.scoring.display import (
+from lamina.core.display import (
     COLOURS,
     TWO_COLUMNS_INCHES,
     Cells,
@@ -21,6 +20,7 @@ from lamina.scoring.display import (
     to_frame,
     with_interval,
 )
+from lamina.core.files import write_csv
 from lamina.scoring.results import DEFINITIONS, Failure, Unit, listed
 from lamina.scoring.statistics import Interval
 

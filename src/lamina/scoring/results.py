@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from lamina.core.files import write_csv
-from lamina.datasets.pairing import Failure
-from lamina.scoring.display import (
+from lamina.core.display import (
     COLOURS,
     TWO_COLUMNS_INCHES,
     Cells,
@@ -21,6 +19,8 @@ from lamina.scoring.display import (
     to_frame,
     with_interval,
 )
+from lamina.core.files import write_csv
+from lamina.datasets.pairing import Failure
 from lamina.scoring.statistics import Interval, grouped
 
 if TYPE_CHECKING:
