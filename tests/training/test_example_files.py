@@ -27,7 +27,7 @@ def test_a_monai_network_trains_in_a_study_beside_the_u_net(phantoms, tmp_path, 
 
 
 def test_merit_learns_in_a_monai_loop(phantoms, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["", str(phantoms), "3"])
+    monkeypatch.setattr(sys, "argv", ["", str(phantoms), "5"])
     runpy.run_path(str(EXAMPLES / "merit_in_monai.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 0.5
 

@@ -34,7 +34,7 @@ def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("folds")
     data = write_phantoms(root / "data", patients=5, size=(48, 40, 4))
     with pytest.raises(KeyboardInterrupt):
-        lamina.train(data, root / "run", folds=3, epochs=3, config=SMALL, watcher=Stopper())
+        lamina.train(data, root / "run", folds=3, epochs=8, config=SMALL, watcher=Stopper())
     shutil.copytree(root / "run", root / "stopped")
     return root, lamina.train(data, root / "run", resume=True)
 
@@ -142,7 +142,7 @@ def test_the_methods_state_what_the_run_did(trained, project):
     assert {*re.findall(r"\[(.*?)\]", text)} == {*re.findall(r"^(\d+)\. ", text, re.M)}
     text = (project[0] / "run/methods.md").read_text()
     assert "3-fold cross-validation, by patient, on 8 labelled scans of 4 patients" in text
-    assert f"{project[1].info.validation.dice:.3f} (95%" in text
+    assert f"{project[1].dice:.3f} (95%" in text
 
 
 @pytest.mark.parametrize("name", NETWORKS)

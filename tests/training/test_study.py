@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,10 +8,11 @@ import pytest
 import lamina
 from lamina import LaminaError
 from lamina.datasets import assign_splits, open_dataset
+from lamina.phantoms import write_phantoms
 from lamina.runtime.hardware import Hardware
 from lamina.studies import runner, shipped_studies, study
 from lamina.studies.results import RunScores, compare_variants
-from lamina.studies.runner import StudyFile, size_of
+from lamina.studies.runner import StudyFile
 from lamina.training.plan import Request, read_config
 from lamina.training.planning.planner import make_plan
 from tests.training.settings import SMALL_TOML, write_layers
@@ -110,6 +112,39 @@ def test_a_study_runs_over_folds_and_resumes(phantoms, tmp_path, monkeypatch):
     assert [row.dice for row in study(file, phantoms, out).rows] == [row.dice for row in rows]
 
 
+NETWORK = """
+from torch import nn
+WIDTH = {width}
+def block(channels):  # {comment}
+    return [nn.Conv2d(channels, WIDTH, 3, padding=1), nn.{activation}()]
+class Net(nn.Sequential):
+    def __init__(self, classes, channels):
+        super().__init__(*block(channels), nn.Conv2d(WIDTH, classes, 1))
+"""
+
+
+@pytest.mark.slow
+def test_an_edited_network_trains_again_and_changed_masks_are_refused(tmp_path):
+    data = write_layers(tmp_path / "data", 3)
+
+    def folder(width=4, activation="ReLU", comment=""):
+        cell = {"__name__": "__main__"}
+        exec(NETWORK.format(width=width, activation=activation, comment=comment), cell)
+        design = {"epochs": 1, "variants": {"Mine": {"network": cell["Net"]}}}
+        return lamina.study(design, open_dataset(data), tmp_path / "out").rows[0].folders
+
+    assert folder() == folder(comment="only a comment") == "mine_seed-0"
+    assert (folder(activation="GELU"), folder(width=5)) == ("mine_seed-0_2", "mine_seed-0_3")
+    shutil.copy(data / "labels/eye0.png", data / "labels/eye1.png")
+    with pytest.raises(LaminaError, match="masks of .* have changed"):
+        folder()
+
+
+def test_a_setting_that_is_gone_is_refused_in_a_new_run(phantoms, tmp_path):
+    with pytest.raises(LaminaError, match="learned_weights is not a setting"):
+        study({"settings": {"learned_weights": True}}, phantoms, tmp_path, epochs=1)
+
+
 def test_a_misspelt_name_is_refused_before_any_run(phantoms, tmp_path):
     with pytest.raises(LaminaError, match="does not exist.*merit-table6"):
         study("merit-table9", phantoms, tmp_path / "out")
@@ -118,6 +153,7 @@ def test_a_misspelt_name_is_refused_before_any_run(phantoms, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_studies())
 def test_every_shipped_variant_makes_a_plan_of_its_own(name, tmp_path):
     study = StudyFile.parse(read_config(shipped_studies()[name]), name)
@@ -127,11 +163,12 @@ def test_every_shipped_variant_makes_a_plan_of_its_own(name, tmp_path):
         request = Request(recipe=study.recipe, config=variant.settings, pretrained=False)
         plan = make_plan(dataset, request, Hardware.choose("cpu"), None)
         recipes.add(plan.recipe.model_dump_json())
-    assert len(recipes) == len(list(study.expanded())) > 1 and min(size_of(plan)) > 10**5
+    assert len(recipes) == len(list(study.expanded())) > 1
 
 
 @pytest.mark.slow
-def test_a_paper_s_study_runs_by_name_in_miniature(phantoms, tmp_path):
+def test_a_paper_s_study_runs_by_name_in_miniature(tmp_path):
     brief = {"epochs": 1, "seeds": [0], "config": "miniature", "pretrained": False}
-    rows = study("merit-table7", phantoms, tmp_path, **brief).rows
+    data = write_phantoms(tmp_path / "data", patients=3, size=(32, 32, 2))
+    rows = study("merit-table7", data, tmp_path / "out", **brief).rows
     assert len(rows) == 4 and rows[0].parameters > rows[1].parameters

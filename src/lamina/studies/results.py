@@ -8,10 +8,7 @@ from statistics import fmean, stdev
 from textwrap import fill
 from typing import TYPE_CHECKING, Literal, Self
 
-from lamina.core.files import unless_held, write_csv, write_json
-from lamina.core.settings import Settings
-from lamina.scoring import Evaluation
-from lamina.scoring.display import (
+from lamina.core.display import (
     COLOURS,
     TWO_COLUMNS_INCHES,
     Cells,
@@ -21,6 +18,9 @@ from lamina.scoring.display import (
     journal_figure,
     to_frame,
 )
+from lamina.core.files import unless_held, write_csv, write_json
+from lamina.core.settings import Settings
+from lamina.scoring import Evaluation
 from lamina.scoring.statistics import Difference, against_first
 from lamina.training.result import Trained
 
@@ -39,7 +39,14 @@ class StructureScores(Settings):
 
 
 class RunScores(Settings):
-    """One run's validation scores and costs. Multiply-adds are those of one training patch."""
+    """One run's validation scores and costs.
+
+    Attributes:
+        patients: Each validation patient's mean Dice.
+        learned: False if the run learned nothing.
+        multiply_adds: Those of one training patch.
+        masks: A digest of the cases and masks that the run had.
+    """
 
     dice: float
     hd95: float | None
@@ -51,9 +58,12 @@ class RunScores(Settings):
     parameters: int
     multiply_adds: int
     seconds: float
+    masks: str = ""
 
     @classmethod
-    def of(cls, scores: Evaluation, run: Trained, parameters: int, multiply_adds: int) -> Self:
+    def of(
+        cls, scores: Evaluation, run: Trained, parameters: int, multiply_adds: int, masks: str
+    ) -> Self:
         return cls(
             dice=scores.mean["dice"] or 0.0,
             hd95=scores.mean["hd95"],
@@ -70,6 +80,7 @@ class RunScores(Settings):
             parameters=parameters,
             multiply_adds=multiply_adds,
             seconds=run.seconds,
+            masks=masks,
         )
 
 
@@ -143,7 +154,7 @@ class StudyResults:
         ]
         runs = [
             {"variant": variant, "folder": folder}
-            | run.model_dump(exclude={"structures", "patients", "hd95_definition"})
+            | run.model_dump(exclude={"structures", "patients", "hd95_definition", "masks"})
             | _by_structure(run.structures)
             for variant, own in self.runs.items()
             for folder, run in own.items()

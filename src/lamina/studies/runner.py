@@ -1,13 +1,16 @@
 """`study`: train each variant of a study file over seeds and folds, and score it."""
 
 import hashlib
+import inspect
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import count, product
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -15,18 +18,21 @@ from pydantic import Field, model_validator
 from torch.utils.flop_counter import FlopCounterMode
 
 from lamina.core.errors import LaminaError
-from lamina.core.files import write_json, write_text
+from lamina.core.files import digest, write_json, write_text
 from lamina.core.locking import lock_folder
 from lamina.core.settings import Settings, read_json
-from lamina.datasets import open_dataset
+from lamina.datasets import Dataset
+from lamina.datasets.joining import Data
+from lamina.formats import files_of
 from lamina.networks.table import NetworkChoice, entry_of, factory_of, is_own, name_of
 from lamina.prediction import predict
 from lamina.scoring import evaluate
 from lamina.studies.results import RunScores, StudyResults, compare_variants
 from lamina.training.folder import RunFolder
 from lamina.training.methods import network_to_count
-from lamina.training.plan import Config, Plan, merged, read_config
-from lamina.training.run import train
+from lamina.training.plan import Config, Plan, Request, merged, read_config
+from lamina.training.result import Trained
+from lamina.training.run import open_split, train
 from lamina.training.watcher import TextProgress, Watcher
 
 MAX_VARIANTS = 1000
@@ -37,7 +43,7 @@ _MOST_NAME_LETTERS = 60
 
 def study(
     file: str | Path | Mapping[str, Any],
-    data: str | Path,
+    data: Data,
     out: str | Path,
     *,
     minutes: float | None = None,
@@ -54,7 +60,7 @@ def study(
     Args:
         file: The study: a TOML file, its content as a dict, or the name of a shipped study. In a
             dict, a variant's network may be a class.
-        data: The data set to train and validate on.
+        data: The data set to train and validate on, or several, as for `train`.
         out: The folder for the runs, `results.csv` and `results.json`.
         minutes: A budget for each run, in place of the study's.
         epochs: A length for each run, in place of the study's.
@@ -73,7 +79,8 @@ def study(
         ['dice_weight=0.5', 'dice_weight=1.0']
     """
     path = None if isinstance(file, Mapping) else _locate(file, shipped_studies())
-    design, out = StudyFile.parse(read_config(path or file), path or "The study"), Path(out)
+    source, out = path or "The study", Path(out)
+    design = StudyFile.parse(read_config(path or file), source)
     if isinstance(config, str | Path):
         config = _locate(config, _toml_files(_shipped_folder() / "settings"))
     variants = [Variant(v.name, merged(v.settings, read_config(config))) for v in design.expanded()]
@@ -87,22 +94,28 @@ def study(
         "epochs": epochs,
         "pretrained": pretrained,
     }
+    datasets = {
+        fold: open_split(data, Request.parse({"recipe": design.recipe, "fold": fold}, source))
+        for fold in design.folds or (None,)
+    }
     watcher = watcher or (TextProgress() if progress else Watcher())
 
     runs: dict[str, dict[str, RunScores]] = {}
     with lock_folder(out, "study"), closing(watcher):
         for variant, network in zip(variants, networks, strict=True):
             runs[variant.name] = {}
-            for fold, seed in product(design.folds or (None,), seeds or design.seeds):
+            for fold, seed in product(datasets, dict.fromkeys(seeds or design.seeds)):
                 title = f"{variant.name}, seed {seed}" + ("" if fold is None else f", fold {fold}")
                 arguments = shared | {"config": variant.settings, "fold": fold, "seed": seed}
-                folder = _run_folder(out, title, Path(data), arguments)
+                folder = _run_folder(out, title, data, arguments, network)
                 try:
-                    runs[variant.name][folder.name] = _scores(
-                        Path(data), folder, arguments, network, device, _RunWatcher(watcher, title)
-                    )
+                    if not (scores := _stored_scores(folder, datasets[fold])):
+                        shown = _RunWatcher(watcher, title)
+                        trained = _train(data, folder, arguments, device, shown)
+                        scores = _score(trained, datasets[fold], network, device)
                 except LaminaError as error:
-                    raise LaminaError(f"{path or 'The study'}, {title}: {error}") from error
+                    raise LaminaError(f"{source}, {title}: {error}") from error
+                runs[variant.name][folder.name] = scores
             results = compare_variants(design.title, out, runs)
             results.write()
     return results
@@ -198,61 +211,125 @@ def _own_network(variant: Variant, file: Path | None) -> NetworkChoice | None:
     return None
 
 
-def _run_folder(out: Path, title: str, data: Path, arguments: Mapping[str, Any]) -> Path:
-    """The folder that a run of these settings already has, or a new one named for its `title`."""
+def _run_folder(
+    out: Path, title: str, data: Data, arguments: Mapping[str, Any], network: NetworkChoice | None
+) -> Path:
+    """The folder that this run already has, or a new one named for its `title`.
+
+    A run is known by its data's place, its settings and the code of a user's own network.
+    """
+    code = [list(_code_of(factory_of(network), set()))] if network else []
     identity = json.dumps(
-        [str(data.resolve()), arguments],
+        [_place_of(data), arguments, *code],
         sort_keys=True,
         default=lambda value: name_of(value) if callable(value) else str(value),
     )
-    digest, index = hashlib.sha256(identity.encode()).hexdigest()[:10], out / _RUNS_FILE
+    key, index = hashlib.sha256(identity.encode()).hexdigest()[:10], out / _RUNS_FILE
     names: dict[str, str] = read_json(index) if index.exists() else {}
-    if digest not in names:
+    if key not in names:
         variant, _, repeat = title.rpartition(", seed ")
         name = f"{_slug(variant)[:_MOST_NAME_LETTERS]}_{_slug(f'seed {repeat}')}".lstrip("_")
         numbered = (name if n == 1 else f"{name}_{n}" for n in count(1))
         free = next(n for n in numbered if n not in names.values() and not (out / n).exists())
         # Earlier releases named a run's folder by the digest itself.
-        names[digest] = digest if (out / digest).is_dir() else free
+        names[key] = key if (out / key).is_dir() else free
         write_json(index, names)
-    return out / Path(names[digest]).name
+    return out / Path(names[key]).name
 
 
 def _slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text.casefold()).strip("-.")
 
 
-def _scores(
-    data: Path,
-    folder: Path,
-    arguments: Mapping[str, Any],
-    network: NetworkChoice | None,
-    device: str,
-    watcher: Watcher,
-) -> RunScores:
-    """Train a run, predict its validation cases and score them, as far as that is not yet done."""
-    record, run = folder / _SCORES_FILE, RunFolder(folder)
-    if record.exists():
-        return RunScores.model_validate_json(record.read_bytes())
-    # Variants are compared as trained: 8-bit prediction would add its own small differences.
-    settings = {"quantise": False} | arguments["config"]
-    if begun := run.read_plan(resume=True):
-        settings = begun.request.config | ({"network": network} if network else {})
+def _place_of(data: Data) -> object:
+    if isinstance(data, str | os.PathLike | Dataset):
+        return str(Path(data.root if isinstance(data, Dataset) else data).resolve())
+    places = [_place_of(each) for each in data]
+    return places if places[1:] else places[0]
+
+
+def _code_of(value: object, seen: set[int]) -> Iterator[str]:
+    """What a user's class or function does, with the parts of its own module that it names.
+
+    This reads bytecode, which has no comments, and exists in a notebook too.
+    """
+    if isinstance(value, bool | int | float | str | None):
+        yield repr(value)
+    elif isinstance(value, list | tuple | dict | frozenset):
+        items = sorted(map(repr, value)) if isinstance(value, frozenset) else value
+        for item in items.items() if isinstance(items, dict) else items:
+            yield from _code_of(item, seen)
+    elif isinstance(value, CodeType):
+        yield from _code_of((value.co_code.hex(), value.co_names, value.co_consts), seen)
+    elif isinstance(value, type | FunctionType) and id(value) not in seen:
+        seen.add(id(value))
+        value = inspect.unwrap(value)
+        if isinstance(value, FunctionType):
+            parts = [value.__code__, value.__defaults__, value.__kwdefaults__]
+            named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+        else:
+            members = vars(value).items()
+            parts = [m for name, m in members if not name.startswith("__") or callable(m)]
+            named = list(value.__bases__)
+        home = value.__module__
+        parts += [each for each in named if getattr(each, "__module__", home) == home]
+        yield from _code_of(parts, seen)
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+
+
+def _masks_digest(dataset: Dataset) -> str:
+    """Changes if a case is added, removed or moved to another split, or if its mask changes."""
+    cases = [c for c in dataset.cases if c.split in ("train", "valid") and not c.flagged]
+    files = {tuple(files_of(case.label)) for case in cases if case.label}  # some share a zip
+    content = sorted((c.name, c.split) for c in cases), sorted(map(digest, files))
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _stored_scores(folder: Path, dataset: Dataset) -> RunScores | None:
+    if not (file := folder / _SCORES_FILE).exists():
+        return None
+    scores = RunScores.parse(read_json(file), file)
+    if scores.masks != _masks_digest(dataset):
+        raise LaminaError(
+            f"The cases or masks of {dataset.root} have changed since {folder} was trained, so it "
+            "cannot be compared with new runs. Give `out=` a new folder."
+        )
+    return scores
+
+
+def _train(
+    data: Data, folder: Path, arguments: Mapping[str, Any], device: str, watcher: Watcher
+) -> Trained:
+    """Train a run, or resume it. Variants are compared as trained, and so never in 8 bits."""
+    begun = RunFolder(folder).read_plan(resume=True)
+    is_older = begun and "quantise" not in begun.request.config
+    settings = arguments["config"] if is_older else {"quantise": False} | arguments["config"]
     asked = {**arguments, "config": settings}
-    trained = train(data, folder, resume=True, device=device, watcher=watcher, **asked)
+    return train(data, folder, resume=True, device=device, watcher=watcher, **asked)
+
+
+def _score(
+    trained: Trained, dataset: Dataset, network: NetworkChoice | None, device: str
+) -> RunScores:
+    """Predict a run's validation cases, score them, and keep the scores in its folder."""
+    folder = trained.model.parent
     predictions = predict(
-        trained.model, data, folder / "valid", split="valid", device=device, network=network
+        trained.model, dataset, folder / "valid", split="valid", device=device, network=network
     )
     if predictions.failures:
         raise LaminaError(predictions.failures[0]["message"])
-    scores = evaluate(predictions.folder, open_dataset(data, trained.info.provenance["benchmark"]))
-    if scores.failed:
-        raise LaminaError(scores.failed[0].message)
-    plan = run.read_plan(resume=True)
+    evaluation = evaluate(predictions.folder, dataset)
+    if evaluation.failed:
+        raise LaminaError(evaluation.failed[0].message)
+    plan = RunFolder(folder).read_plan(resume=True)
     assert plan is not None
-    found = RunScores.of(scores, trained, *size_of(plan, network))
-    write_text(record, found.model_dump_json())
-    return found
+    scores = RunScores.of(evaluation, trained, *size_of(plan, network), _masks_digest(dataset))
+    write_text(folder / _SCORES_FILE, scores.model_dump_json())
+    return scores
 
 
 def size_of(plan: Plan, network: NetworkChoice | None = None) -> tuple[int, int]:

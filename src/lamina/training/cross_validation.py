@@ -12,7 +12,7 @@ from lamina.core.errors import LaminaError
 from lamina.core.files import write_json, write_text
 from lamina.core.settings import Settings
 from lamina.datasets import Dataset, assign_splits
-from lamina.datasets.own_output import FOLDS_FILE
+from lamina.datasets.listing import FOLDS_FILE
 from lamina.model.file import parse_versioned
 from lamina.model.info import Validation
 from lamina.model.locating import fold_folder

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 
 from torch import Tensor
 
+from lamina.core.display import TWO_COLUMNS_INCHES, journal_figure, save_figure
 from lamina.core.errors import LaminaError
 from lamina.core.files import PARTIAL_PREFIX, unless_held, write_bytes, write_csv, write_json
 from lamina.core.locking import lock_folder
@@ -24,7 +25,6 @@ from lamina.model.file import (
     write_tensors,
 )
 from lamina.model.locating import MODEL_NAME
-from lamina.scoring.display import TWO_COLUMNS_INCHES, journal_figure, save_figure
 from lamina.training.migrations import upgrade_checkpoint, upgrade_plan
 from lamina.training.plan import Plan
 

@@ -7,13 +7,13 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
+from lamina.core.display import counted
 from lamina.datasets import Dataset
 from lamina.model.file import build_network
 from lamina.model.info import ModelInfo
 from lamina.networks import NetworkChoice, entry_of, is_own
 from lamina.networks.accounts import PAPERS
 from lamina.networks.base import Network
-from lamina.scoring.display import counted
 from lamina.training.plan import Plan, Recipe
 from lamina.training.result import learned_nothing
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-_REMOVED_SETTINGS = ("learned_weights",)  # a run that had it goes on with equal weights
-_REMOVED_STATE = ("objective/loss.preferences",)
+_DROPPED_SETTINGS = ("learned_weights",)  # a run that had it goes on with equal weights
+_DROPPED_STATE = ("objective/loss.preferences",)
 
 
 def upgrade_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key not in _REMOVED_SETTINGS}
+    return {key: value for key, value in config.items() if key not in _DROPPED_SETTINGS}
 
 
 def upgrade_plan(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def upgrade_plan(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_checkpoint(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key: tensor for key, tensor in state.items() if key not in _REMOVED_STATE}
+    return {key: tensor for key, tensor in state.items() if key not in _DROPPED_STATE}
 
 
 def upgrade_pseudo_labels(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,18 +6,18 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from lamina.formats.colours import label_text
+from lamina.core.display import Cells, chosen_table, counted, html_table, to_frame
+from lamina.core.palette import label_text
 from lamina.model.file import read_info
 from lamina.model.info import ModelInfo, Validation
-from lamina.scoring.display import Cells, chosen_table, counted, html_table, to_frame
 from lamina.training.folder import Point, RunFolder, plot_curves
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-_NOTHING_DICE = 0.05
-_FEW_STEPS, _LEARNED_DICE = 50, 0.8  # a run of so few steps counts only if it scores this well
+_NOTHING_DICE = 0.1
+_FEW_STEPS, _LEARNED_DICE = 50, 0.5  # a run of fewer steps counts only if it scores this well
 
 
 def learned_nothing(validation: Validation | None, steps: int) -> str | None:
@@ -77,7 +77,7 @@ class Trained:
     @property
     def fault(self) -> str | None:
         """Why the model is of no use, if it learned nothing."""
-        return learned_nothing(self.info.validation, self.steps // max(1, len(self.folds)))
+        return learned_nothing(self.info.validation, self._steps_each)
 
     @property
     def dice(self) -> float | None:
@@ -90,6 +90,13 @@ class Trained:
         if validation := self._validation:
             labels = ", ".join(f"{r['structure']} {r['dice']:.3f}" for r in self._structures())
             lines = [f"{lines[0]} ({labels})", *_remarks(validation)]
+            if self._steps_each < _FEW_STEPS:
+                lines.append(
+                    f"The run made only {counted(self._steps_each, 'step')}, which is too few to "
+                    "learn much. Train again with more `minutes=` or `epochs=`."
+                )
+            if self.info.quantisation and not self.folds:
+                lines.append(str(self.info.quantisation))
         if offered := self.info.provenance.get("unlabelled_scans"):
             used = self.info.provenance["unlabelled_used"]
             lines.append(
@@ -126,8 +133,12 @@ class Trained:
 
     def _repr_html_(self) -> str:
         _, *others = self.summary()
-        lines = "<br>".join(map(escape, [self._score(), *others]))
+        lines = "<br>".join(map(escape, filter(None, [self._score(), self.fault, *others])))
         return f"<p>{lines}</p>" + (html_table(self._structures()) if self._validation else "")
+
+    @property
+    def _steps_each(self) -> int:
+        return self.steps // max(1, len(self.folds))
 
     @property
     def _validation(self) -> Validation | None:

@@ -13,7 +13,7 @@ from lamina.core.files import write_text
 from lamina.core.locking import lock_folder
 from lamina.datasets import Case, Dataset, assign_splits
 from lamina.datasets.joining import Data
-from lamina.datasets.own_output import FOLDS_FILE
+from lamina.datasets.listing import FOLDS_FILE
 from lamina.model.file import read_info, read_weights, write_model
 from lamina.model.locating import locate
 from lamina.model.predictor import Model
@@ -92,7 +92,7 @@ def train(
             original data and a review.csv, train as one.
         out: A new folder for the run. The model is model.safetensors in it.
         network: A name from `lamina networks`, or "auto". Or your own, as "module:Class" or as the
-            class, which is called with (classes, channels); docs/python.md has the rest.
+            class, which is called with (classes, channels); docs/networks.md has the rest.
         recipe: "default", "merit-synapse", "merit-acdc" or "lightreseg".
         minutes: How long the whole call may take; by default 30. Preparing the scans counts for a
             third of it at most.
@@ -119,14 +119,16 @@ def train(
     started = clock() if started is None else started
     asked = {"recipe": recipe, "minutes": minutes, "epochs": epochs, "fold": fold, "folds": folds}
     asked |= {"seed": seed, "pretrained": pretrained, "init": init and str(_file_of(init))}
-    settings = upgrade_config(read_config(config)) if resume else read_config(config)
-    request, own = make_request(network, settings, **asked)
     folder, hardware = RunFolder(Path(out)), Hardware.choose(device)
+    has_folds = (folder.path / FOLDS_FILE).is_file()
+    if has_folds or folder.plan.is_file():  # an earlier release may have begun it
+        config = upgrade_config(read_config(config))
+    request, own = make_request(network, config, **asked)
     watcher = watcher or (TextProgress() if progress else Watcher())
     with join_processes(hardware) as processes, closing(watcher):
         shown = watcher if processes.leads else Watcher()
         context = _Context(data, own, hardware, processes, shown, clock, started)
-        if (folds and fold is None) or (folder.path / FOLDS_FILE).is_file():
+        if (folds and fold is None) or has_folds:
             trained = _cross_validate(folder.path, request, resume, context)
         else:
             with _held(folder.locked(), processes):
