@@ -20,6 +20,7 @@ from lamina.cohort import (
     voxel_digest,
 )
 from lamina.core.findings import Finding
+from lamina.formats import write_scan
 from lamina.prediction import predict_series
 from tests.prediction.project import noise, read_csv, save, voxels_of
 
@@ -167,6 +168,36 @@ def test_strokes_count_at_once_and_each_only_once(project, cohort):
     cohort.edit("a", stroke["where"], 1 - stroke["values"], edit_id="2")
     cohort.edit("a", **stroke)
     assert statuses(project)[0] == "unreviewed"  # the second stroke undid the first
+
+
+@pytest.mark.parametrize("ending", [".nii.gz", ".nrrd"])
+def test_an_added_structure_is_measured_only_where_it_was_drawn(project, drawn, ending):
+    def sizes(name):
+        rows = lamina.measure(project.out).rows
+        return [row.voxels for row in rows if row.name == name and row.volume_ml is not None]
+
+    scan = lamina.read_scan(project.scans / "a.nii.gz")
+    (project.scans / "a.nii.gz").unlink()
+    write_scan(scan, project.scans / f"a{ending}")
+    cohort = open_cohort(project.predict())
+    cohort.accept("c")
+    cohort.set_added_structures({2: "cyst", 3: "clip"})
+    assert cohort.edit("a", ([0, 1], [0, 0], [0, 0]), 2).undrawn == (3,)
+    cohort.correct("b", drawn)
+    assert sizes("cyst") == [2]
+    cohort.set_added_structures({2: "abscess", 3: "cyst"})
+    assert (sizes("abscess"), sizes("cyst")) == ([2], [])
+    for structures, cause in [
+        ({3: "cyst"}, "abscess is drawn in a"),
+        ({1: "cyst", 2: "abscess"}, "value 1 is in use"),
+        ({2: "Bone"}, "one name"),
+    ]:
+        with pytest.raises(LaminaError, match=cause):
+            cohort.set_added_structures(structures)
+    cohort.set_added_structures({2: "abscess"})
+    project.predict()
+    assert open_cohort(project.out).added_structures == {2: "abscess"}
+    assert statuses(project) == ["corrected", "corrected", "accepted"]
 
 
 def test_versions_are_bounded_and_the_first_is_kept(project, cohort, monkeypatch):

@@ -31,6 +31,9 @@ class Threshold:
         description = Description(labels={1: name})
         self.info = SimpleNamespace(description=description, network=network, provenance={})
 
+    def on_threads(self, threads):
+        return self
+
     def segment(self, scan, uncertainty):
         voxels = (scan.voxels > self.level).astype(np.uint8)
         mask = LabelMap(voxels, scan.geometry, scan.source, names=self.info.description.labels)
@@ -105,6 +108,7 @@ class Project:
         return self.root / "masks"
 
     def predict(self, model="bone", inputs=None, **options):
+        options = {"threads": 1} | options  # no other process knows these models
         return lamina.predict(self.root / model, inputs or self.scans, self.out, **options)
 
     def rows(self):

@@ -84,7 +84,7 @@ def test_a_missing_slice_reaches_a_table_that_reads_no_scan(project):
 
 
 def test_routine_events_are_counted_in_one_line_and_never_warned_of(project, export, capsys):
-    arguments = ["predict", project.root / "heart", export, "--out", project.out]
+    arguments = ["predict", project.root / "heart", export, "--out", project.out, "--threads", 1]
     assert run([*map(str, arguments)]) == 0
     said = capsys.readouterr()
     (line,) = (line for line in said.out.splitlines() if line.startswith("Routine events"))

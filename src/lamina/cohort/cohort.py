@@ -4,7 +4,7 @@ import getpass
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from html import escape
@@ -31,13 +31,16 @@ from lamina.cohort.state import (
     differing_frames,
     read_state,
 )
+from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import PARTIAL_PREFIX
 from lamina.core.findings import Finding
 from lamina.core.labels import count_labels
 from lamina.core.scan import LabelMap, Scan
+from lamina.core.text import folded
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset, Problem
+from lamina.datasets.description_file import DESCRIPTION_FILE, write_description
 
 if TYPE_CHECKING:
     import pandas
@@ -203,6 +206,33 @@ class Cohort(CohortState):
                     "end-diastole and end-systole. Give two different frames, counted from 1."
                 )
             return self._record(case, "frames", reader, ed_frame=int(ed), es_frame=int(es))
+
+    def set_added_structures(self, structures: Mapping[int, str]) -> None:
+        """Say which structures readers may draw besides the model's, by their values and names.
+
+        One that is left out is removed, unless a correction holds it.
+        """
+        with self.writing():
+            self.reload()
+            self.save_edits()
+            added, description = self.added_structures, self.description
+            own = {v: name for v, name in description.labels.items() if v not in added}
+            taken = {*description.foreground, *description.background, description.ignore}
+            if clash := sorted(structures.keys() & (taken - added.keys())):
+                raise LaminaError(f"The value {clash[0]} is in use in {self.folder}. Give another.")
+            labels = own | dict(structures)
+            if len({folded(name) for name in labels.values()}) < len(labels):
+                raise LaminaError("Two structures would have one name. Give each its own.")
+            readings = [self, CohortState(self.folder, not self.second_reading)]
+            for reading, case in ((one, case) for one in readings for case in one.cases):
+                if lost := sorted(reading._added_labels_in(case) - structures.keys()):
+                    raise LaminaError(
+                        f"{added[lost[0]]} is drawn in {case.name}. Erase it there first."
+                    )
+            values = description.model_dump(exclude_unset=True) | {"labels": labels}
+            file = self.folder / DESCRIPTION_FILE
+            write_description(Description.parse(values, file), file)
+            self.reload()
 
     def series(self, name: str) -> list[tuple[str, Path]]:
         """The title and path of each series that a reader may choose for a case, its own too.
@@ -389,7 +419,9 @@ class Cohort(CohortState):
         root = self._records.root
         with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=root) as scratch:
             file = Path(scratch, f"{name}{formats.mask_ending(scan)}")
-            formats.write_mask(new, file, like=scan)
+            # An added structure may be renamed, so the file knows it by its value alone.
+            names = {v: name for v, name in new.names.items() if v not in self.added_structures}
+            formats.write_mask(replace(new, names=names), file, like=scan)
             row = Decision(
                 case=name,
                 decision=action,

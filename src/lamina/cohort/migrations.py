@@ -31,7 +31,7 @@ from lamina.core.overlaps import with_values_moved
 from lamina.core.scan import LabelMap
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset
-from lamina.datasets.description_file import DESCRIPTION_FILE, read_description, write_description
+from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
 from lamina.datasets.layouts.cases_csv import TABLE_FILE, read_cases_table
 from lamina.datasets.listing import as_on_disk
 
@@ -207,11 +207,8 @@ def _moves_into(cohort: Cohort, project: Description) -> dict[int, int]:
             target = max(taken - {own.ignore}) + 1 if value in taken else value
             labels[target] = name
         moves[value] = target
-    if labels != own.labels:
-        with cohort.writing():
-            grown = own.model_copy(update={"labels": labels})
-            write_description(grown, cohort.folder / DESCRIPTION_FILE)
-        cohort.reload()
+    if new := {value: name for value, name in labels.items() if value not in own.labels}:
+        cohort.set_added_structures(cohort.added_structures | new)
     return moves
 
 

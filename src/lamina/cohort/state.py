@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -35,6 +35,7 @@ from lamina.core.description import Description
 from lamina.core.errors import LaminaError, warn
 from lamina.core.files import write_json
 from lamina.core.findings import Finding
+from lamina.core.labels import count_labels
 from lamina.core.locking import refuse_if_locked
 from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Author, Case
@@ -53,6 +54,11 @@ _LOG_FILE = "decisions.jsonl"
 _LOCK_SECONDS = 60
 
 
+class _Content(NamedTuple):
+    voxels: str  # their digest
+    values: list[int]
+
+
 class CohortState:
     """The cases of a folder of predictions, as its files and its log now have them.
 
@@ -61,6 +67,11 @@ class CohortState:
         second_reading: Whether to take the second reader's log and corrections.
         predicting: Whether the caller is the `predict` that holds the folder's lock.
         check_scans: False puts off seeing whether a case's scan has changed until `refresh`.
+
+    Attributes:
+        predictions: The cases as cases.csv lists them, each with its prediction.
+        added_structures: The names of the labels that the model does not have, by their values.
+            Each is undrawn, not absent, in a case whose mask does not hold it.
     """
 
     def __init__(
@@ -127,7 +138,9 @@ class CohortState:
             learned = read_description(written) if written.exists() else self.description
             known = {*learned.foreground, *learned.background}
             self._labels = learned.labels
-            self._added_labels = [v for v in self.description.labels if v not in known]
+            self.added_structures = {
+                value: name for value, name in self.description.labels.items() if value not in known
+            }
             self._with_strokes = self._corrections.cases_with_strokes()
             self.log.read()
             unclaimed = {f for files in self._corrections.list_files().values() for f in files}
@@ -276,8 +289,6 @@ class CohortState:
             "author": author,
             "findings": (*dict.fromkeys((*findings, *checks)),),
         }
-        if not corrected and self._added_labels:  # the model never looked for them
-            given["undrawn"] = (*listed.undrawn, *self._added_labels)
         case = CohortCase(
             **given,
             checks=checks,
@@ -293,6 +304,8 @@ class CohortState:
             scan_digest=scan,
             folder=None if self.second_reading else self.folder,
         )
+        if undrawn := self.added_structures.keys() - self._added_labels_in(case):
+            case = replace(case, undrawn=(*case.undrawn, *sorted(undrawn)))
         return replace(case, flagged=True) if label and "all" in case.held else case
 
     def _mask_that_counts(
@@ -376,15 +389,29 @@ class CohortState:
             return not (label or row.mask)
         if row.mask == digest or not row.voxels:
             return row.mask == digest
-        # The same voxels may be in a new file. Its digest is kept, so that it is read only once.
-        cache = self._records.state / "voxels" / f"{short_hash(digest, row.scan)}.json"
-        with suppress(OSError, ValueError):
-            return bool(json.loads(cache.read_bytes()) == row.voxels)
-        seen = ""
+        return self._content(row.case, label, digest).voxels == row.voxels  # in a new file
+
+    def _content(self, name: str, mask: Path, digest: str) -> _Content:
+        """What a mask's file holds. It is kept by the file's digest, and so read only once."""
+        key = short_hash(digest, self._scan_digest(name), sorted(self.description.labels.items()))
+        cache = self._records.state / "contents" / f"{key}.json"
+        with suppress(OSError, ValueError, TypeError):
+            return _Content(*json.loads(cache.read_bytes()))
+        content = _Content("", [])
         with suppress(LaminaError):
-            seen = self._voxel_digest(self._read(row.case, label).voxels)
-            write_json(cache, seen)
-        return seen == row.voxels
+            voxels = self._read(name, mask).voxels
+            content = _Content(self._voxel_digest(voxels), list(map(int, count_labels(voxels))))
+            write_json(cache, content)
+        return content
+
+    def _added_labels_in(self, case: CohortCase) -> set[int]:
+        """Those of the added structures that a reader has drawn in a case."""
+        if not (self.added_structures and case.corrected):
+            return set()
+        values = {int(value) for stroke in self._strokes(case) for value in set(stroke.values)}
+        if case.label:
+            values.update(self._content(case.name, case.label, case.mask_digest).values)
+        return values & self.added_structures.keys()
 
     def _rows_that_saved(self, name: str, digest: str) -> list[Decision]:
         saving = (row for row in self.log.of(name) if row.decision in ("corrected", "edited"))

@@ -114,9 +114,9 @@ def mismatch(evidence: Evidence, scorer: ReviewScorer) -> float:
     """
     found = [n for n, doubt in enumerate(evidence.doubt) if doubt is not None]
     judged = _expected(scorer) or found
-    strangeness = 0.15 * max(scorer.novelty(evidence.profile) - 1.3, 0)
+    strangeness = 0.3 * max(scorer.novelty(evidence.profile) - 1.3, 0)
     if not judged:  # a model of lesions that found none: there is only the scan to go by
-        return 2 * strangeness
+        return strangeness
     doubt = fmean(_doubt(evidence, n) - _usual_doubt(scorer, n) for n in judged)
     drawn = [n for n in judged if n in found]
     sizes, pieces = scorer.shape_deviations(evidence.profile)
