@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.robustness import CHANGES
 from lamina import LaminaError, LaminaWarning, Scan, load_model
 from lamina.cli.terminal import table
-from lamina.core.findings import collect_findings
+from lamina.core.errors import collect_findings
 from lamina.datasets import assign_splits, open_dataset, open_inputs
 from lamina.model.familiarity import MOST_MISMATCH, mismatch
 from lamina.model.predictor import Model

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lamina.cohort import open_cohort
     from lamina.cohort.opening import check
-    from lamina.core.errors import LaminaError, LaminaWarning
-    from lamina.core.findings import Finding
+    from lamina.core.errors import Finding, LaminaError, LaminaWarning
     from lamina.core.geometry import Geometry
     from lamina.core.scan import LabelMap, Scan
     from lamina.formats import as_mask, as_scan, read_mask, read_scan
@@ -50,8 +49,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.errors": ("LaminaError", "LaminaWarning"),
-    "core.findings": ("Finding",),
+    "core.errors": ("Finding", "LaminaError", "LaminaWarning"),
     "core.geometry": ("Geometry",),
     "formats": ("LabelMap", "Scan", "as_mask", "as_scan", "read_mask", "read_scan"),
     "cohort.opening": ("check",),

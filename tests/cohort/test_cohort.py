@@ -19,7 +19,7 @@ from lamina.cohort import (
     store_checks,
     voxel_digest,
 )
-from lamina.core.findings import Finding
+from lamina.core.errors import Finding
 from lamina.formats import write_scan
 from lamina.prediction import predict_series
 from tests.prediction.project import noise, read_csv, save, voxels_of

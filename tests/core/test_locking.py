@@ -4,11 +4,11 @@ import sys
 import pytest
 
 from lamina.core.errors import LaminaError
-from lamina.core.locking import lock_folder, refuse_if_locked
+from lamina.core.files import lock_folder, refuse_if_locked
 
 HOLD = """
 import sys, pathlib
-from lamina.core.locking import lock_folder
+from lamina.core.files import lock_folder
 with lock_folder(pathlib.Path(sys.argv[1]), "train"):
     print(flush=True)
     input()

@@ -52,9 +52,9 @@ def test_a_short_stack_under_stress_is_a_case_beside_the_one_at_rest(tmp_path):
 
 @pytest.mark.parametrize(("places", "kept"), [([8, 9], 2), ([3, 4], 1), ([12], 1)])
 def test_the_rest_of_a_stack_is_never_dropped(tmp_path, places, kept):
-    """With other frames, the parts cannot be joined into one scan."""
+    """With other frames and pixels, the parts are not joined into one scan."""
     save_cine(tmp_path, 3, range(8), SeriesDescription="sax")
-    save_cine(tmp_path, 4, places, frames=5, SeriesDescription="sax")
+    save_cine(tmp_path, 4, places, frames=5, SeriesDescription="sax", PixelSpacing=[3, 3])
     assert len(open_inputs([tmp_path], short_axis=True).cases) == kept
 
 

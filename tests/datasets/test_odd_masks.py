@@ -11,7 +11,7 @@ from PIL import Image
 
 import lamina
 from lamina import LaminaError, read_mask, read_scan
-from lamina.core.findings import collect_findings
+from lamina.core.errors import collect_findings
 from lamina.datasets import open_dataset, open_inputs, open_masks
 from tests.datasets.builders import SHAPE, blocks, messages, noise, pairs, save, touch
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lamina import Geometry, LabelMap, LaminaError, LaminaWarning, read_mask, read_scan
-from lamina.core.findings import collect_findings
+from lamina.core.errors import collect_findings
 from lamina.formats import mask_ending, write_mask
 from tests.formats.builders import SHAPE, intensities, labels, oblique, save_nifti
 

@@ -7,7 +7,8 @@ import SimpleITK as sitk
 from PIL import Image
 
 from lamina import LaminaWarning, read_mask, read_scan
-from lamina.formats import colours, write_mask
+from lamina.core import palette
+from lamina.formats import write_mask
 from lamina.formats.heidelberg import read_device_lines
 from tests.formats.builders import load_itk, slicer_segments
 from tests.formats.test_seg import errors
@@ -114,4 +115,4 @@ def test_colour_masks_keep_every_colour(samples):
     for path in paths:
         mask = read_mask(path, like=read_scan(path.parents[1] / "images" / path.name))
         with Image.open(path) as image:
-            assert np.array_equal(colours.to_rgb(mask.slices[0]), image.convert("RGB"))
+            assert np.array_equal(palette.to_rgb(mask.slices[0]), image.convert("RGB"))

@@ -8,7 +8,7 @@ import pytest
 
 import lamina
 from benchmarks.reader import RefusedError
-from lamina.core.locking import lock_folder
+from lamina.core.files import lock_folder
 from lamina.labelling import review
 from tests.labelling.builders import SHAPE, contents, disc, shown, voxels
 from tests.report.builders import add_case, block, predictions, save

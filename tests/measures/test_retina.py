@@ -7,8 +7,8 @@ import pytest
 
 from lamina import Geometry, LabelMap, LaminaError, measure
 from lamina.cli import run
-from lamina.core.axes import AxisOrder, Raster
 from lamina.core.description import Description
+from lamina.core.geometry import AxisOrder, Raster
 from lamina.datasets import Dataset
 from lamina.measures import retinal as retina
 from tests.formats.builders import save_vol

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lamina
-from lamina.core.findings import collect_findings
+from lamina.core.errors import collect_findings
 from lamina.model.familiarity import check_evidence, mismatch
 from lamina.model.locating import shipped_models
 from lamina.model.review import Evidence, Profile, ReviewScorer

@@ -9,7 +9,7 @@ import pytest
 import lamina
 from lamina import Finding, LaminaError
 from lamina.cli import run
-from lamina.core.findings import record
+from lamina.core.errors import record
 from lamina.prediction import predict_series
 from tests.formats.builders import oblique, save_series
 from tests.formats.cardiac import LONG_AXIS, save_cine, save_stack

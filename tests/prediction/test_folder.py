@@ -11,7 +11,7 @@ import SimpleITK as sitk
 import lamina
 from lamina import LaminaError, LaminaWarning
 from lamina.cohort import open_for_training, open_reviewed
-from lamina.core.locking import lock_folder
+from lamina.core.files import lock_folder
 from tests.formats.builders import load_itk, oblique, save_itk, save_series
 from tests.prediction.project import Killed, Project, killed_after, noise, save, voxels_of
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from lamina.core.findings import Affects, Finding
+from lamina.core.errors import Affects, Finding
 from lamina.datasets.case import Case
 
 Status = Literal["failed", "flagged", "withheld", "excluded", "unreviewed", "corrected", "accepted"]

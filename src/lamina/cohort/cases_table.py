@@ -11,15 +11,10 @@ from lamina.cohort.records import RECORDS, Record, Records, Row
 from lamina.core.files import path_as_cell, path_from_cell, write_csv, write_json
 from lamina.datasets.case import SCAN_COLUMNS, Case
 from lamina.datasets.dataset import Dataset, refuse
-from lamina.datasets.layouts.cases_csv import (
-    CHANNEL_SEPARATOR,
-    TABLE_FILE,
-    from_rows,
-    read_cases_table,
-)
-from lamina.datasets.listing import as_on_disk
+from lamina.datasets.layouts.cases_csv import CHANNEL_SEPARATOR, from_rows, read_cases_table
+from lamina.datasets.listing import TABLE_FILE, as_on_disk
+from lamina.datasets.names import STUDY_CODE
 from lamina.datasets.opening import completed
-from lamina.datasets.patients import STUDY_CODE
 
 COLUMNS = (
     "case",

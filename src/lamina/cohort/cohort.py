@@ -31,16 +31,14 @@ from lamina.cohort.state import (
     differing_frames,
     read_state,
 )
-from lamina.core.description import Description
-from lamina.core.errors import LaminaError
+from lamina.core.description import DESCRIPTION_FILE, Description, write_description
+from lamina.core.errors import Finding, LaminaError
 from lamina.core.files import PARTIAL_PREFIX
-from lamina.core.findings import Finding
 from lamina.core.labels import count_labels
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.text import folded
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset, Problem
-from lamina.datasets.description_file import DESCRIPTION_FILE, write_description
 
 if TYPE_CHECKING:
     import pandas

@@ -25,7 +25,7 @@ from lamina.cohort.decisions import append_lines, json_lines, now
 from lamina.cohort.records import mask_digest
 from lamina.core.errors import LaminaError
 from lamina.core.files import atomic, write_text
-from lamina.datasets.names import folded
+from lamina.core.text import folded
 
 CORRECTED = "corrected"
 VERSIONS_KEPT = 30  # of each case: the first, and the latest others

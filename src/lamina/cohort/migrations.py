@@ -23,7 +23,7 @@ from lamina.cohort.cohort import Cohort
 from lamina.cohort.decisions import Action, Decision, now
 from lamina.cohort.records import Record, Records, ScanDigest, mask_digest, short_hash
 from lamina.cohort.state import SCAN_CHANGED
-from lamina.core.description import Description
+from lamina.core.description import DESCRIPTION_FILE, Description, read_description
 from lamina.core.errors import LaminaError
 from lamina.core.files import path_from_cell
 from lamina.core.labels import name_key
@@ -31,9 +31,8 @@ from lamina.core.overlaps import with_values_moved
 from lamina.core.scan import LabelMap
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset
-from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
-from lamina.datasets.layouts.cases_csv import TABLE_FILE, read_cases_table
-from lamina.datasets.listing import as_on_disk
+from lamina.datasets.layouts.cases_csv import read_cases_table
+from lamina.datasets.listing import TABLE_FILE, as_on_disk
 
 REVIEW_FILE = "review.csv"
 PROJECT_SUFFIX = "-labelled"

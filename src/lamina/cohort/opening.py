@@ -17,8 +17,8 @@ from lamina.core.errors import LaminaError
 from lamina.datasets.case import Case
 from lamina.datasets.checks import survey
 from lamina.datasets.checks.result import CheckResult
-from lamina.datasets.dataset import Dataset
-from lamina.datasets.gathering import AnyMasks, as_dataset
+from lamina.datasets.dataset import AnyMasks, Dataset
+from lamina.datasets.gathering import as_dataset
 from lamina.datasets.joining import Data, open_together
 from lamina.datasets.layouts.challenges import Benchmark
 from lamina.datasets.listing import TABLE_FILE, is_predictions

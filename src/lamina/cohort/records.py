@@ -20,7 +20,7 @@ import numpy as np
 from pydantic import BaseModel, model_validator
 
 from lamina import formats
-from lamina.core.errors import LaminaError
+from lamina.core.errors import Finding, LaminaError
 from lamina.core.files import (
     PARTIAL_PREFIX,
     digest,
@@ -29,7 +29,6 @@ from lamina.core.files import (
     retry_while_held,
     write_json,
 )
-from lamina.core.findings import Finding
 from lamina.formats.per_label import volumes_in
 
 Row = dict[str, Any]  # the cells of one case in cases.csv, by column

@@ -31,16 +31,13 @@ from lamina.cohort.records import (
     short_hash,
     voxel_digest,
 )
-from lamina.core.description import Description
-from lamina.core.errors import LaminaError, warn
-from lamina.core.files import write_json
-from lamina.core.findings import Finding
+from lamina.core.description import DESCRIPTION_FILE, Description, read_description
+from lamina.core.errors import Finding, LaminaError, warn
+from lamina.core.files import refuse_if_locked, write_json
 from lamina.core.labels import count_labels
-from lamina.core.locking import refuse_if_locked
 from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Author, Case
 from lamina.datasets.dataset import has_scan
-from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

@@ -34,17 +34,20 @@ from lamina.cohort.records import (
     short_hash,
 )
 from lamina.cohort.state import INPUTS_FILE, MODELS_FILE, SECOND_READING, chosen_series, read_state
-from lamina.core.description import Description
-from lamina.core.errors import LaminaError
+from lamina.core.description import (
+    DESCRIPTION_FILE,
+    Description,
+    read_description,
+    write_description,
+)
+from lamina.core.errors import Finding, LaminaError, collect_findings
 from lamina.core.files import digest, path_as_cell, unless_held, write_bytes, write_json
-from lamina.core.findings import Finding, collect_findings
 from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import is_present
-from lamina.datasets.description_file import DESCRIPTION_FILE, read_description, write_description
-from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.listing import TABLE_FILE
+from lamina.datasets.names import from_headers
 from lamina.datasets.opening import is_dataset
-from lamina.datasets.patients import from_headers
 from lamina.formats.table import RTSTRUCT
 
 Format = Literal["same", "nifti", "nrrd", "dicom-seg", "rtstruct", "per-label"]

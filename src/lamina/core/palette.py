@@ -72,6 +72,3 @@ def to_rgb(labels: np.ndarray) -> np.ndarray:
 def label_text(value: int) -> str:
     """A label as users write it: "#ff0000" or "3"."""
     return f"#{value - FIRST_COLOUR:06x}" if is_colour(value) else str(value)
-
-
-RGB = Colour  # MOVED

@@ -1,11 +1,11 @@
 """Data sets as users have them: their layouts, their splits, and the checks before training."""
 
+from lamina.core.description import read_description, write_description
 from lamina.datasets.case import Author, Case, PredictionRecord, Split
 from lamina.datasets.checks.case_summary import CaseSummary, Intensity
 from lamina.datasets.checks.result import CheckResult
 from lamina.datasets.checks.survey import check
 from lamina.datasets.dataset import Dataset, Problem
-from lamina.datasets.description_file import read_description, write_description
 from lamina.datasets.gathering import as_dataset
 from lamina.datasets.inputs import open_inputs
 from lamina.datasets.joining import open_together

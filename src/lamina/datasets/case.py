@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from lamina.core.description import Drawn
-from lamina.core.errors import LaminaError
-from lamina.core.findings import Finding
+from lamina.core.errors import Finding, LaminaError
 from lamina.core.tables import CellError, Row, is_date, is_missing
+from lamina.core.text import composed
 
 Split = Literal["train", "valid", "test"]
 Phase = Literal["ed", "es"]
@@ -300,7 +300,10 @@ class Case:
         bookkeeping = _bookkeeping_in(row, self)
         taken = {*CASE_COLUMNS, *_READERS_COLUMNS, *bookkeeping}
         changes: dict[str, Any] = {
-            "extra": {**own, **{key: cell for key, cell in row.items() if key not in taken}},
+            "extra": {
+                **own,
+                **{key: composed(cell) for key, cell in row.items() if key not in taken},
+            },
             "bookkeeping": {**self.bookkeeping, **bookkeeping},
             "unread": dict(self.unread),
         }
@@ -378,7 +381,7 @@ def _visit(row: Row) -> str:
         with suppress(CellError):
             if re.fullmatch(r"[\d./ -]+|\d+-\w+-\d+", row["visit"]):
                 return str(row.date("visit"))
-    return row["visit"]
+    return composed(row["visit"])
 
 
 def _visit_day(row: Row) -> float | datetime.date | None:
@@ -415,7 +418,7 @@ _READERS: dict[str, _Reader] = {
     "visit": (("visit",), _visit),
     "visit_day": (("visit_day",), _visit_day),
     "date": (("date",), lambda row: row.date("date")),
-    "condition": (("condition",), lambda row: row["condition"]),
+    "condition": (("condition",), lambda row: composed(row["condition"])),
     **{
         name: ((name, *_OTHER_UNITS.get(name, ())), partial(_quantity, name))
         for name in ("height_cm", "weight_kg", "heart_rate_bpm")

@@ -7,14 +7,13 @@ from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
-from lamina.core.description import Description
+from lamina.core.description import DESCRIPTION_FILE, Description, read_description
 from lamina.core.errors import LaminaError
 from lamina.core.labels import LabelTable, meaningful
 from lamina.datasets.case import SCAN_COLUMNS, Case
 from lamina.datasets.dataset import BARE_MASKS, AnyMasks, Dataset, GivenMasks, is_present
-from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
-from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.layouts.challenges import ACDC
+from lamina.datasets.listing import TABLE_FILE
 from lamina.datasets.names import named
 from lamina.datasets.numbering import Numbering, combined, renumbered
 from lamina.datasets.opening import open_masks

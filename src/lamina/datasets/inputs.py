@@ -9,17 +9,15 @@ from pathlib import Path
 
 from lamina import formats
 from lamina.core.description import Description
-from lamina.core.errors import LaminaError, warn
-from lamina.core.findings import Finding
+from lamina.core.errors import Finding, LaminaError, warn
 from lamina.core.text import folded, some
 from lamina.datasets.case import Case, parse_eye
 from lamina.datasets.dataset import Dataset, is_present, refuse
 from lamina.datasets.layouts.challenges import with_cines
 from lamina.datasets.layouts.folders import FOLDERS_LAYOUT, is_mask_folder
 from lamina.datasets.listing import entries, is_own_output, is_run
-from lamina.datasets.names import named, scan_of_mask
+from lamina.datasets.names import from_headers, is_named_in, named, scan_of_mask, with_identifiers
 from lamina.datasets.opening import completed, passed_over, recognise
-from lamina.datasets.patients import from_headers, is_named_in, with_identifiers
 from lamina.datasets.short_axis import Choice, short_axis_cines
 from lamina.formats import Found
 from lamina.formats.filenames import is_picture, is_stack, name_part

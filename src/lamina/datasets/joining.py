@@ -12,11 +12,12 @@ from lamina.core.errors import LaminaError, LaminaWarning, warn
 from lamina.core.labels import LabelTable, meaningful, moved
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.structures import as_described, names_labels, with_structures
-from lamina.core.text import folded, some
+from lamina.core.tables import id_key
+from lamina.core.text import some
 from lamina.datasets.case import Case, Split
 from lamina.datasets.dataset import Dataset
-from lamina.datasets.layouts.cases_csv import TABLE_FILE
 from lamina.datasets.layouts.challenges import Benchmark
+from lamina.datasets.listing import TABLE_FILE
 from lamina.datasets.names import named
 from lamina.datasets.numbering import combined, renumbered
 from lamina.datasets.opening import open_dataset
@@ -158,7 +159,7 @@ def _one_for_each_scan(listed: Sequence[tuple[_Part, Case]]) -> list[tuple[_Part
         seen[id(part), files] += 1
         scan = files, seen[id(part), files]  # one data set may list two readers' masks of it
         twin = first.setdefault(scan, case)
-        patient = spellings.setdefault(folded(twin.patient), twin.patient)
+        patient = spellings.setdefault(id_key(twin.patient), twin.patient)
         if twin.split and splits.get(patient) != "test" and twin.split != "train":
             splits[patient] = twin.split
         placed.append((scan, part, replace(case.filled_from(twin), patient=patient)))

@@ -10,13 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina import formats
-from lamina.core.description import Description
+from lamina.core.description import DESCRIPTION_FILE, Description, read_description
 from lamina.core.errors import LaminaError, warn
 from lamina.core.text import some
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import BARE_MASKS, Dataset, Problem, refuse
-from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
-from lamina.datasets.layouts.cases_csv import TABLE_FILE, open_predicted, open_table
+from lamina.datasets.layouts.cases_csv import open_predicted, open_table
 from lamina.datasets.layouts.challenges import (
     Benchmark,
     apply_benchmark,
@@ -29,15 +28,15 @@ from lamina.datasets.layouts.dicom_export import open_export
 from lamina.datasets.layouts.folders import open_folders, open_subjects, without_scans
 from lamina.datasets.layouts.nnunet import MANIFEST_FILE, describe_masks, open_nnunet
 from lamina.datasets.listing import (
+    TABLE_FILE,
     entries,
     file_named,
     find_masks,
     is_predictions,
     is_run,
 )
-from lamina.datasets.names import named
+from lamina.datasets.names import named, with_patients
 from lamina.datasets.partial_labels import as_stated
-from lamina.datasets.patients import with_patients
 from lamina.formats import Found
 from lamina.formats.filenames import dangling_message, is_dangling
 

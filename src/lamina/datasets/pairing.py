@@ -16,7 +16,6 @@ from lamina.core.scan import LabelMap, Scan
 from lamina.core.text import folded
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import BARE_MASKS, Dataset, GivenMasks, has_scan, is_present
-from lamina.datasets.dataset import Masks as Masks  # MOVED
 from lamina.datasets.names import pairing_key
 from lamina.formats.finding import container_of
 from lamina.formats.limits import check_shape

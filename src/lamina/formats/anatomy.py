@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from lamina.core.labels import is_code, words_of
+from lamina.core.labels import is_code, standard_name
 from lamina.core.scan import Code
 
 TISSUE = ("SCT", "85756007", "Tissue")
@@ -30,19 +30,11 @@ _UNCLEAR = {
     *("cast", "mold", "coin", "glue", "laser", "sphere", "baffle", "head", "neck", "lens"),
 }
 _OLD_SIDES = {"G-A101": "left", "G-A100": "right"}  # in the retired scheme SRT
-_SPELLINGS = {
-    **{"l": "left", "lt": "left", "r": "right", "rt": "right", "vertebrae": "vertebra"},
-    **{"tumor": "neoplasm", "tumour": "neoplasm", "oedema": "edema", "haemorrhage": "hemorrhage"},
-    **{"oesophagus": "esophagus", "grey": "gray", "lv": "left ventricle", "rv": "right ventricle"},
-}
+# What DICOM calls the structures that `standard_name` calls otherwise.
 _SYNONYMS = {
-    **{"myo": "myocardium", "left ventricle myocardium": "myocardium", "body": "entire body"},
-    **{"left ventricle cavity": "left ventricle", "right ventricle cavity": "right ventricle"},
-    **{"ivc": "inferior vena cava", "urinary bladder": "bladder", "small bowel": "small intestine"},
-    **{"parotid": "parotid gland", "thyroid gland": "thyroid", "femoral head": "head of femur"},
+    **dict.fromkeys(("body", "external", "outer contour", "body outline"), "entire body"),
     **{"optic disc": "optic nerve head", "choroid": "choroid of eye", "chiasm": "optic chiasm"},
-    **{"external": "entire body", "outer contour": "entire body", "body outline": "entire body"},
-    **{"metastasis": "neoplasm secondary", "csf": "cerebrospinal fluid"},
+    "metastasis": "neoplasm secondary",
 }
 _TARGET = re.compile(r"[gcpi]tv(?=(p|n|sb|par|v|vas)?(?![a-z]))")
 # Structures that only help to plan or to evaluate a dose, as AAPM's TG-263 and planners name them.
@@ -120,8 +112,7 @@ def _look_up(words: list[str]) -> Term | None:
 
 
 def _words(name: str) -> list[str]:
-    spelt = " ".join(_SPELLINGS.get(word, word) for word in words_of(name))
-    return [word for word in spelt.split() if word not in ("of", "the")]
+    return standard_name(name).replace("tumor", "neoplasm").split()
 
 
 def _keys(words: list[str]) -> tuple[str, str]:
@@ -138,7 +129,7 @@ def _terms() -> dict[str, Term]:
         for code in Collection(f"CID{group}").concepts.values()
         if code.meaning.casefold() not in _UNCLEAR and len(code.meaning) <= 64
     ]
-    listed += [Term(ANATOMY, code) for code in _ALSO]
+    listed[:0] = [Term(ANATOMY, code) for code in _ALSO]
     terms = {key: term for term in reversed(listed) for key in _keys(_words(term.type[2]))}
     for synonym, name in _SYNONYMS.items():
         terms |= dict.fromkeys(_keys(_words(synonym)), terms[_keys(_words(name))[0]])

@@ -54,9 +54,6 @@ class Exam:
         """What all series of one study share."""
         return self.patient_id, self.study_uid or self.date
 
-    height = property(lambda self: f"{self.height_cm or ''}")  # MOVED
-    weight = property(lambda self: f"{self.weight_kg or ''}")  # MOVED
-
 
 @dataclass(frozen=True)
 class Outline:

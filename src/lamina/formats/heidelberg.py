@@ -13,10 +13,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from lamina.core.errors import LaminaError
-from lamina.core.geometry import Raster
+from lamina.core.geometry import Raster, raster_of, raster_step
 from lamina.formats.filenames import beside
 from lamina.formats.limits import MAX_LABELS, check_header, check_shape
-from lamina.formats.rasters import raster_of, raster_step
 from lamina.formats.stored import Stored
 from lamina.formats.streams import refusing
 from lamina.formats.table import PICTURES, ending, format_of

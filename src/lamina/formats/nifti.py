@@ -10,8 +10,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from lamina.core.errors import LaminaError, warn
-from lamina.core.findings import Finding, record
+from lamina.core.errors import Finding, LaminaError, record, warn
 from lamina.core.geometry import SAME_SPACING, Geometry
 from lamina.formats.limits import check_header
 from lamina.formats.stored import NOTE_KEY, Stored, annotate, as_volume, doubting_defaults, restore

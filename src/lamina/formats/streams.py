@@ -31,7 +31,9 @@ def refusing(path: Path) -> Iterator[None]:
     try:
         yield
     except LaminaError as error:
-        if str(path) in str(error) or str(error).startswith(str(path.parent)):
+        if str(path) in str(error) or str(error).startswith(
+            (str(path.parent), f"{path.parent.parent}:")
+        ):
             raise
         raise LaminaError(f"{path}: {error}") from error
     except MemoryError as error:

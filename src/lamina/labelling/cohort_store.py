@@ -10,7 +10,7 @@ import numpy as np
 
 from lamina.cohort import Cohort, CohortCase, voxel_digest
 from lamina.core.errors import LaminaError
-from lamina.core.locking import refuse_if_locked
+from lamina.core.files import refuse_if_locked
 from lamina.datasets import Case, Dataset
 from lamina.formats.values import integer_type
 from lamina.labelling.drawing import CaseState, Change, Drawing, SliceKey, with_frames

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from lamina.core.axes import Plane
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
+from lamina.core.geometry import Plane
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.settings import Settings
 from lamina.datasets import Author, Case

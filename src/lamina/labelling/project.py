@@ -12,18 +12,18 @@ from typing import Literal
 from pydantic import Field
 
 from lamina.cohort.cases_table import image_cell
-from lamina.core.description import Description
+from lamina.core.description import DESCRIPTION_FILE, Description, read_description
 from lamina.core.errors import LaminaError
 from lamina.core.files import path_as_cell, path_from_cell, write_csv, write_json
 from lamina.core.settings import Settings
+from lamina.core.text import folded
 from lamina.datasets import Case, Dataset, check, open_dataset, open_inputs, write_description
-from lamina.datasets.description_file import DESCRIPTION_FILE, read_description
-from lamina.datasets.layouts.cases_csv import AUTHOR_COLUMN, TABLE_FILE
+from lamina.datasets.case import CASE_COLUMNS
+from lamina.datasets.layouts.cases_csv import AUTHOR_COLUMN
 from lamina.datasets.layouts.dicom_export import open_export
-from lamina.datasets.names import folded, named
-from lamina.datasets.own_output import LABELLING_NOTES
-from lamina.datasets.recognition import recognise
-from lamina.datasets.tables import CASE_COLUMNS
+from lamina.datasets.listing import LABELLING_NOTES, TABLE_FILE
+from lamina.datasets.names import named
+from lamina.datasets.opening import recognise
 from lamina.labelling import migrations
 from lamina.labelling.structures import undrawn_value
 

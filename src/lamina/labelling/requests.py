@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictInt, StrictStr, StringConstraints
 
-from lamina.core.axes import Plane
 from lamina.core.description import Label
 from lamina.core.errors import LaminaError
+from lamina.core.geometry import Plane
 from lamina.core.scan import Modality
 from lamina.core.settings import Settings
 from lamina.formats.limits import MAX_LABELS, MAX_VOXELS

@@ -12,8 +12,7 @@ from typing import Any
 
 from lamina.cohort import is_cohort, open_cohort
 from lamina.core.errors import LaminaError, warn
-from lamina.core.files import digest, path_as_cell, path_from_cell
-from lamina.core.locking import lock_folder
+from lamina.core.files import digest, lock_folder, path_as_cell, path_from_cell
 from lamina.labelling.cohort_store import CohortStore
 from lamina.labelling.modes import DrawingSession, ReviewSession
 from lamina.labelling.project import Notes, folder_for, open_project, read_notes, write_notes

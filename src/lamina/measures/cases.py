@@ -9,8 +9,7 @@ import numpy as np
 
 from lamina.cohort.case import CohortCase, Ruling
 from lamina.core.description import Description
-from lamina.core.errors import LaminaError
-from lamina.core.findings import Finding
+from lamina.core.errors import Finding, LaminaError
 from lamina.core.geometry import Geometry
 from lamina.core.overlaps import has_label
 from lamina.core.scan import LabelMap, Scan

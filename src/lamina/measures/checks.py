@@ -22,7 +22,7 @@ from typing import TypeVar
 import numpy as np
 
 from lamina.core.description import Description
-from lamina.core.findings import Finding, Severity
+from lamina.core.errors import Finding, Severity
 from lamina.core.labels import standard_name
 from lamina.core.overlaps import has_label
 from lamina.core.scan import LabelMap

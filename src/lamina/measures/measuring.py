@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lamina.cohort import Cohort, is_cohort, open_cohort, store_checks
-from lamina.core.errors import LaminaError
-from lamina.core.findings import collect_findings
+from lamina.core.errors import LaminaError, collect_findings
 from lamina.datasets import Case, Dataset
 from lamina.datasets.case import Eye, parse_eye
 from lamina.datasets.dataset import AnyMasks

@@ -14,8 +14,7 @@ import numpy as np
 from lamina.core.geometry import Geometry
 from lamina.core.text import natural
 from lamina.datasets.case import Case
-from lamina.datasets.names import visit_in
-from lamina.datasets.patients import STUDY_CODE
+from lamina.datasets.names import STUDY_CODE, visit_in
 from lamina.scoring.statistics import grouped
 
 _CONDITION = re.compile(

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 from lamina.cohort import STATUSES
 from lamina.core.display import Cells, chosen_table, counted, html_table, save_figure, to_frame
-from lamina.core.errors import LaminaError
+from lamina.core.errors import Finding, LaminaError
 from lamina.core.files import write_csv, write_text
-from lamina.core.findings import Finding
 from lamina.measures import figures, methods, rows
 from lamina.measures.dictionary import DICTIONARY_COLUMNS, dictionary_rows
 from lamina.measures.rows import Row, Tables, Visit

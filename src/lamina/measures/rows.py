@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Literal
 
 from lamina.cohort.case import Status
-from lamina.core.findings import Affects, Finding
+from lamina.core.errors import Affects, Finding
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset
 

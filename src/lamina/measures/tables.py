@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from lamina.core.description import Description
-from lamina.core.findings import Finding
+from lamina.core.errors import Finding
 from lamina.core.scan import LabelMap
 from lamina.core.text import some
 from lamina.datasets.case import Case

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from lamina.cohort.case import CohortCase, Status, least_settled
-from lamina.core.findings import Affects, Finding
+from lamina.core.errors import Affects, Finding
 from lamina.measures.rows import Row, is_held, measured_columns
 
 AnyRow = TypeVar("AnyRow", bound=Row)

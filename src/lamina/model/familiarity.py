@@ -13,8 +13,7 @@ from statistics import fmean, median
 import numpy as np
 
 from lamina.core.description import Description
-from lamina.core.errors import warn
-from lamina.core.findings import Finding, record
+from lamina.core.errors import Finding, record, warn
 from lamina.core.labels import standard_name
 from lamina.core.scan import Scan
 from lamina.datasets.checks.survey import guess_modality

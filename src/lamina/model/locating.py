@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lamina.core.errors import LaminaError
-from lamina.datasets.own_output import FOLDS_FILE, is_run
+from lamina.datasets.listing import FOLDS_FILE, is_run
 
 MODEL_NAME = "model.safetensors"
 

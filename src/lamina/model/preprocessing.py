@@ -8,9 +8,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from lamina.core.axes import PLANES, Plane
 from lamina.core.errors import LaminaError
-from lamina.core.geometry import Geometry
+from lamina.core.geometry import PLANES, Geometry, Plane
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.settings import Settings
 from lamina.model.arrays import (

@@ -29,13 +29,11 @@ from lamina.cohort.writing import (
     with_scan,
 )
 from lamina.core.description import Description
-from lamina.core.errors import LaminaError
-from lamina.core.files import digest, path_as_cell, path_from_cell
-from lamina.core.findings import Finding, collect_findings
-from lamina.core.locking import lock_folder
+from lamina.core.errors import Finding, LaminaError, collect_findings
+from lamina.core.files import digest, lock_folder, path_as_cell, path_from_cell
 from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset, open_inputs, parse_split
-from lamina.datasets.patients import with_identifiers
+from lamina.datasets.names import with_identifiers
 from lamina.measures import check_mask, write_structured_report
 from lamina.model.familiarity import labels_a_ventricle
 from lamina.model.locating import is_shipped, model_files, shipped_folder

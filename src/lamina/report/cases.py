@@ -15,15 +15,13 @@ import numpy as np
 from lamina import formats
 from lamina.cohort import CohortCase, Status, status_of
 from lamina.core import files
-from lamina.core.errors import LaminaError, collect_warnings
-from lamina.core.findings import Finding
+from lamina.core.errors import Finding, LaminaError, collect_warnings
 from lamina.core.overlaps import labels_in
-from lamina.core.palette import RGB
+from lamina.core.palette import Colour
 from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset
 from lamina.datasets.case import Author
-from lamina.datasets.common_grid import read_pair
-from lamina.datasets.pairing import no_mask
+from lamina.datasets.pairing import no_mask, read_pair
 from lamina.measures.retinal import measured_eye
 from lamina.viewer.retina import retina_block
 from lamina.viewer.stack import Stack
@@ -151,7 +149,7 @@ class ViewReader:
     truth: Dataset | None
     bundle: Bundle
     names: dict[int, str] = field(default_factory=dict)
-    colours: dict[int, RGB] = field(default_factory=dict)
+    colours: dict[int, Colour] = field(default_factory=dict)
     met_hounsfield: bool = False
 
     def view(self, place: int, case: Case, true: Case | None) -> CaseView:

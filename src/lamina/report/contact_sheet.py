@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from lamina.core.errors import LaminaWarning
 from lamina.core.files import atomic
-from lamina.core.palette import RGB, label_colours
+from lamina.core.palette import Colour, label_colours
 from lamina.datasets import Case, CheckResult, Dataset
 from lamina.report.overlay import overlay
 
@@ -54,7 +54,7 @@ def write_contact_sheet(dataset: Dataset, findings: CheckResult, path: Path) -> 
 
 
 def _tile(
-    dataset: Dataset, case: Case, findings: CheckResult, colours: Mapping[int, RGB]
+    dataset: Dataset, case: Case, findings: CheckResult, colours: Mapping[int, Colour]
 ) -> tuple[Image.Image, str]:
     """The slice with the most labels, and of those the most foreground, with its caption."""
     scan, mask = dataset.read(case)
@@ -74,7 +74,7 @@ def _tile(
 
 
 def _lay_out(
-    tiles: Sequence[tuple[Image.Image, str]], legend: Sequence[tuple[str, RGB]]
+    tiles: Sequence[tuple[Image.Image, str]], legend: Sequence[tuple[str, Colour]]
 ) -> Image.Image:
     font = ImageFont.load_default(14)
     columns = min(COLUMNS, len(tiles))

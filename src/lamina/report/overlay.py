@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from lamina.core.overlaps import Overlaps, has_label, labels_in
-from lamina.core.palette import RGB
+from lamina.core.palette import Colour
 
 FILL_OPACITY = 0.22
 
@@ -14,7 +14,7 @@ FILL_OPACITY = 0.22
 def overlay(
     image: np.ndarray,
     labels: np.ndarray,
-    colours: Mapping[int, RGB],
+    colours: Mapping[int, Colour],
     spacing: Sequence[float | None] = (None, None),
     side_px: int = 384,
     overlaps: Overlaps | None = None,

@@ -10,13 +10,12 @@ from lamina import __version__
 from lamina.cohort import STATUSES, open_reviewed
 from lamina.core import files
 from lamina.core.description import Description
-from lamina.core.errors import LaminaError, collect_warnings
-from lamina.core.findings import Finding
-from lamina.core.palette import label_colours
+from lamina.core.errors import Finding, LaminaError, collect_warnings
+from lamina.core.palette import label_colours, label_text
 from lamina.datasets import Dataset
+from lamina.datasets.dataset import Masks
 from lamina.datasets.gathering import gather, under_one_numbering
-from lamina.datasets.pairing import Failure, Masks, pair
-from lamina.formats.colours import label_text
+from lamina.datasets.pairing import Failure, pair
 from lamina.measures import Measurements, measure
 from lamina.measures.rows import WITH_NUMBERS
 from lamina.report.cases import Bundle, CaseView, ViewReader

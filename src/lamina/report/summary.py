@@ -10,7 +10,7 @@ import numpy as np
 
 from lamina.cohort import STATUSES
 from lamina.core.description import Description
-from lamina.datasets.text import some
+from lamina.core.text import some
 from lamina.measures import Measurements
 from lamina.measures.rows import Agreement, HeartFunction, Visit
 from lamina.report.cases import CaseView

@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from lamina.core.errors import LaminaError
-from lamina.core.labels import name_key
+from lamina.core.labels import LabelTable
 from lamina.core.scan import LabelMap
 from lamina.core.text import some
 from lamina.datasets import Case, Dataset
@@ -264,14 +264,15 @@ def _in_pieces(method: MethodScores) -> set[int]:
 
 
 def _named(wanted: Collection[str | int], labels: Mapping[int, str]) -> set[int]:
-    values = {str(value): value for value in labels} | {name_key(n): v for v, n in labels.items()}
-    keys = [name_key(str(item)) for item in ([wanted] if isinstance(wanted, str) else wanted)]
-    if unknown := [key for key in keys if key not in values]:
+    table, numbers = LabelTable(labels), {str(value): value for value in labels}
+    keys = [str(item) for item in ([wanted] if isinstance(wanted, str) else wanted)]
+    values = {key: numbers.get(key, table.find(key)) for key in keys}
+    if unknown := [key for key, value in values.items() if value is None]:
         raise LaminaError(
             f"No mask holds the label {unknown[0]!r}, so it has no lesions to count. "
             f"Choose among {some(labels.values(), 20)}."
         )
-    return {values[key] for key in keys}
+    return {value for value in values.values() if value is not None}
 
 
 ALL_LABELS = "mean"

@@ -8,8 +8,8 @@ import numpy as np
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.labels import count_labels
+from lamina.core.palette import label_text
 from lamina.core.scan import LabelMap
-from lamina.formats.colours import label_text
 from lamina.scoring.overlap import Box
 
 

@@ -18,8 +18,7 @@ from pydantic import Field, model_validator
 from torch.utils.flop_counter import FlopCounterMode
 
 from lamina.core.errors import LaminaError
-from lamina.core.files import digest, write_json, write_text
-from lamina.core.locking import lock_folder
+from lamina.core.files import digest, lock_folder, write_json, write_text
 from lamina.core.settings import Settings, read_json
 from lamina.datasets import Dataset
 from lamina.datasets.joining import Data

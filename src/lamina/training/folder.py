@@ -15,8 +15,14 @@ from torch import Tensor
 
 from lamina.core.display import TWO_COLUMNS_INCHES, journal_figure, save_figure
 from lamina.core.errors import LaminaError
-from lamina.core.files import PARTIAL_PREFIX, unless_held, write_bytes, write_csv, write_json
-from lamina.core.locking import lock_folder
+from lamina.core.files import (
+    PARTIAL_PREFIX,
+    lock_folder,
+    unless_held,
+    write_bytes,
+    write_csv,
+    write_json,
+)
 from lamina.core.settings import Settings
 from lamina.model.file import (
     parse_versioned,

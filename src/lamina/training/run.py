@@ -9,8 +9,7 @@ from typing import Any
 
 from lamina.cohort import open_for_training
 from lamina.core.errors import LaminaError, warn
-from lamina.core.files import write_text
-from lamina.core.locking import lock_folder
+from lamina.core.files import lock_folder, write_text
 from lamina.datasets import Case, Dataset, assign_splits
 from lamina.datasets.joining import Data
 from lamina.datasets.listing import FOLDS_FILE

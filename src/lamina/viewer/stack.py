@@ -11,12 +11,11 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from lamina.core import layers
-from lamina.core.axes import PLANES, AxisOrder, Plane, SliceSpacing
 from lamina.core.description import Description
-from lamina.core.geometry import Geometry
+from lamina.core.geometry import PLANES, AxisOrder, Geometry, Plane, SliceSpacing
 from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.case import Eye
-from lamina.datasets.checks.case_reader import guess_modality
+from lamina.datasets.checks.survey import guess_modality
 from lamina.viewer.encoding import Encoded, encode, encode_labels
 
 BLOCK_PIXELS = 2**21  # about 2 MB: a long scan loads a few slices at a time

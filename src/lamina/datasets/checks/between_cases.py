@@ -11,7 +11,7 @@ from lamina.core.text import some
 from lamina.datasets.case import Case
 from lamina.datasets.checks.case_summary import CaseSummary, Intensity
 from lamina.datasets.dataset import Dataset, Problem
-from lamina.datasets.layouts.cases_csv import TABLE_FILE
+from lamina.datasets.listing import TABLE_FILE
 
 ODD_SPACING = 4.0  # times the median, or its inverse: a wrong unit rather than another scanner
 LISTED_ALONE = 6  # more scans than this with no mask are told of in one warning

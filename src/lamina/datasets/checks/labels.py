@@ -1,12 +1,12 @@
 """What the masks say together: the labels in use, their names, overlaps and colours."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lamina.core.description import Description
-from lamina.core.labels import meaningful, mirror_pairs, name_key
+from lamina.core.description import Description, as_toml
+from lamina.core.labels import LabelTable, meaningful, mirror_pairs, name_key, same_name
 from lamina.core.overlaps import Combinations, Overlaps, labels_in
 from lamina.core.palette import Colour, label_text
 from lamina.core.scan import Code, LabelMap, Modality
@@ -15,7 +15,6 @@ from lamina.datasets.case import Case
 from lamina.datasets.checks.between_cases import Surveyed
 from lamina.datasets.checks.case_summary import CaseSummary
 from lamina.datasets.dataset import Dataset, Problem
-from lamina.datasets.description_file import as_toml
 from lamina.formats.limits import MAX_LABELS
 from lamina.formats.table import NAMED_LISTS, format_behind
 
@@ -46,19 +45,28 @@ def completed(
     )
 
 
+def _structures(names: Iterable[str]) -> LabelTable:
+    """The labels 1, 2 and so on for these names, with one for all spellings of a structure."""
+    table = LabelTable({})
+    for name in names:
+        if table.find(name) is None:
+            table.names = {**table.names, len(table.names) + 1: name}
+    return table
+
+
 def name_conflicts(names: SegmentNames) -> Iterator[Problem]:
     """Segments that were numbered differently from file to file."""
-    by_name: dict[str, tuple[int, str]] = {}
+    by_name: dict[int, tuple[int, str]] = {}
     by_value: dict[int, tuple[int, str]] = {}
-    spellings = {name_key(name): name for _, name in names}
-    table = some((f'{n} = "{name}"' for n, name in enumerate(spellings.values(), 1)), 20)
+    structures = _structures(name for _, name in names)
+    table = some((f'{n} = "{name}"' for n, name in structures.names.items()), 20)
     for segment, file in names.items():
         value, name = segment
         for other in (
-            by_name.setdefault(name_key(name), segment),
+            by_name.setdefault(structures.find(name) or 0, segment),
             by_value.setdefault(value, segment),
         ):
-            if (other[0], name_key(other[1])) != (value, name_key(name)):
+            if other[0] != value or not same_name(other[1], name):
                 message = (
                     f"{file} has {name!r} as label {value}, but {names[other]} has {other[1]!r} "
                     f"as label {other[0]}. List the names under [labels] in dataset.toml "
@@ -148,7 +156,7 @@ class StructureNames:
     def as_labels(self) -> dict[int, str]:
         """A label for each name, for a data set that lists none."""
         names = {key: name for own in self.held.values() for key, name in own.items()}
-        labels = dict(enumerate((names[key] for key in sorted(names)), 1))
+        labels = dict(_structures(names[key] for key in sorted(names)).names)
         return labels if labels == meaningful(labels) else {}
 
     def codes_for(self, description: Description) -> dict[str, Code]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.core.description import Description
+from lamina.core.description import Description, as_toml
 from lamina.core.errors import LaminaError
 from lamina.core.overlaps import labels_in
 from lamina.core.palette import label_text
@@ -18,7 +18,6 @@ from lamina.datasets import partial_labels
 from lamina.datasets.case import Case
 from lamina.datasets.checks.between_cases import Surveyed
 from lamina.datasets.dataset import Problem
-from lamina.datasets.description_file import as_toml
 from lamina.formats.values import refuse_scan, thin_values
 
 BLURRED_VALUES = 4  # fewer thin labels than this may well be vessels or membranes

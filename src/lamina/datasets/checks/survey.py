@@ -11,8 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamina.core.errors import LaminaError, LaminaWarning
-from lamina.core.findings import collect_findings
+from lamina.core.errors import LaminaError, LaminaWarning, collect_findings
 from lamina.core.geometry import Plane
 from lamina.core.labels import meaningful
 from lamina.core.overlaps import Overlaps, labels_in

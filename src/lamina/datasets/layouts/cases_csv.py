@@ -9,8 +9,7 @@ from typing import get_args
 from lamina import formats
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
-from lamina.core.files import path_from_cell
-from lamina.core.locking import refuse_if_locked
+from lamina.core.files import path_from_cell, refuse_if_locked
 from lamina.core.tables import Table, read_table
 from lamina.core.text import folded, some
 from lamina.datasets.case import COLUMNS, SYNONYMS, Author, Case

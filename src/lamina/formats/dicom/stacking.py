@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from lamina.core.errors import LaminaError
-from lamina.core.geometry import Geometry, Raster
+from lamina.core.geometry import Geometry, Raster, raster_of, raster_step
 from lamina.formats.dicom.images import Image, Setup, grouped
-from lamina.formats.rasters import raster_of, raster_step
 from lamina.formats.stored import LPS
 
 _EVEN_STEPS = 0.05  # how far a slice may lie from its place in an even series, in steps

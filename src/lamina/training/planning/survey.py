@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lamina.core.axes import Plane
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
+from lamina.core.geometry import Plane
 from lamina.core.layers import upright
 from lamina.core.overlaps import Overlaps, has_label
 from lamina.core.scan import LabelMap, Scan

@@ -1,2 +1,0 @@
-# MOVED
-from lamina.datasets.checks.survey import guess_modality as guess_modality

@@ -1,2 +1,0 @@
-# MOVED
-from lamina.datasets.pairing import read_pair as read_pair

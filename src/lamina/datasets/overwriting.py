@@ -1,2 +1,0 @@
-# MOVED
-from lamina.datasets.dataset import check_outputs as check_outputs

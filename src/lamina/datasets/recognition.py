@@ -1,3 +1,0 @@
-# MOVED
-from lamina.datasets.opening import is_dataset as is_dataset
-from lamina.datasets.opening import recognise as recognise

@@ -1,2 +1,0 @@
-# MOVED
-from lamina.core.text import some as some
