@@ -4,21 +4,15 @@ import json
 import os
 import socket
 import subprocess
-import time
 from contextlib import contextmanager
 
 import numpy as np
 
+from tests.labelling.builders import eventually
+
 PREFERENCES = {"marionette.port": 0, "network.dns.disabled": True, "fission.autostart": False}
+PATIENCE_S = 120  # for busy machines
 KEYS = {"Enter": "\ue007", "Control": "\ue009", "Shift": "\ue008", "ArrowDown": "\ue015"}
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 180  # for busy machines
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
 
 
 @contextmanager
@@ -30,7 +24,7 @@ def firefox(program, profile):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=home) as process:
         try:
             file = profile / "MarionetteActivePort"
-            port = int(eventually(lambda: file.exists() and file.read_text()))
+            port = int(eventually(lambda: file.exists() and file.read_text(), PATIENCE_S))
             with socket.create_connection(("127.0.0.1", port), 300) as connection:
                 yield Tab(connection)
         finally:
@@ -57,7 +51,7 @@ class Tab:
         return self.command("ExecuteScript", script=script, args=[selector])
 
     def wait(self, selector, text=""):
-        eventually(lambda: (own := self.read(selector)) is not None and text in own)
+        eventually(lambda: (own := self.read(selector)) is not None and text in own, PATIENCE_S)
 
     def settle(self):
         self.wait(

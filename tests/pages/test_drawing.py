@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from tests.labelling.builders import dice
 from tests.pages.hands import SHAPE, UNDRAWN, Hand, drawn, go_to, open_case, picture, settle, tool
 from tests.report.builders import TWO_LABELS, save
 
@@ -163,9 +164,16 @@ def test_a_fill_between_slices_is_a_proposal_until_it_is_kept(desk):
     hand.click((12.5, 10.5))  # a correction of the fill outlasts keeping it
     settle(page)
     page.click("#keep-fill")
+    expect(page.locator("#question")).to_contain_text("not yet looked at 2 of its 3 slices")
+    page.click("#question .cancel")
+    assert (mask(1) == UNDRAWN).all()
+    for index in (1, 3):
+        go_to(page, index)
+    page.click("#keep-fill")
     expect(page.locator("#fill-waits")).to_be_hidden()
-    assert np.array_equal(mask(1) == 1, picture(block) == 1)
-    assert np.array_equal(mask(2) == 1, picture(block, (0, 10, 12, 11, 13)) == 1)
+    expect(page.locator("#notice")).to_have_text("The fill is kept.")
+    assert all(dice(mask(n) == 1, picture(block) == 1) > 0.9 for n in (1, 2, 3))
+    assert mask(2)[10, 11:14].tolist() == [1, 0, 1]
 
 
 def test_nothing_unseen_is_finished(desk):

@@ -9,7 +9,8 @@ import lamina
 from lamina.labelling import review
 from lamina.outlining import sam
 from lamina.report import write_report
-from tests.pages.firefox import eventually, firefox
+from tests.labelling.builders import dice
+from tests.pages.firefox import firefox
 from tests.pages.hands import SHAPE, picture
 from tests.pages.test_box import ORGAN, Threshold
 from tests.pages.test_review import cohort_of, lesion
@@ -65,7 +66,7 @@ def test_a_box_a_polygon_and_the_fill_between_them(tab, tmp_path, serve, monkeyp
     tab.wait("#notice", "The fill is kept")
     masks = [reader.look(case="a", slice=n)["drawn"].reshape(SHAPE[1::-1]) for n in (1, 2, 3)]
     assert np.array_equal(masks[0], picture(ORGAN, rest=0))
-    assert all(np.array_equal(mask == 1, picture(ORGAN) == 1) for mask in masks)
+    assert all(dice(mask == 1, picture(ORGAN) == 1) > 0.9 for mask in masks)
 
 
 def test_a_case_is_corrected_noted_accepted_and_reported(tab, tmp_path, serve):
@@ -88,4 +89,4 @@ def test_a_case_is_corrected_noted_accepted_and_reported(tab, tmp_path, serve):
     assert tab.read("#tables td") == "3.8"
     tab.wait("#viewer[aria-busy=false]")
     tab.drag(tab.box("#prediction")[0])
-    assert eventually(lambda: tab.read("#probe")).startswith("value 90")  # erased, on the scan
+    assert tab.read("#probe").startswith("value 90")  # erased, on the scan

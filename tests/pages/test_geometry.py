@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.formats.builders import load_itk, oblique, reorder, save_nifti, save_series
+from tests.labelling.builders import stored
 from tests.pages.hands import UNDRAWN, go_to, open_case, settle, tool
 from tests.report.builders import TWO_LABELS
 
@@ -76,7 +77,7 @@ def test_in_oblique_anisotropic_nifti_and_dicom_a_picture_and_a_cine(tmp_path, s
             page.wait_for_function("() => document.getElementById('component').value === '1'")
             go_to(page, 2, "component")  # which stops it
         paint_the_spot(page, zoom)
-    reader.ask("save")
+        reader.ask("versions", case=name)  # which writes the mask's file now
     for name in ("turned", "series"):
         voxels, own = load_itk(reader.folder / f"labels/{name}.nii.gz")
         assert own @ [*painted(voxels), 1] == pytest.approx(affine @ [*SPOT, 1], abs=0.01)
@@ -108,9 +109,7 @@ def test_three_planes_share_a_crosshair_and_each_can_be_drawn_in(tmp_path, serve
         settle(page)
         assert page.is_checked("#masks")  # drawing shows them again
         page.uncheck("#masks")
-        reader.ask("save")
-        mask = np.asarray(nibabel.load(reader.folder / "labels/head.nii.gz").dataobj)
-        assert np.array_equal(mask, np.where(voxels, value, UNDRAWN))
+        assert np.array_equal(stored(reader, "head").T, np.where(voxels, value, UNDRAWN))
     page.uncheck("#three")
     sizes = {}
     for plane in ("Coronal", "Sagittal", "Axial"):

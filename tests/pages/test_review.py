@@ -90,7 +90,7 @@ def test_the_queue_is_worst_first_and_cuts_nothing(page):
 
 def test_a_failed_case_can_be_excluded_but_not_accepted(page, stored):
     open_case(page, "torn")
-    assert CAUSE in page.inner_text("#failure")
+    expect(page.locator("#findings")).to_contain_text(CAUSE)
     assert page.is_disabled("#accepted")
     page.click("#excluded")
     page.keyboard.press("Enter")  # an exclusion needs a reason

@@ -137,6 +137,7 @@ class Stack:
             "hounsfield": self.hounsfield,
             "windows": [self._window(n) for n in range(1 if is_cine else self._components)],
             "overlaps": {key: dict(mask.overlaps) for key, mask in self._masks.items()},
+            "has_boundaries": self._has_boundaries,
             "has_truth": self.truth is not None,
             "has_uncertainty": self.uncertainty is not None,
         }

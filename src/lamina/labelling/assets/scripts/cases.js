@@ -94,7 +94,7 @@ export class Cases extends EventTarget {
     const item = { name, mask_title: "Mask", planes: [] };
     try {
       const answer = await ask("open", { case: name });
-      const { stack } = answer;
+      const stack = { ...answer.stack, has_boundaries: false }; // a drawing is shown as voxels
       const others = stack.cuts.map(([plane, own]) => ({ plane, stack: { ...stack, ...own } }));
       return { ...item, ...answer, planes: [{ plane: null, stack }, ...others] };
     } catch (error) {

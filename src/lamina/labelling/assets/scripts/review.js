@@ -194,7 +194,8 @@ export class Decision {
     cases.addEventListener("change", () => {
       const { current } = cases;
       for (const id of DECISIONS) $(id).ariaPressed = current.decision === id;
-      $("accepted").disabled = !editor.view && current.decision !== "accepted";
+      const hasNoMask = !editor.view || current.status === "failed";
+      $("accepted").disabled = hasNoMask && current.decision !== "accepted";
       $("show-versions").hidden = !editor.view;
       refill($("case-status"), badges(current));
       $("case-status").title = current.reader ? `By ${current.reader}` : "";

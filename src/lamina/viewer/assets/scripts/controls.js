@@ -38,7 +38,7 @@ export function wireControls(viewer) {
 /** The sliders, planes and switches, each offered only where the case has a use for it. */
 function wirePosition(viewer) {
   function offer() {
-    const { view, views, layers, panes, item } = viewer;
+    const { view, views, panes, item } = viewer;
     $("grid").textContent = view?.stack.caption ?? "";
     $("planes").hidden = views.length < 2;
     if (!view) return;
@@ -55,7 +55,7 @@ function wirePosition(viewer) {
       preset: stack.hounsfield,
       compare: stack.has_truth,
       uncertainty: stack.has_uncertainty,
-      boundaries: layers.length,
+      boundaries: stack.has_boundaries,
       stretch: !stack.is_b_scan && down && across && Math.abs(down / across - 1) > 0.2,
       deepen: stack.is_b_scan,
       three: views.length > 1,

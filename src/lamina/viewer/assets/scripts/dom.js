@@ -30,10 +30,14 @@ export const swatch = (label) =>
 /** A paragraph for each message. With none, the box is hidden. */
 export function showMessages(box, messages) {
   const said = [...new Set(messages)].filter(Boolean);
-  box.replaceChildren(...said.map((message) => html("p", {}, message)));
+  box.replaceChildren(...said.map((message) => html("p", {}, withFlags(message))));
   box.hidden = !said.length;
   return box;
 }
+
+/** Lamina's messages name arguments for Python, as `out=`. The pages' readers use the command. */
+export const withFlags = (message) =>
+  message.replace(/`([a-z]\w*)=`/g, (_, argument) => `--${argument.replaceAll("_", "-")}`);
 
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 

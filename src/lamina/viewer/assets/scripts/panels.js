@@ -2,16 +2,17 @@
 
 import { bullsEye, etdrsChart, lineChart, thicknessMap } from "lamina/charts.js";
 import { decodeEach } from "lamina/decode.js";
-import { $, count, css, html, refill, swatch } from "lamina/dom.js";
+import { $, count, css, html, refill, swatch, withFlags } from "lamina/dom.js";
 import { ranked } from "lamina/queue.js";
 
 const EFFECTS = { invalid: "Cannot be measured", withhold: "Check failed" };
 
 /** Routine findings are folded into one line. `reasons` are those of the review score. */
 export function showFindings(findings, reasons = []) {
-  const line = ({ severity, message }) => {
-    const effect = EFFECTS[severity] && html("b", {}, `${EFFECTS[severity]}. `);
-    return html("li", { "data-severity": severity }, effect, message);
+  const line = ({ code, severity, message }) => {
+    const words = code === "failed" ? "Failed" : EFFECTS[severity];
+    const effect = words && html("b", {}, `${words}. `);
+    return html("li", { "data-severity": severity }, effect, withFlags(message));
   };
   const said = findings.map(({ message }) => message);
   const routine = findings.filter(({ severity }) => severity === "note");

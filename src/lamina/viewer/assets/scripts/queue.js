@@ -1,10 +1,11 @@
 // The list of cases, with its search and its filters by status and finding.
 
-import { $, capital, clamp, html, refill } from "lamina/dom.js";
+import { $, capital, clamp, html, refill, withFlags } from "lamina/dom.js";
 
 // Letters that Unicode does not take apart into a plain letter and an accent.
 const PLAIN = { ß: "ss", ø: "o", ł: "l", đ: "d", ı: "i", æ: "ae", œ: "oe", ς: "σ" };
-const SEVERITIES = ["invalid", "withhold", "warning", "note"];
+const HOLDING = ["invalid", "withhold"];
+const SEVERITIES = [...HOLDING, "warning", "note"];
 const STATUSES = [
   ...["failed", "withheld", "flagged", "unreviewed", "new", "begun"],
   ...["corrected", "accepted", "excluded"],
@@ -36,14 +37,22 @@ export function badges({ status, score }) {
   ];
 }
 
+const codeInWords = (code) => capital(code.replaceAll("_", " "));
+
+/** Why a case has no numbers, in full. Warnings are only named, since many cases share them. */
+function causeOf({ failure, findings }) {
+  const [gravest] = ranked(findings);
+  if (failure || HOLDING.includes(gravest?.severity)) return withFlags(failure || gravest.message);
+  const warnings = findings.filter(({ severity }) => severity === "warning");
+  return [...new Set(warnings.map(({ code }) => codeInWords(code)))].join(" · ");
+}
+
 /** Nothing in a row is cut short, so that no two cases look alike and each cause can be read. */
 function rowContent(item) {
-  const [gravest] = ranked(item.findings).filter(({ severity }) => severity !== "note");
-  const cause = item.failure || gravest?.message;
   return [
     html("span", { class: "name" }, item.name),
     html("span", { class: "badges" }, badges(item)),
-    [item.summary, cause, item.note && `“${item.note}”`]
+    [item.summary, causeOf(item), item.note && `“${item.note}”`]
       .filter(Boolean)
       .map((words) => html("small", {}, words)),
   ];
@@ -115,8 +124,7 @@ export class Queue {
       const chosen = select.value;
       const counts = new Map(chosen ? [[chosen, 0]] : []);
       for (const value of values) counts.set(value, (counts.get(value) ?? 0) + 1);
-      const option = (value) =>
-        new Option(`${capital(value.replaceAll("_", " "))} (${counts.get(value)})`, value);
+      const option = (value) => new Option(`${codeInWords(value)} (${counts.get(value)})`, value);
       refill(select, new Option(all, ""), [...counts.keys()].sort(order).map(option));
       select.value = chosen;
       select.hidden = !counts.size;
