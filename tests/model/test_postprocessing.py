@@ -3,8 +3,9 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
-from lamina.model.postprocessing import keep_largest, ordered_classes
+from lamina.model.postprocessing import components, keep_largest, ordered_classes
 
 LAYERS = [3, 1]  # 0 is background, and 2 is free
 
@@ -51,3 +52,42 @@ def test_only_the_largest_piece_of_the_wanted_classes_stays():
     classes = np.array([[[1, 1, 0, 1, 0, 2, 0, 2, 2]]], np.uint8)
     keep_largest(classes, [1, 3], background=0)
     assert classes.ravel().tolist() == [1, 1, 0, 0, 0, 2, 0, 2, 2]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 9), (9, 1, 1), (1, 30, 31), (6, 9, 14), (20, 3, 2)])
+@pytest.mark.parametrize("share", [0.08, 0.3, 0.6])
+def test_components_are_those_that_scipy_finds(shape, share, monkeypatch):
+    monkeypatch.setattr("lamina.model.postprocessing._CHUNK_VOXELS", 100)
+    random = np.random.default_rng(0)
+    classes = random.choice(3, shape[::-1], p=[1 - share, share / 2, share / 2]).T
+    where = random.random(shape) < 0.5
+    found = {each.index: each for each in components(classes, [1, 2, 3])}
+    assert set(found) == set(np.unique(classes)) - {0}
+    for index, own in found.items():
+        numbered, count = ndimage.label(classes == index, np.ones((3, 3, 3)))
+        assert own.sizes.tolist() == np.bincount(numbered.ravel())[1:].tolist()
+        assert (
+            own.count(where).tolist() == np.bincount(numbered[where], None, count + 1)[1:].tolist()
+        )
+        filled = np.zeros(shape, int)
+        own.fill(filled, np.arange(count) % 2 == 0, 1)
+        assert np.array_equal(filled, numbered % 2)
+
+
+def test_a_seed_keeps_its_component_in_place_of_the_largest():
+    classes = np.array([[[1, 1, 1, 0, 1, 0, 1]]], np.uint8)
+    keep_largest(classes, [1], 0, seeds=np.arange(7).reshape(1, 1, 7) == 4)
+    assert classes.ravel().tolist() == [0, 0, 0, 0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("size", [(12, 9), (31, 20)])
+def test_arrays_are_ordered_as_tensors_are(gaps, size):
+    depth = torch.arange(12.0)[:, None] - torch.tensor([1.0, 7, 99, 4, 11])[:, None, None]
+    noise = torch.randn(3, 5, 12, 9, generator=torch.Generator().manual_seed(0))
+    logits = noise - depth.abs().clip(max=5)
+    plain, quick = (
+        ordered_classes(x, LAYERS, [0, 4], gaps, size) for x in (logits, logits.numpy())
+    )
+    assert not torch.equal(*plain)
+    assert all(np.array_equal(a, b) for a, b in zip(plain, quick, strict=True))

@@ -91,7 +91,8 @@ def _refuse_decimal_commas(text: str, path: Path) -> None:
 class Settings(BaseModel):
     """Frozen, typed values that refuse unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Validators are built on first use, since a command needs few of them.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def parse(cls, values: object, origin: object) -> Self:

@@ -353,9 +353,9 @@ def _single_components(cache: Cache, volumes: Sequence[Volume]) -> tuple[int, ..
     for volume, index in held[:: 1 + len(held) // _MOST_SLICES]:
         classes = cache.classes(volume, slice(index, index + 1))
         if not np.any(classes == info.unlabelled):
-            for found, _, _, sizes in components(classes, info.foreground):
-                seen[found] += 1
-                split[found] += bool(sizes.max() < _LARGEST_SHARE * sizes.sum())
+            for found in components(classes, info.foreground):
+                seen[found.index] += 1
+                split[found.index] += bool(found.sizes.max() < _LARGEST_SHARE * found.sizes.sum())
     return tuple(
         info.values[n]
         for n in info.foreground

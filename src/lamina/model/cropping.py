@@ -4,7 +4,8 @@ A cine's first frame shows where that is, and so do a few slices of a long stack
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from math import ceil, floor, prod
 from typing import Self
 
@@ -37,6 +38,7 @@ class Crop:
     box: Box
     size: tuple[int, int]
     scouted: bool = False
+    canvases: dict[tuple[int, ...], Array] = field(default_factory=dict, compare=False)  # by shape
 
     @classmethod
     def scout(cls, inference: Inference, stacks: Sequence[Stack]) -> Self | None:
@@ -147,27 +149,30 @@ class _Uncropped:
     stacks: Sequence[Stack]
 
     def add(self, chunk: slice, views: Sequence[Array]) -> None:
-        xp = namespace(views[0])
-        cropped = xp.stack(list(views))
-        whole, again = self._padded(cropped), self._in_doubt(cropped)
-        for n in np.flatnonzero(again).tolist():
-            place = slice(chunk.start + n, chunk.start + n + 1)
-            parts = [stack.part(place) for stack in self.stacks]
-            whole[:, n] = xp.concatenate(self.inference.run(parts, _Kept).views)
-        if not again.any() or self.segmenter.info.description.layers:
-            self.segmenter.add(chunk, list(whole), None if again.any() else self.crop.box)
-            return
-        for n, is_whole in enumerate(again):
-            place = slice(chunk.start + n, chunk.start + n + 1)
-            self.segmenter.add(place, list(whole[:, n, None]), None if is_whole else self.crop.box)
+        cropped = namespace(views[0]).stack(list(views)) if len(views) > 1 else views[0][None]
+        padded, doubted, first = self._padded(cropped), self._in_doubt(cropped), 0
+        # Where one B-scan's layers leave the crop, its neighbours' may come close to its edge.
+        box = None if self.segmenter.info.description.layers and doubted.any() else self.crop.box
+        for again, run in groupby(doubted):
+            part = slice(first, first := first + len(list(run)))
+            place = slice(chunk.start + part.start, chunk.start + part.stop)
+            if not again:
+                self.segmenter.add(place, list(padded[:, part]), box)
+                continue
+            for n in range(place.start, place.stop):
+                alone = [stack.part(slice(n, n + 1)) for stack in self.stacks]
+                self.segmenter.add(slice(n, n + 1), self.inference.run(alone, _Kept).views)
 
     def _padded(self, cropped: Array) -> Array:
+        """Logits[view, slice, class, row, column] of whole slices, valid until the next call."""
         info, (rows, _) = self.segmenter.info, self.crop.box
         if info.description.layers:  # above and below them may lie different backgrounds
             nearest = (np.arange(self.crop.size[0]) - rows.start).clip(0, cropped.shape[-2] - 1)
             return cropped[..., like(nearest, cropped), :]
-        whole = zeros((*cropped.shape[:3], *self.crop.size), cropped)
-        whole[:, :, info.background[0]] = _CERTAIN
+        if (whole := self.crop.canvases.get(cropped.shape)) is None:
+            whole = zeros((*cropped.shape[:3], *self.crop.size), cropped)
+            whole[:, :, info.background[0]] = _CERTAIN
+            self.crop.canvases[cropped.shape] = whole
         whole[..., *self.crop.box] = cropped
         return whole
 

@@ -1,6 +1,8 @@
 """From logits to classes: layers in order, and stray connected components removed."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +24,7 @@ from lamina.model.arrays import (
 )
 
 Bounds = tuple[slice, ...]  # of slices, rows and columns
-_NEIGHBOURS = np.ones((3, 3, 3), bool)
+_CHUNK_VOXELS = 2**20
 
 
 def ordered_classes(
@@ -171,23 +173,99 @@ def bounds_of(mask: np.ndarray) -> Bounds | None:
     return tuple(slice(int(held[0]), int(held[-1]) + 1) for held in (slices, rows, columns))
 
 
-def components(
-    classes: np.ndarray, wanted: Sequence[int]
-) -> Iterator[tuple[int, Bounds, np.ndarray, np.ndarray]]:
-    """The connected components, with 26 neighbours, of each wanted class that is present.
+@dataclass(frozen=True)
+class Components:
+    """The connected components of the class `index` in a volume [slice, row, column].
 
-    Yields the class, its box in classes[slice, row, column], the components in that box numbered
-    from 1, and their sizes in voxels.
+    They are held as runs of voxels along the rows, and numbered from 0 in the order of those.
+
+    Attributes:
+        starts: Each run's first voxel, as a place in the flattened volume.
+        lengths: Each run's voxels.
+        numbers: Each run's component.
+        sizes: Each component's voxels.
     """
-    from scipy import ndimage
 
+    index: int
+    shape: tuple[int, ...]
+    starts: np.ndarray
+    lengths: np.ndarray
+    numbers: np.ndarray
+    sizes: np.ndarray
+
+    def count(self, where: np.ndarray) -> np.ndarray:
+        """How many voxels of each component are true in the volume `where`."""
+        counts = np.zeros(len(self.sizes), np.int64)
+        for places, numbers in self._voxels(np.ones(len(self.sizes), bool)):
+            counts += np.bincount(numbers[where[places]], minlength=len(counts))
+        return counts
+
+    def fill(self, volume: np.ndarray, chosen: np.ndarray, value: int) -> None:
+        """Set to `value` the voxels of the components that are true in `chosen`."""
+        for places, _ in self._voxels(chosen):
+            volume[places] = value
+
+    def _voxels(self, chosen: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+        """The indices and component numbers of the chosen voxels, a limited number at a time."""
+        runs, step = np.flatnonzero(chosen[self.numbers]), _CHUNK_VOXELS // self.shape[2] + 1
+        for first in range(0, len(runs), step):
+            part = runs[first : first + step]
+            places = _ranges(self.starts[part], self.lengths[part])
+            yield (
+                np.unravel_index(places, self.shape),
+                self.numbers[part].repeat(self.lengths[part]),
+            )
+
+
+def components(classes: np.ndarray, wanted: Sequence[int]) -> Iterator[Components]:
+    """The components, with 26 neighbours, of each wanted class that classes[slice, ...] holds.
+
+    Masks are long runs of one class, so this is several times quicker than labelling voxels.
+    """
+    if not len(wanted) or not classes.size:
+        return
+    parts, plane = [], classes[0].size
+    for first in range(0, len(classes), step := _CHUNK_VOXELS // plane + 1):
+        voxels = classes[first : first + step].ravel()
+        is_start = np.empty(len(voxels), bool)
+        np.not_equal(voxels[1:], voxels[:-1], out=is_start[1:])
+        is_start[:: classes.shape[2]] = True
+        starts = np.flatnonzero(is_start)
+        lengths, values = np.diff(starts, append=len(voxels)), voxels[starts]
+        kept = is_among(values, wanted)
+        parts.append((starts[kept] + first * plane, lengths[kept], values[kept]))
+    starts, lengths, values = map(np.concatenate, zip(*parts, strict=True))
     for index in wanted:
-        if box := bounds_of(classes == index):
-            inside = classes[box] == index
-            numbered, count = ndimage.label(inside, _NEIGHBOURS)
-            counted = np.bincount(numbered[inside])[1:] if count > 1 else [np.count_nonzero(inside)]
-            yield index, box, numbered, np.asarray(counted)
-            del inside, numbered  # a box may be the whole scan, at five bytes a voxel
+        if len(own := np.flatnonzero(values == index)):
+            numbers = _joined(starts[own], lengths[own], classes.shape)
+            sizes = np.bincount(numbers, lengths[own]).astype(np.int64)
+            yield Components(index, classes.shape, starts[own], lengths[own], numbers, sizes)
+
+
+def _joined(starts: np.ndarray, lengths: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Number the runs, so that those which touch have one number."""
+    _, rows, columns = shape
+    # With a spare column and row, no run touches another across the edge of the volume.
+    lines, width = starts // columns, columns + 1
+    starts = starts + lines + lines // rows * width
+    ends, roots = starts + lengths, np.arange(len(starts))
+    # The row below, and the three nearest rows of the next slice.
+    offsets = width * np.array([[1], [rows], [rows + 1], [rows + 2]])
+    first = np.searchsorted(ends, starts + offsets).ravel()
+    counts = np.searchsorted(starts, ends + offsets, "right").ravel() - first
+    earlier, later = np.tile(roots, len(offsets)).repeat(counts), _ranges(first, counts)
+    while len(earlier):  # each tree joins the first one that it touches
+        np.minimum.at(roots, later, earlier)
+        while not np.array_equal(roots, higher := roots[roots]):
+            roots = higher
+        apart = (one := roots[earlier]) != (other := roots[later])
+        earlier, later = np.minimum(one[apart], other[apart]), np.maximum(one[apart], other[apart])
+    return (np.cumsum(roots == np.arange(len(roots))) - 1)[roots]
+
+
+def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The numbers in each `range(start, start + length)`, one range after another."""
+    return np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
 
 
 def keep_largest(
@@ -197,23 +275,13 @@ def keep_largest(
 
     If any components of a class hold a voxel that is true in `seeds`, those are kept instead.
     """
-    for _, box, numbered, sizes in components(classes, wanted):
-        if len(sizes) > 1:
-            numbers = np.arange(1, len(sizes) + 1)
-            kept = np.isin(numbers, [] if seeds is None else numbered[seeds[box]])
-            kept[sizes.argmax()] |= not kept.any()
-            _remove(classes[box], numbered, ~kept, background)
-        del numbered
+    for found in components(classes, wanted):
+        kept = np.zeros(len(found.sizes), bool) if seeds is None else found.count(seeds) > 0
+        kept[found.sizes.argmax()] |= not kept.any()
+        found.fill(classes, ~kept, background)
 
 
 def remove_small(classes: np.ndarray, min_sizes: Mapping[int, float], background: int) -> None:
     """Remove, in place, each class's components of fewer voxels than its minimum size."""
-    for index, box, numbered, sizes in components(classes, list(min_sizes)):
-        _remove(classes[box], numbered, sizes < min_sizes[index], background)
-        del numbered
-
-
-def _remove(classes: np.ndarray, numbered: np.ndarray, gone: np.ndarray, background: int) -> None:
-    table = np.append(False, gone)
-    for plane, numbers in zip(classes, numbered, strict=True):  # indexing widens to 64 bits
-        plane[table.take(numbers)] = background
+    for found in components(classes, list(min_sizes)):
+        found.fill(classes, found.sizes < min_sizes[found.index], background)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -130,7 +130,7 @@ class Preprocessing(Settings):
 
     def restore(self, frames: Sequence[np.ndarray], geometry: Geometry) -> np.ndarray:
         """Undo `slices_of`: each frame's map [slice, row, column] as voxels[i, j, k]."""
-        slices = frames[0] if len(frames) == 1 else np.stack(frames, axis=3)
+        slices = frames[0] if len(frames) == 1 else np.moveaxis(np.stack(frames), 0, 3)
         return geometry.cut_in(self.plane).from_slices(self.as_stored(slices))
 
     def _working_size(self, scan: Scan, rows: int, columns: int) -> tuple[int, int]:
@@ -166,14 +166,33 @@ class Preprocessing(Settings):
                 low, high = float(channel.min()), float(channel.max())
                 centre, width = low, high - low
             else:
-                sample = np.ascontiguousarray(channel[:, ::stride, ::stride], dtype=np.float64)
-                low, high = np.percentile(sample, [0.1, 99.9])
+                values, counts = _distribution(channel[:, ::stride, ::stride])
+                low, high = _percentiles(values, counts, (0.1, 99.9))
                 if low == high:  # nearly all one value: the few others are the picture
                     low, high = float(channel.min()), float(channel.max())
-                sample = sample.clip(low, high)
-                centre, width = sample.mean(), sample.std()
+                values = values.clip(low, high)
+                centre = np.average(values, weights=counts)
+                width = np.sqrt(np.average((values - centre) ** 2, weights=counts))
             windows.append(Window(low=low, high=high, centre=centre, width=width or 1.0))
         return tuple(windows)
+
+
+def _distribution(voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values in rising order. Small integers stand once each, with how often they occur."""
+    if voxels.dtype.kind not in "iu" or voxels.itemsize > 2:
+        return np.sort(voxels, axis=None).astype(np.float64), None
+    shifted = voxels.astype(np.intp).ravel("K")
+    shifted -= (least := shifted.min())
+    counts = np.bincount(shifted)
+    return np.arange(len(counts), dtype=np.float64) + least, counts
+
+
+def _percentiles(values: np.ndarray, counts: np.ndarray | None, percents: Sequence[float]) -> Any:
+    """Those of a `_distribution`, as `np.percentile` gives them."""
+    places = np.divide(percents, 100) * ((len(values) if counts is None else counts.sum()) - 1)
+    ranks = np.array([np.floor(places), np.ceil(places)], np.intp)
+    below, above = values[ranks if counts is None else counts.cumsum().searchsorted(ranks, "right")]
+    return below + (above - below) * (places % 1)
 
 
 @dataclass(frozen=True)

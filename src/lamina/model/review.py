@@ -248,8 +248,8 @@ def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Pro
     areas = np.stack([np.bincount(p.ravel(), minlength=256)[foreground] for p in held])
     pixel = stack.size[0] * stack.size[1] / sample[0].size
     counts = {
-        index: int((sizes >= _SMALLEST_PIECE * sizes.sum()).sum())
-        for index, _, _, sizes in components(held, foreground)
+        found.index: int((found.sizes >= _SMALLEST_PIECE * found.sizes.sum()).sum())
+        for found in components(held, foreground)
     }
     occupied = np.flatnonzero(areas.any(axis=1)) if areas.any() else np.arange(len(sample))
     places = (np.arange(_SAMPLED_SLICES) + 0.5) / _SAMPLED_SLICES * len(occupied)

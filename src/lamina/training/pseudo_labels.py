@@ -217,9 +217,8 @@ def complete_mask(
     predicted[known] = drawn[known]
     marked = np.where(known, drawn, 0).astype(np.uint8)
     present = [n for n in info.cleanable if n in marked]
-    for index, box, numbered, _ in components(predicted, present):
-        loose = ~np.isin(numbered, [0, *np.unique(numbered[marked[box] == index])])
-        unsure[box] |= loose
+    for found in components(predicted, present):
+        found.fill(unsure, found.count(marked == found.index) == 0, True)
     return np.where(unsure & ~known, info.unlabelled, predicted).astype(drawn.dtype)
 
 

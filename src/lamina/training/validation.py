@@ -201,12 +201,10 @@ def _without_specks(classes: np.ndarray, frame: Frame, info: ModelInfo) -> dict[
     """For each label that was found and may be cleaned, its Dice at each of `SPECK_SIZES`."""
     found: dict[int, Scores] = {}
     drawn = [n for n in info.cleanable if info.values[n] not in frame.undrawn]
-    for index, box, numbered, sizes in components(classes, drawn):
-        true, size = frame.classes[box], np.count_nonzero(frame.classes == index)
-        hits, counted = (
-            np.bincount(numbered[(numbered > 0) & where], minlength=len(sizes) + 1)[1:]
-            for where in (true == index, true != info.unlabelled)
-        )
+    for own_components in components(classes, drawn):
+        index, sizes, true = own_components.index, own_components.sizes, frame.classes
+        size = np.count_nonzero(true == index)
+        hits, counted = map(own_components.count, (true == index, true != info.unlabelled))
         kept = [sizes >= least * frame.stack.fineness for least in SPECK_SIZES]
         sums = [(int(hits[own].sum()), int(counted[own].sum() + size)) for own in kept]
         found[info.values[index]] = [2 * hit / total if total else None for hit, total in sums]
