@@ -142,3 +142,14 @@ def test_indices_that_an_editor_renumbered_are_an_error(tmp_path):
         image.save(tmp_path / f"labels/{name}.png")
     save(tmp_path / "dataset.toml", '[labels]\n1 = "red"\n2 = "blue"')
     assert "show the index 1 in different colours" in messages(lamina.check(tmp_path), fatal=True)
+
+
+def test_a_mask_holds_for_the_scan_that_it_was_drawn_on(tmp_path):
+    digest = read_scan(save(tmp_path / "a.nii", noise(0))).digest
+    save(tmp_path / "m.nii", blocks())
+    save(tmp_path / "cases.csv", f"image,label,finished_slices,scan_digest\na.nii,m.nii,,{digest}")
+    assert not lamina.check(tmp_path).errors
+    save(tmp_path / "a.nii", noise(1))
+    dataset = open_dataset(tmp_path)
+    with pytest.raises(LaminaError, match=r"a\.nii has changed since"):
+        dataset.read_mask(dataset.cases[0])

@@ -26,7 +26,7 @@ from lamina.cohort.state import SCAN_CHANGED
 from lamina.core.description import DESCRIPTION_FILE, Description, read_description
 from lamina.core.errors import LaminaError
 from lamina.core.files import path_from_cell
-from lamina.core.labels import name_key
+from lamina.core.labels import LabelTable
 from lamina.core.overlaps import with_values_moved
 from lamina.core.scan import LabelMap
 from lamina.datasets.case import Case
@@ -194,11 +194,10 @@ def _over_prediction(
 def _moves_into(cohort: Cohort, project: Description) -> dict[int, int]:
     """The cohort's value for each of a project's labels. It gains the structures that it lacks."""
     own = cohort.description
-    by_name = {name_key(name): value for value, name in own.labels.items()}
-    named = {value: by_name.get(name_key(name)) for value, name in project.labels.items()}
+    named = LabelTable.of(own).match(project.labels, guess=False)
     moves, labels = {}, dict(own.labels)
     for value, name in project.labels.items():
-        target = named[value]
+        target = named.get(value)
         if target is None and value in own.labels and value not in named.values():
             target = value  # it was renamed in the project
         elif target is None:

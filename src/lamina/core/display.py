@@ -140,7 +140,7 @@ def slices_figure(panels: Sequence[Panel]) -> "Figure":
         for number, panel in enumerate(panels, 1):
             _draw(figure.add_subplot(rows, columns, number), panel)
         if legend:
-            handles = [Patch(color=np.divide(colour, 255)) for _, colour in legend]
+            handles = [Patch(color=f"#{bytes(colour).hex()}") for _, colour in legend]
             names = [name for name, _ in legend]
             figure.legend(handles, names, loc="outside lower center", ncols=per_line)
     return figure

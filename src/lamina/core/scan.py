@@ -329,9 +329,9 @@ def panels_of(scan: Scan | None, mask: LabelMap | None, slices: Slices, frame: i
         return []
     count, *shape = shown.geometry.slices_shape
     frames = 1 if scan and scan.rgb else shown.components
-    labels = mask and mask.slices_4d[..., min(frame, frames - 1, mask.components - 1)]
+    labels = None if mask is None else mask.slices_4d[..., min(max(frame, 0), mask.components - 1)]
     if slices is None:
-        held = np.flatnonzero(labels.any(axis=(1, 2))) if labels is not None else []
+        held = np.flatnonzero(labels.any(axis=(1, 2))) if labels is not None else np.arange(0)
         among = held if len(held) else np.arange(count)
         picks = min(len(among), _SLICES_SHOWN)
         slices = [among[int((n + 0.5) * len(among) / picks)] for n in range(picks)]
@@ -344,7 +344,9 @@ def panels_of(scan: Scan | None, mask: LabelMap | None, slices: Slices, frame: i
     _, down, across = shown.geometry.slices_spacing_mm
     panels = []
     for index in indices:
-        image = scan and (scan.slices[index] if scan.rgb else scan.slices_4d[index, ..., frame])
+        image = None
+        if scan is not None:
+            image = scan.slices[index] if scan.rgb else scan.slices_4d[index, ..., frame]
         regions = {} if mask is None or labels is None else _regions(mask, labels[index])
         aspect = down / across if down and across else 1
         panels.append(Panel(f"slice {index}" * (count > 1), image, regions, tuple(shape), aspect))

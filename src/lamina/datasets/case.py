@@ -45,7 +45,7 @@ _BOOKKEEPING = {
     **dict.fromkeys(("decision", "note"), ("review_score", "made_by", "prediction")),
     **dict.fromkeys(("prediction", "digest", "rejected"), ("decision",)),
 }
-_UNITS = {
+_UNITS: dict[str, dict[str, float]] = {
     "height_cm": {"cm": 1, "m": 100, "in": 2.54},
     "weight_kg": {"kg": 1, "g": 0.001, "lb": 0.45359237, "lbs": 0.45359237},
     "heart_rate_bpm": {"bpm": 1, "/min": 1},

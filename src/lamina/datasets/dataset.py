@@ -1,6 +1,7 @@
 """A data set: which files make each case, and how a case is read."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -139,11 +140,12 @@ class Dataset:
             raise LaminaError(f"{case.file} has no mask. Add one, or leave the case out.")
         if scan is None:
             # Masks are often moved away from their scans.
-            if not (has_scan(case) and _may_be_partial(case.label)):
+            if not (has_scan(case) and (_may_be_partial(case.label) or _drawn_on(case))):
                 mask = self.read_file(case.label)
                 if not (has_scan(case) and self._needs_scan(mask, case)):
                     return self.described(mask, case)
             scan = self.read_scan(case)
+        _refuse_if_replaced(case, scan)
         mask = self.read_file(case.label, scan)
         if mask.components not in (1, scan.frame_count):
             held = f"{scan.components} channels" if scan.channel_count > 1 else scan.frame_count
@@ -265,6 +267,21 @@ def is_present(path: Path) -> bool:
 
 def has_scan(case: Case) -> bool:
     return bool(case.images) and all(map(is_present, case.images))
+
+
+def _drawn_on(case: Case) -> str | None:
+    """The digest of the scan that `lamina label` showed, unless a spreadsheet has rewritten it."""
+    match = re.fullmatch(r"#?([0-9a-f]{16})", case.bookkeeping.get("scan_digest", ""))
+    return match[1] if match and not match[1].isdigit() else None
+
+
+def _refuse_if_replaced(case: Case, scan: Scan) -> None:
+    is_own = scan.source is not None and scan.source.path == case.file
+    if is_own and (digest := _drawn_on(case)) and digest != scan.digest:
+        raise LaminaError(
+            f"{case.file} has changed since {case.label} was drawn. Put the earlier scan back, or "
+            "run `lamina label` on it again."
+        )
 
 
 def _may_be_partial(mask: Path) -> bool:
