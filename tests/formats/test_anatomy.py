@@ -55,3 +55,30 @@ def test_known_and_given_codes_reach_the_files(tmp_path):
     assert dicom_errors(tmp_path / "a.dcm") == dicom_errors(tmp_path / "a.sr.dcm") == []
     again = read_mask(tmp_path / "a.dcm")
     assert again.codes["spot"] == given["spot"] and np.array_equal(again.voxels, labels())
+
+
+def test_planning_names_get_their_types_and_no_false_code(tmp_path):
+    expected = {
+        "wall": ("", None),
+        "PTV_ring": ("CONTROL", None),
+        "zPTV_opt": ("CONTROL", None),
+        "PTV-Rectum": ("", None),
+        "Lungs-GTV": ("CONTROL", None),
+        "PTV_7000": ("PTV", "228793007"),
+        "GTVp": ("GTV", "228791009"),
+        "External": ("EXTERNAL", "38266002"),
+        "SpinalCord_PRV": ("AVOIDANCE", None),
+        "CouchSurface": ("SUPPORT", None),
+        "Kidney_L": ("ORGAN", "64033007"),
+    }
+    save_series(tmp_path / "ct", intensities(), oblique())
+    scan = read_scan(tmp_path / "ct")
+    mask = LabelMap(labels() % 3, scan.geometry, names=dict(enumerate(expected, 1)))
+    write_mask(mask, tmp_path / "a.rtstruct.dcm", like=scan)
+    observations = pydicom.dcmread(tmp_path / "a.rtstruct.dcm").RTROIObservationsSequence
+    codes = [own.get("RTROIIdentificationCodeSequence", [None])[0] for own in observations]
+    kinds = [own.RTROIInterpretedType for own in observations]
+    found = zip(kinds, (code and code.CodeValue for code in codes), strict=True)
+    assert dict(zip(expected, found, strict=True)) == expected
+    assert codes[-1].SegmentedPropertyTypeModifierCodeSequence[0].CodeValue == LEFT
+    assert dicom_errors(tmp_path / "a.rtstruct.dcm") == []

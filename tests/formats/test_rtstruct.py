@@ -182,3 +182,71 @@ def test_only_a_still_dicom_series_takes_one(tmp_path):
     scan = read_scan(save_nifti(tmp_path / "ct.nii", target(), AXIAL))
     with pytest.raises(LaminaError, match="an RTSTRUCT refers to a DICOM series"):
         write_mask(LabelMap(target(), scan.geometry), tmp_path / "a.rtstruct.dcm", like=scan)
+
+
+def outline(left, top, right, bottom):
+    return square(left, top, right, bottom, 0)[:, :2]
+
+
+@pytest.mark.parametrize(
+    ("boxes", "expected"),
+    [
+        ([(5, 5, 15, 15), (10, 10, 20, 20)], 175),
+        ([(5, 5, 15, 15), (5, 5, 15, 15)], 100),
+        ([(5, 5, 15, 15), (5, 5, 8, 8)], 91),  # a hole that touches the outline
+        ([(0, 0, 20, 20), (2, 2, 8, 8), (6, 6, 10, 10)], 400 - (36 + 16 - 4)),
+        ([(0, 0, 10, 10), (2, 2, 6, 6), (4, 4, 14, 14)], 100 + 100 - 36 - (16 - 4)),
+        ([(0, 0, 12, 12), (2, 2, 14, 14), (4, 4, 8, 8)], 144 + 144 - 100 - 16),
+        ([(-9, -9, 40, 40), (-5, -5, 3, 3), (50, 50, 60, 60)], 30 * 24 - 9),
+    ],
+)
+def test_only_a_contour_wholly_inside_another_is_a_hole(boxes, expected):
+    outlines = [np.roll(outline(*own), n, axis=0) for n, own in enumerate(boxes)]
+    assert contours.filled(outlines, SHAPE[:2]).sum() == expected
+
+
+def test_a_bar_across_a_horseshoe_is_no_hole_though_its_corners_are_inside():
+    corners = [(0, 0), (12, 0), (12, 10), (8, 10), (8, 2), (4, 2), (4, 10), (0, 10)]
+    outlines = [np.array(corners) - 0.5, outline(2, 5, 10, 7)]
+    assert contours.filled(outlines, SHAPE[:2]).sum() == 120 - 32 + 8
+
+
+def test_contours_that_ask_for_it_cancel_where_they_cross(tmp_path):
+    scan = series(tmp_path / "ct")
+    drawn = {"a": [square(5, 5, 15, 15, 1), square(10, 10, 20, 20, 1)]}
+    rt = pydicom.dcmread(path := save_rtstruct(tmp_path / "RS", drawn, AXIAL, tmp_path / "ct"))
+    assert read_mask(path, like=scan).voxels.sum() == 175
+    for contour in rt.ROIContourSequence[0].ContourSequence[1:]:
+        contour.ContourGeometricType = "CLOSEDPLANAR_XOR"
+    rt.save_as(path)
+    assert read_mask(path, like=scan).voxels.sum() == 150
+
+
+@pytest.mark.parametrize(
+    ("outlines", "expected"),
+    [
+        ([[(5, 5), (5, 9), (9, 9), (9, 8), (10, 7), (20, 7), (10, 7), (9, 6), (9, 5)]], 36),
+        ([[(5, 5), (9, 5)]], 5),
+        ([[(5, 5), (9, 9)], [(2, 2)]], 6),
+        ([[(2, 2), (8, 2), (8, 8), (2, 8)], [(3, 3), (7, 3), (7, 7), (3, 7)]], 49 - 9),
+    ],
+)
+def test_parts_one_pixel_wide_survive_tracing_through_centres(outlines, expected):
+    assert contours.filled([np.array(own, float) for own in outlines], SHAPE[:2]).sum() == expected
+
+
+def test_plastimatch_unites_crossing_contours_as_we_do(tmp_path):
+    if not shutil.which("plastimatch"):
+        pytest.skip("plastimatch is not installed")
+    scan = series(tmp_path / "ct")
+    drawn = {"a": [square(*own, k) for own in ((5, 5, 15, 15), (10, 9, 22, 20)) for k in (1, 2)]}
+    rt = pydicom.dcmread(save_rtstruct(tmp_path / "RS.dcm", drawn, AXIAL, tmp_path / "ct"))
+    del rt.ROIContourSequence[0].ContourSequence[0]  # the point
+    for contour in rt.ROIContourSequence[0].ContourSequence:
+        contour.NumberOfContourPoints = 4
+    rt.save_as(tmp_path / "RS.dcm")
+    save_nifti(tmp_path / "ct.nii", scan.voxels, AXIAL)
+    command = "plastimatch convert --input RS.dcm --fixed ct.nii --output-prefix parts"
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    theirs = read_mask(tmp_path / "parts", like=scan).inside("a")
+    assert np.array_equal(read_mask(tmp_path / "RS.dcm", like=scan).inside("a"), theirs)

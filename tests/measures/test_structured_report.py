@@ -12,7 +12,7 @@ import pytest
 from lamina import LabelMap, read_scan
 from lamina.cli import run
 from lamina.measures import write_structured_report
-from tests.formats.cardiac import save_cine
+from tests.formats.cardiac import save_cine, save_stack
 from tests.scoring.masks import block, read_csv
 
 VOXEL_ML = 0.5 * 0.8 * 3 / 1000
@@ -115,3 +115,37 @@ def test_measure_reports_on_a_seg_from_another_program(tmp_path, shared):
     )
     assert float(read_csv(tmp_path / "m.csv")[0]["volume_ml"]) == volume_ml
     assert volumes_in(tmp_path / "m-reports/liver.sr.dcm") == {1: volume_ml}
+
+
+def test_a_side_is_the_laterality_of_the_finding_site(tmp_path, scan):
+    voxels = sum(block((3 * n, 3 * n + 2), (3, 8), (1, 4), label=n) for n in (1, 2, 3))
+    names = {1: "kidney_left", 2: "Kidney R", 3: "liver"}
+    mask = LabelMap(voxels, scan.geometry, scan.source, names=names)
+    mask.save(tmp_path / "seg.dcm")
+    write_structured_report(mask, tmp_path / "seg.dcm", tmp_path / "sr.dcm")
+    assert len(volumes_in(tmp_path / "sr.dcm")) == 3
+    groups = json.loads((tmp_path / "sr.json").read_text())["Measurements"]
+    assert [g["FindingSite"]["CodeValue"] for g in groups] == ["64033007", "64033007", "10200004"]
+    assert [g.get("Laterality", {}).get("CodeValue") for g in groups] == [
+        "7771000",
+        "24028007",
+        None,
+    ]
+    report, seg = (pydicom.dcmread(tmp_path / name) for name in ("sr.dcm", "seg.dcm"))
+    assert not any("Modifier" in element.keyword for element in report.iterall())
+    assert groups[0]["TrackingUniqueIdentifier"] == seg.SegmentSequence[0].TrackingUID
+
+
+def test_a_stack_of_several_series_is_reported_with_all_its_images(tmp_path):
+    save_stack(tmp_path / "exam", frames=1)
+    scan = read_scan(tmp_path / "exam")
+    mask = LabelMap(np.ones(scan.voxels.shape, np.uint8), scan.geometry, scan.source)
+    mask.save(tmp_path / "seg.dcm")
+    write_structured_report(mask, tmp_path / "seg.dcm", tmp_path / "sr.dcm")
+    assert volumes_in(tmp_path / "sr.dcm") == pytest.approx({1: 48 * 0.008})
+    named = {
+        element.value
+        for element in pydicom.dcmread(tmp_path / "sr.dcm").iterall()
+        if element.VR == "UI"
+    }
+    assert {pydicom.dcmread(file).SOPInstanceUID for file in (tmp_path / "exam").iterdir()} < named

@@ -19,6 +19,8 @@ from lamina.formats.filenames import (
 from lamina.formats.streams import refusing
 from lamina.formats.table import DICOM, ending, format_of
 
+_SLICE_ENDINGS = {"", *DICOM.endings} - {".zip"}
+
 
 def find_scans(path: str | Path, skip: Callable[[Path], bool] = lambda _: False) -> list[Found]:
     """Every scan in a file, a zip, or a folder and those below it, in a stable order.
@@ -73,7 +75,10 @@ def _joined(found: list[Found]) -> list[Found]:
 
 
 def _folders(root: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, list[Path], bool]]:
-    """Each folder once, however links loop, with its scan files and whether it has subfolders."""
+    """Each folder once, however links loop, with its scan files and whether it has subfolders.
+
+    Of a folder's DICOM slices only one is listed, since the DICOM index looks at them all.
+    """
     seen = set()
     for name, folders, files in os.walk(root, onerror=_skipped, followlinks=True):
         folder = Path(name)
@@ -83,9 +88,16 @@ def _folders(root: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, l
             continue
         seen.add(real)
         folders[:] = sorted(n for n in folders if not (is_hidden(n) or skip(folder / n)))
-        paths = [folder / n for n in sorted(files) if not (is_hidden(n) or skip(folder / n))]
-        scans = list(filter(is_scan_file, paths))
-        note_broken_links(sorted({*paths} - {*scans}))
+        with os.scandir(folder) as entries:
+            links = {entry.name for entry in entries if entry.is_symlink()}
+        scans, others, has_slice = [], [], False
+        for file in sorted(files):
+            if has_slice and file not in links and ending(file) in _SLICE_ENDINGS:
+                continue
+            if not (is_hidden(file) or skip(path := folder / file)):
+                (scans if is_scan_file(path) else others).append(path)
+                has_slice = has_slice or (path in scans[-1:] and _is_slice(path))
+        note_broken_links(others)
         yield folder, scans, bool(folders)
 
 
@@ -113,7 +125,7 @@ def _in_folder(folder: Path, files: list[Path], has_subfolders: bool) -> list[Fo
 
 def _is_slice(path: Path) -> bool:
     """Whether a scan file is left to the search for its folder's DICOM series."""
-    return format_of(path) in (None, DICOM) and ending(path) != ".zip" and not is_dangling(path)
+    return ending(path) in _SLICE_ENDINGS and not is_dangling(path)
 
 
 def _less_exported(files: list[Path]) -> list[Path]:

@@ -74,7 +74,7 @@ def write_structured_report(
             title=codes.DCM.ImagingMeasurementReport,
         )
         report = hd.sr.EnhancedSR(
-            evidence=[seg],
+            evidence=[seg, *_source_images(header)],
             content=content,
             series_instance_uid=hd.UID(),
             series_number=int(seg.get("SeriesNumber") or 0) + 1,
@@ -83,7 +83,6 @@ def write_structured_report(
             manufacturer="Lamina",
             software_versions=__version__,
             series_description="Lamina measurements, for research only",
-            specific_character_set="ISO_IR 192",
             is_complete=True,
         )
     except (AttributeError, IndexError, TypeError, ValueError) as error:
@@ -91,6 +90,7 @@ def write_structured_report(
             f"{seg_path} lacks what a DICOM report must refer to ({error}). Export it again, with "
             "its study and its source series."
         ) from error
+    report.SpecificCharacterSet = "ISO_IR 192"
     with atomic(Path(out_path)) as scratch:
         report.save_as(scratch, enforce_file_format=True)
 
@@ -153,24 +153,35 @@ def _groups(seg: "Header", rows: list[Region], function: _Function) -> Iterator[
             )
 
 
+def _source_images(seg: "Header") -> list[Any]:
+    """The identity of each image that a SEG lists, if they belong to several series."""
+    from lamina.formats.dicom.derived import item
+
+    series = seg.sequence("ReferencedSeriesSequence")
+    return [
+        item(
+            StudyInstanceUID=seg.stored("StudyInstanceUID"),
+            SeriesInstanceUID=own.stored("SeriesInstanceUID"),
+            SOPClassUID=image.stored("ReferencedSOPClassUID"),
+            SOPInstanceUID=image.stored("ReferencedSOPInstanceUID"),
+        )
+        for own in (series if len(series) > 1 else ())
+        for image in own.sequence("ReferencedInstanceSequence")
+    ]
+
+
 def _referenced_segment(seg: "Header", number: int) -> Any:
     """The segment and its source: one series, or else the images of several."""
     import highdicom as hd
 
-    series = seg.sequence("ReferencedSeriesSequence")
-    names = "ReferencedSOPClassUID", "ReferencedSOPInstanceUID"
-    images = (image for own in series for image in own.sequence("ReferencedInstanceSequence"))
-    source: dict[str, Any] = (
-        {"source_images": [hd.sr.SourceImageForSegmentation(*map(i.stored, names)) for i in images]}
-        if len(series) > 1
-        else {
-            "source_series": hd.sr.SourceSeriesForSegmentation(
-                series[0].stored("SeriesInstanceUID")
-            )
-        }
-    )
-    uids = seg.stored("SOPClassUID"), seg.stored("SOPInstanceUID")
-    return hd.sr.ReferencedSegment(*uids, number, **source)
+    uids = seg.stored("SOPClassUID"), seg.stored("SOPInstanceUID"), number
+    if images := _source_images(seg):
+        sources = [
+            hd.sr.SourceImageForSegmentation(i.SOPClassUID, i.SOPInstanceUID) for i in images
+        ]
+        return hd.sr.ReferencedSegment(*uids, source_images=sources)
+    series = seg.sequence("ReferencedSeriesSequence")[0].stored("SeriesInstanceUID")
+    return hd.sr.ReferencedSegment(*uids, source_series=hd.sr.SourceSeriesForSegmentation(series))
 
 
 def _concept(coded: "Header") -> Any:

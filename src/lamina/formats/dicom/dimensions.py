@@ -186,6 +186,10 @@ def _in_time_order(places: Places) -> Places:
             if (numbered := _sorted(places, _acquisition)) and _same_values(numbered, _acquisition):
                 return numbered
             raise _unlike("times", ordered, places)
+    if (numbered := _sorted(places, _acquisition)) and numbered not in counted_orders:
+        values = _values(numbered, _acquisition)
+        if 1.5 * len(np.unique(values)) <= values.size:  # they number volumes, not images
+            raise _unlike("acquisitions", numbered, places)
     # A clock of whole seconds may not tell all images apart, but can still refute an order.
     clock = _clock(places)
     for ordered in counted_orders:
@@ -214,7 +218,8 @@ def _counted(places: Places) -> list[Places]:
     # One position for slices whose locations differ is an anonymiser's placeholder.
     if len(places) == 1 and np.ptp([image.location or 0 for image in places[0]]) > 0.5:
         return []
-    one_file = all(len({image.name for image in place}) == 1 for place in places)
+    # The order of a file's frames means nothing by itself, but a pattern across slices does.
+    one_file = len({(image.folder, image.name) for place in places for image in place}) == 1
     proofs: list[tuple[_Key, Callable[[Places, _Key], bool]]] = [
         (_acquisition, _counts_agree),
         (dimension, _same_values),
@@ -324,7 +329,11 @@ def _counts_agree(places: Places, key: _Key) -> bool:
     values = _values(places, key)
     steps = np.diff(values)
     if (steps == steps[0]).all():
-        return all(np.ptp(own[:, 0]) < steps.min() for own in _overlapping(values))
+        groups = _overlapping(values)
+        # Slices that are numbered one after another start at even strides, unless some lack an end.
+        strides = np.diff([own[0, 0] for own in groups])
+        even = not (strides % strides.min(initial=np.inf)).any()
+        return even and all(np.ptp(own[:, 0]) < steps.min() for own in groups)
     along = np.diff(values, axis=0)
     in_turn = (values.max(axis=0)[:-1] < values.min(axis=0)[1:]).all()
     return bool(in_turn and len(places) > 2 and (np.abs(along.sum(axis=0)) == len(along)).all())

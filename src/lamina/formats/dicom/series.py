@@ -303,6 +303,12 @@ def _check_slices(places: Places, geometry: Geometry, where: Path) -> None:
     thickness = np.array([place[0].setup.kind.thickness_mm or 0 for place in places])
     filled = (gaps <= 0.55 * (thickness[1:] + thickness[:-1])) & (np.ptp(thickness) > 0)
     usual = median_low(gaps)
+    if len(places[0]) > 1 and gaps.min() < 0.25 * min(usual, thickness.max() or usual):
+        first, second = (title(place[0], places) for place in places[gaps.argmin() :][:2])
+        raise LaminaError(
+            f"{where} holds a slice twice, in {first} and {second}, and nothing says which take "
+            "is the later. Remove one."
+        )
     missing = (gaps > 1.5 * usual) & ~filled
     at = int((gaps * missing if missing.any() else np.abs(gaps - usual)).argmax())
     first, second = (title(place[0], places) for place in places[at : at + 2])

@@ -7,7 +7,7 @@ by one of these. Localizers, screen captures and stray pictures are then marked,
 import re
 from collections.abc import Hashable, Mapping
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
 from typing import TypeVar
 
@@ -196,14 +196,23 @@ def _passes(stack: Stack, groups: _Groups) -> _Groups:
     if per_slice and len(slabs) == len(stack.places):
         # A number for each slice, in whatever order they were taken.
         apart = ct and all(len(slab.depths) > 2 for slab in passes)
+    elif per_slice and not timed and not _follow_each_other(passes, groups):
+        apart = False
     elif not timed and all(slab.lies_on(passes[0]) for slab in passes):
         contrasts = [len(by_contrast(slab.images)) for slab in passes]
         channels = len(by_contrast(stack.images)) == sum(contrasts)
         apart = len(passes) < (_FEWEST_FRAMES_CT if ct else _FEWEST_FRAMES) and not channels
     else:  # a time series that lacks images stays whole, to be refused
         many = len(passes) >= (_FEWEST_FRAMES_CT if ct else _FEWEST_FRAMES)
+        many |= len(by_contrast(stack.images)) >= len(passes) > 1
         apart = timed or not many or not _lack_a_few(passes)
     return [slab.images for slab in passes] if apart else whole
+
+
+def _follow_each_other(passes: list["_Slab"], groups: _Groups) -> bool:
+    """Whether each pass was over before the next began, so that none borrows another's images."""
+    owners = {image: number for number, slab in enumerate(passes) for image in slab.images}
+    return len(list(groupby(owners[group[0]] for group in groups))) == len(passes)
 
 
 def _has_frames(stack: Stack) -> bool:
@@ -220,8 +229,10 @@ def _has_frames(stack: Stack) -> bool:
 def _lack_a_few(slabs: list["_Slab"]) -> bool:
     """Whether these cover the same slices, but for a few that are missing within some."""
     depths = _Slab([image for slab in slabs for image in slab.images], slabs[0].plane).depths
-    held = sum(len(slab.depths) for slab in slabs)
-    return held >= 0.75 * len(depths) * len(slabs) or held == len(depths) * len(slabs) - 1
+    share = sum(len(slab.depths) for slab in slabs) / (len(depths) * len(slabs))
+    spans = (np.searchsorted(depths, [slab.depths[0], slab.depths[-1]]) for slab in slabs)
+    holes = any(b - a >= len(slab.depths) for (a, b), slab in zip(spans, slabs, strict=True))
+    return share >= 0.75 or (holes and share > 0.55)
 
 
 class _Slab:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lamina.core.errors import LaminaError
 from lamina.core.geometry import Geometry, Raster, raster_of, raster_step
-from lamina.formats.dicom.images import Image, Setup, grouped
+from lamina.formats.dicom.images import Image, Setup, dot, grouped
 from lamina.formats.stored import LPS
 
 _EVEN_STEPS = 0.05  # how far a slice may lie from its place in an even series, in steps
@@ -114,18 +114,27 @@ def bscan_volumes(images: list[Image]) -> list[list[Image]]:
 def unplaced_grid(images: list[Image], where: Path) -> Geometry:
     """The grid of pictures or B-scans. Lines, circles and stars have no step between them."""
     first = images[0].setup
-    step_mm, raster = _measured_step_mm(images) or first.stated_step_mm, Raster()
+    step_mm = _measured_step_mm(images) or first.stated_step_mm
+    raster: Raster | None = Raster()
     if (ends := _fundus_ends(images)) is not None:
         if (step := raster_step(ends)) is None:
-            step_mm = None
+            step_mm = raster = None
         else:
             raster = raster_of(ends, where)
             if step_mm is None and first.spacing_mm:
                 # The first B-scan's length, in millimetres and on the fundus, gives the scale.
                 length_mm = first.size[0] * first.spacing_mm[0]
                 step_mm = step * length_mm / float(np.linalg.norm(ends[0, 1] - ends[0, 0]))
+    elif first.modality == "OPT" and _turn(images):
+        step_mm = raster = None
     spacing_mm = (*(first.spacing_mm or (None, None)), step_mm)
     return replace(Geometry.unoriented((*first.size, len(images)), spacing_mm), raster=raster)
+
+
+def _turn(images: list[Image]) -> bool:
+    """Whether B-scans face different ways, as in a star."""
+    normals = [image.setup.normal for image in images if image.setup.normal]
+    return any(abs(dot(normal, normals[0])) < 0.99 for normal in normals)
 
 
 def _is_raster(images: list[Image]) -> bool:
