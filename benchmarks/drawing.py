@@ -3,14 +3,11 @@
     python -m benchmarks.drawing strokes [--size 512 512 300] [--ending .nii.gz]
     python -m benchmarks.drawing kills [--kills 20]
     python -m benchmarks.drawing boxes [--weights FOLDER]
-    python -m benchmarks.drawing review [--cases 2000]
 
 The scans are made here. Times are by the clock, so run it on an idle machine.
 """
 
 import argparse
-import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -33,7 +30,6 @@ from lamina.datasets import open_dataset
 
 UNDRAWN = 255
 ORGANS = '[labels]\n1 = "liver"\n2 = "spleen"\n'
-HEART = '[labels]\n1 = "right ventricle"\n2 = "myocardium"\n3 = "left ventricle"\n'
 # The command, with no training, and with masks written so often that kills fall into the writing.
 SERVER = """if True:
     import sys
@@ -58,10 +54,9 @@ def server(command, data, pause="", weights=""):
         yield reader
 
 
-def save(file, voxels, spacing=(0.8, 0.8, 1.5)):
+def save(file, voxels):
     file.parent.mkdir(parents=True, exist_ok=True)
-    affine = np.diag([-spacing[0], -spacing[1], spacing[2], 1])
-    nibabel.save(nibabel.Nifti1Image(voxels, affine), file)
+    nibabel.save(nibabel.Nifti1Image(voxels, np.diag([-0.8, -0.8, 1.5, 1])), file)
 
 
 def organs(shape, index):
@@ -85,19 +80,13 @@ def write_ct(folder, shape, ending=".nii.gz"):
     return folder
 
 
-def write_cohort(folder, scan, mask, description, cases=1, spacing=(0.8, 0.8, 1.5)):
-    save(folder / "scan.nii.gz", scan, spacing)
-    save(folder / "mask.nii.gz", mask, spacing)
-    rows = []
-    for kind in ("scans", "masks"):
-        (folder / kind).mkdir()
-    for name in (f"case{n}" for n in range(cases)):
-        os.link(folder / "scan.nii.gz", folder / f"scans/{name}.nii.gz")
-        os.link(folder / "mask.nii.gz", folder / f"masks/{name}.nii.gz")
-        files = {"image": f"../scans/{name}.nii.gz", "label": f"{name}.nii.gz"}
-        rows.append({"case": name, **files, "status": "ok", "review_score": 0.5})
-    write_csv(folder / "masks/cases.csv", list(rows[0]), rows)
-    (folder / "masks/dataset.toml").write_text(description)
+def write_cohort(folder, mask):
+    """A folder of predictions, whose one case is called ct."""
+    save(folder / "scans/ct.nii.gz", mask.astype(np.int16))
+    save(folder / "masks/ct.nii.gz", mask)
+    row = {"case": "ct", "image": "../scans/ct.nii.gz", "label": "ct.nii.gz", "status": "ok"}
+    write_csv(folder / "masks/cases.csv", [*row, "review_score"], [row])
+    (folder / "masks/dataset.toml").write_text(ORGANS)
     return folder / "masks"
 
 
@@ -112,14 +101,14 @@ def spread(times):
     return f"median {median:.0f} ms, 95% within {most:.0f} ms, longest {max(times):.0f} ms"
 
 
-def time_strokes(reader, shape, case, before):
+def time_strokes(reader, shape, before):
     """Strokes of 40 × 40 voxels, with pauses in which the server begins to write the mask."""
     times = []
-    reader.ask("open", case=case)
+    reader.ask("open", case="ct")
     for n in range(60):
         first = (n // 30 * 45) * shape[0]
         runs = [[first + row * shape[0], 40, before, 2] for row in range(40)]
-        body = {"id": str(n), "case": case, "slice": n % 30 * shape[2] // 30, "runs": runs}
+        body = {"id": str(n), "case": "ct", "slice": n % 30 * shape[2] // 30, "runs": runs}
         times.append(milliseconds(lambda body=body: reader.ask("edit", **body)))
         time.sleep(1.8 if n % 20 == 19 else 0.05)
     return spread(times)
@@ -130,7 +119,7 @@ def strokes(folder, options):
     for own in ((*shape[:2], max(30, shape[2] // 10)), shape):
         data = write_ct(folder / str(own[2]) / "scans", own, options.ending)
         with server("label", data) as reader:
-            yield f"A stroke on {own[2]} slices", time_strokes(reader, own, "ct", UNDRAWN)
+            yield f"A stroke on {own[2]} slices", time_strokes(reader, own, UNDRAWN)
     with server("label", data) as reader:
         for index in range(shape[2]):
             reader.draw(organs(shape, index), case="ct", slice=index)
@@ -139,9 +128,9 @@ def strokes(folder, options):
     size = sum(file.stat().st_size for file in files) / 1e6
     yield f"Versions, after finishing {shape[2]} slices", f"{size:.1f} MB in {len(files)} files"
     mask = np.stack([organs(shape, k).T for k in range(shape[2])], axis=2)
-    masks = write_cohort(folder / "review", mask.astype(np.int16), mask, ORGANS)
+    masks = write_cohort(folder / "review", mask)
     with server("review", masks) as reader:
-        yield f"A stroke on {shape[2]} slices, in a review", time_strokes(reader, shape, "case0", 0)
+        yield f"A stroke on {shape[2]} slices, in a review", time_strokes(reader, shape, 0)
 
 
 def kill_at_random(folder, command, kills, shape=(128, 128, 40)):
@@ -151,10 +140,9 @@ def kill_at_random(folder, command, kills, shape=(128, 128, 40)):
     """
     random, numbers = np.random.default_rng(0), count()
     if command == "label":
-        data, case, rest = write_ct(folder / "scans", shape), "ct", UNDRAWN
+        data, rest = write_ct(folder / "scans", shape), UNDRAWN
     else:
-        empty = np.zeros(shape, np.uint8)
-        data, case, rest = write_cohort(folder, empty, empty, ORGANS), "case0", 0
+        data, rest = write_cohort(folder, np.zeros(shape, np.uint8)), 0
     expected = np.full((shape[2], shape[0] * shape[1]), rest)
     saved, lost, waiting = 0, 0, None
 
@@ -163,7 +151,7 @@ def kill_at_random(folder, command, kills, shape=(128, 128, 40)):
         index, first = int(random.integers(shape[2])), 8 * int(random.integers(20))
         before = int(expected[index, first])
         runs = [[first, 8, before, 2 if before == 1 else 1]]
-        return {"id": str(next(numbers)), "case": case, "slice": index, "runs": runs}
+        return {"id": str(next(numbers)), "case": "ct", "slice": index, "runs": runs}
 
     def send(reader, body):
         reader.ask("edit", **body)
@@ -174,7 +162,7 @@ def kill_at_random(folder, command, kills, shape=(128, 128, 40)):
         with server(command, data, pause=0.01) as reader:
             send(reader, waiting or stroke())
             saved += 1
-            seen = [reader.look(case=case, slice=n)["drawn"] for n in range(shape[2])]
+            seen = [reader.look(case="ct", slice=n)["drawn"] for n in range(shape[2])]
             lost += np.count_nonzero(seen != expected) // 8
             if life < kills:
                 Timer(random.uniform(0.05, 1.5), reader.process.kill).start()
@@ -187,7 +175,7 @@ def kill_at_random(folder, command, kills, shape=(128, 128, 40)):
         dataset = open_dataset(folder / "scans-labelled")
         mask = dataset.read_mask(dataset.cases[0])
     else:
-        mask = lamina.open_cohort(data).read_mask(case)
+        mask = lamina.open_cohort(data).read_mask("ct")
     return saved, lost + np.count_nonzero(mask.slices.reshape(expected.shape) != expected) // 8
 
 
@@ -219,39 +207,13 @@ def boxes(folder, options):
         yield "A slice, while a box is outlined", spread(looks)
 
 
-def review(folder, options):
-    rows, columns = np.ogrid[:216, :256]
-    cine = np.zeros((256, 216, 10, 30), np.uint8)
-    for frame in range(30):
-        radius = 17 + 4 * np.cos(2 * np.pi * frame / 30)
-        for value, centre, own in ((1, 100, radius + 4), (2, 128, radius + 6), (3, 128, radius)):
-            cine[(np.hypot(rows - 108, columns - centre) < own).T, 1:9, frame] = value
-    masks = write_cohort(folder / "cines", cine * 50, cine, HEART, spacing=(1.5, 1.5, 10))
-    with server("review", masks) as reader:
-        reader.ask("open", case="case0")
-
-        def edit(n):
-            reader.ask("edit", id=str(n), case="case0", slice=4, runs=[[256 * n, 30, 0, 3]])
-            reader.ask("numbers", case="case0")
-
-        times = [milliseconds(lambda n=n: edit(n)) for n in range(20)]
-        yield "An edit of a cine of 30 frames, to its numbers", spread(times)
-    shutil.rmtree(folder / "cines")
-    masks = write_cohort(folder, cine[..., 0] * 50, cine[..., 0], HEART, options.cases, (2, 2, 10))
-    start = time.perf_counter()
-    with server("review", masks) as reader:
-        reader.ask("overview")
-        yield f"The queue of {options.cases} cases", f"{time.perf_counter() - start:.1f} s"
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = {part.__name__: part for part in (strokes, kills, boxes, review)}
+    parts = {part.__name__: part for part in (strokes, kills, boxes)}
     parser.add_argument("part", choices=parts)
     parser.add_argument("--size", type=int, nargs=3, default=[512, 512, 300])
     parser.add_argument("--ending", default=".nii.gz")
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--cases", type=int, default=2000)
     parser.add_argument("--weights", default="", help="by default, those downloaded earlier")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

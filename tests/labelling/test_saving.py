@@ -274,6 +274,13 @@ def test_undo_takes_back_one_action_and_leaves_later_work(tmp_path, serve):
         reader.ask("undo", case="b", of="stroke")
 
 
+def test_an_acceptance_ends_when_voxels_are_undrawn_again(tmp_path, serve):
+    reader = serve(scans(tmp_path))
+    reader.ask("decide", case="a", decision="accepted")
+    assert reader.ask("edit", case="a", runs=[[0, 4, 0, 1]])["case"]["decision"] == "accepted"
+    assert reader.ask("edit", case="a", runs=[[0, 4, 1, UNDRAWN]])["case"]["decision"] == ""
+
+
 def test_a_case_whose_only_stroke_is_undone_has_no_mask(tmp_path, serve):
     reader = serve(scans(tmp_path))
     reader.draw(STROKE, case="a", id="stroke")

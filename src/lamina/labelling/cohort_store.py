@@ -30,7 +30,7 @@ class CohortStore(Store):
     """
 
     # Other commands read the cohort's journal too, so the whole mask is in no hurry.
-    pause_seconds = 10.0
+    pause_seconds = 30.0
 
     def __init__(
         self, cohort: Cohort, reader: str | None = None, sample: int | None = None

@@ -129,6 +129,8 @@ class DrawingSession(Session):
                 self._first_proposals[name, key] = seen
             if len(self._first_proposals) > _FIRST_PROPOSALS:
                 self._first_proposals.popitem(last=False)
+        if state.decision == "accepted" and change and (change.after == drawing.undrawn).any():
+            state = state.but(decision="")
         if edit.assisted and is_open.any():
             state = state.but(author="corrected")
         return structures.after_finishing(state, drawing, key) if edit.finish else state
