@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.reader import Reader
 from lamina.labelling import label
+from tests.prediction.conftest import project as project
 
 
 @pytest.fixture

@@ -10,7 +10,10 @@ import lamina
 from benchmarks.reader import RefusedError
 from lamina.core.files import lock_folder
 from lamina.labelling import review
-from tests.labelling.builders import SHAPE, contents, disc, shown, voxels
+from tests.formats.cardiac import LONG_AXIS, save_cine, save_stack
+from tests.labelling.builders import SHAPE, contents, disc, eventually, shown, voxels
+from tests.prediction.project import noise
+from tests.prediction.project import save as save_scan
 from tests.report.builders import add_case, block, predictions, save
 
 MASK = block(SHAPE)  # 72 voxels of 5 mm³
@@ -258,3 +261,36 @@ def test_label_corrects_the_same_cohort_and_a_changed_scan_is_refused(
     for action, body in (("open", {}), ("decide", {"decision": "accepted"})):
         with pytest.raises(RefusedError, match="has changed since"):
             reader.ask(action, case="a", **body)
+
+
+def test_the_queue_learns_of_changed_scans_and_of_another_models_labels(project, serve):
+    project.predict()
+    lamina.open_cohort(project.out).accept("a")
+    save_scan(project.scans / "a.nii.gz", noise(9))
+    reader = serve(project.out, review)
+    eventually(lambda: reader.ask("status")["revision"])
+    (changed,) = reader.ask("cases", since=0)["cases"]
+    assert (changed["name"], changed["status"], changed["decision"]) == ("a", "withheld", "")
+    shown_scan = reader.ask("open", case="b")["scan"]
+    project.predict("muscle")
+    with pytest.raises(RefusedError, match="409.*labels of b have changed"):
+        reader.ask("edit", case="b", scan=shown_scan, runs=[[0, 1, 0, 1]])
+    assert [own["name"] for own in reader.ask("status")["structures"]] == ["muscle"]
+
+
+@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+def test_another_series_of_the_study_can_be_chosen_by_the_first_reader(project, serve):
+    (project.root / "heart").write_text('[1101, "LV"]')
+    save_stack(project.root / "export")
+    save_cine(project.root / "export", 3, [0], plane=LONG_AXIS, SeriesDescription="4ch")
+    name = project.predict("heart", project.root / "export").cases[0].name
+    assert serve(project.out, review, second_reading=True).ask("open", case=name)["series"] == []
+    reader = serve(project.out, review, reader="AB")
+    _, other = reader.ask("open", case=name)["series"]
+    assert (other["name"], other["chosen"]) == ("series 3 4ch", False)
+    assert reader.ask("choose", id="1", case=name, series=other["id"])["open"] == name
+    opened = reader.ask("open", case=name)
+    assert opened["stack"]["slices"] == 1 and opened["series"][1]["chosen"]
+    reader.ask("choose", id="1", case=name, series=other["id"])
+    log = lamina.open_cohort(project.out).history()
+    assert [(row.decision, row.reader) for row in log] == [("series", "AB")]

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import SimpleITK
 
 import lamina
 from benchmarks.drawing import kill_at_random
@@ -10,6 +11,7 @@ from benchmarks.reader import RefusedError
 from lamina.datasets import check, open_dataset, open_inputs
 from lamina.labelling import journal, label
 from lamina.labelling.project_store import ProjectStore
+from tests.formats.builders import save_series
 from tests.labelling.builders import (
     SHAPE,
     UNDRAWN,
@@ -23,7 +25,7 @@ from tests.labelling.builders import (
     stored,
     voxels,
 )
-from tests.report.builders import TWO_LABELS, block, save
+from tests.report.builders import AXIAL, TWO_LABELS, block, save
 
 STROKE, FINISHED = picture((1, 2, 3, 4, 9)), picture((1, 2, 3, 4, 9), (2, 8, 8, 12, 12), rest=0)
 
@@ -116,6 +118,28 @@ def test_a_full_disk_changes_nothing(tmp_path, serve, monkeypatch):
         reader.draw(FINISHED, case=0)
     assert contents(reader.folder) == before
     assert np.array_equal(reader.look(case=0)["drawn"], STROKE.ravel())
+
+
+@pytest.mark.filterwarnings("ignore:A header has steps of 1")
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd", "a.mhd", "a.npy", "a.tif", "a.png", "a"])
+def test_masks_and_versions_keep_their_values_in_each_format(tmp_path, serve, name):
+    slices = np.zeros((1 if name == "a.png" else 3, 16, 20), np.uint8)
+    (data := tmp_path / "scans").mkdir()
+    if name == "a":
+        save_series(data / name, slices.T.astype(np.int16), AXIAL)
+    elif name == "a.npy":
+        np.save(data / name, slices)
+    else:
+        SimpleITK.WriteImage(SimpleITK.GetImageFromArray(slices.squeeze()), data / name)
+    (data / "dataset.toml").write_text('[labels]\n1 = "first"\n2 = "second"\n7 = "third"')
+    first, second = picture((7, 1, 2, 4, 9), (2, 9, 9, 10, 12)), picture((1, 0, 0, 3, 3), rest=0)
+    for labels in (first, second):
+        reader = serve(data)
+        reader.draw(labels, case=0)
+    reader = serve(data)
+    assert np.array_equal(reader.look(case=0)["drawn"], second.ravel())
+    reader.ask("restore", case=0, version=1)
+    assert np.array_equal(serve(data).look(case=0)["drawn"], first.ravel())
 
 
 def test_a_folder_in_use_or_of_other_files_is_refused(tmp_path, serve):
@@ -235,7 +259,7 @@ def test_a_mask_and_a_decision_lapse_with_their_scan(tmp_path, serve, restart):
     row = reader.ask("overview")["cases"][0]
     assert (row["decision"], row["findings"][0]["code"]) == ("", "scan_changed")
     assert open_dataset(reader.folder).cases[0].label is None
-    with pytest.raises(RefusedError, match="409.*scan of a has changed"):
+    with pytest.raises(RefusedError, match="409.*labels of a have changed"):
         reader.ask("edit", case="a", scan=old, runs=[[0, 4, UNDRAWN, 1]])
     latest = max((reader.folder / "versions/a").glob("*.nii.gz"))
     assert np.array_equal(voxels(latest), accepted)

@@ -72,6 +72,16 @@ def test_a_late_structure_has_no_size_in_a_case_that_was_accepted_without_it(tmp
     assert sizes(reader.folder) == {"first": 16, "second": 4, "late": 0}
 
 
+def test_a_structure_that_is_typed_into_the_description_is_late_too(tmp_path, serve):
+    reader = serve(scans(tmp_path))
+    reader.draw(BOTH, case="a")
+    serve.stop()
+    file = reader.folder / "dataset.toml"
+    file.write_text(file.read_text().replace("[labels]\n", '[labels]\n5 = "late"\n'))
+    assert serve(reader.folder).ask("slice", case="a")["missing"] == [5]
+    assert [case.undrawn for case in open_dataset(reader.folder).cases] == [(5,), ()]
+
+
 def test_swapped_names_hold_in_masks_that_name_their_segments_and_in_versions(tmp_path, serve):
     data = tmp_path / "data"
     save(data / "images/a.nii.gz", np.zeros(SHAPE, np.uint8))

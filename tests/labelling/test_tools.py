@@ -17,7 +17,7 @@ from tests.labelling.builders import (
 )
 from tests.report.builders import AXIAL, TWO_LABELS, save
 
-CUBE, ISOTROPIC = (32, 32, 21), np.diag([-1.0, -1.0, 1.0, 1.0])
+CUBE, ISOTROPIC = (32, 32, 21), np.diag([-2.0, -2.0, 2.0, 1.0])
 LAYERS = 'modality = "oct"\nlayers = [1, 2, 3]\n[labels]\n1 = "NFL"\n2 = "INL"\n3 = "RPE"\n'
 
 

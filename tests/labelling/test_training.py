@@ -19,6 +19,7 @@ from lamina.model.predictor import Model, Prediction
 from tests.labelling.builders import UNDRAWN, dice, eventually, stored
 from tests.report.builders import save
 from tests.training.settings import SMALL
+from tests.training.test_own_network import Net
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")]
 PATIENCE = 600  # seconds, for busy machines
@@ -113,6 +114,26 @@ def test_swapped_names_do_not_swap_a_given_models_proposals(phantoms, trained, t
     assert dice(np.equal(proposal, 3), truth.read(truth.cases[0])[1].slices[2].ravel() == 3) > 0.7
 
 
+def test_a_users_own_network_learns_but_a_file_never_names_one(phantoms, tmp_path, serve):
+    reader = serve(phantoms / "images", out=tmp_path, network=Net)
+    reader.ask("name", structures=[{"name": "heart"}])
+    truth = open_dataset(phantoms)
+    reader.draw(1 * (truth.read(truth.cases[0])[1].slices[2] > 0), case=0, slice=2)
+    serve.stop()
+    drawn, file = open_dataset(tmp_path), tmp_path / "model.safetensors"
+    given = TrainingCases(
+        replace(drawn, cases=(replace(drawn.cases[0], split="train"),)), {drawn.cases[0].name: 1}
+    )
+    for _ in range(2):  # the second sitting goes on from the first one's file
+        trainer = OnlineTrainer(TrainingSetup(file, tmp_path / ".cache", network=Net))
+        trainer.read(given)
+        trainer.step()
+        trainer.save()
+    assert trainer.stored_model().info.network.name.endswith("test_own_network:Net")
+    with pytest.raises(lamina.LaminaError, match="imports no code that a file names"):
+        serve(tmp_path)
+
+
 def test_a_project_opens_after_a_move_with_its_model(phantoms, trained, tmp_path, serve):
     shutil.copytree(phantoms / "images", tmp_path / "p/scans")
     folder = serve(tmp_path / "p/scans", model=trained.model).folder
@@ -151,3 +172,22 @@ def test_the_drawn_component_is_kept_and_not_a_larger_one(trained, tmp_path, mon
     worker.check_largest(dataset)
     assert [int(part.labels.sum()) for part in parts] == [40 * 6 * 4, 5 * 5 * 4]
     assert worker.misled == {1}
+
+
+def test_training_does_not_take_a_late_structure_for_absent(phantoms, tmp_path, serve):
+    reader = serve(phantoms / "images", out=tmp_path)
+    reader.ask("name", structures=[{"name": "myocardium"}])
+    truth = open_dataset(phantoms)
+    first, second = (truth.read(case)[1].slices[2] for case in truth.cases[:2])
+    reader.draw(1 * (first == 2), case=0, slice=2)
+    reader.ask("name", structures=[{"name": "myocardium", "value": 1}, {"name": "cavity"}])
+    reader.draw((second == 2) + 2 * (second == 3), case=1, slice=2)
+    serve.stop()
+    drawn = open_dataset(tmp_path)
+    cases = tuple(replace(case, split="train") for case in drawn.cases[:2])
+    trainer = OnlineTrainer(TrainingSetup(tmp_path / "model", tmp_path / ".cache", config=SMALL))
+    trainer.read(TrainingCases(replace(drawn, cases=cases), {case.name: 1 for case in cases}))
+    for _ in range(120):
+        trainer.step()
+    proposed = trainer.model().predict(truth.read_scan(truth.cases[0])).slices[2]
+    assert dice(proposed == 2, first == 3) > 0.7  # on the very slice that was finished without it

@@ -5,6 +5,7 @@ import hashlib
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
+from time import monotonic
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from lamina.labelling.drawing import CaseState, Change, Drawing, SliceKey, with_
 from lamina.labelling.store import Answer, BusyError, Store
 
 _WORST_FIRST = ("failed", "withheld", "flagged", "unreviewed", "corrected", "accepted", "excluded")
+_CHECKING_SECONDS = 0.025  # at a time, for the scans of cases that are not open
 _PREDICTION = 0  # its number among a case's versions
 
 
@@ -36,13 +38,13 @@ class CohortStore(Store):
         self, cohort: Cohort, reader: str | None = None, sample: int | None = None
     ) -> None:
         self.cohort, self.reader = cohort, _login_name() if reader is None else reader.strip()
-        cases = cohort.cases if sample is None else _sampled(cohort, sample)
-        names = [case.name for case in sorted(cases, key=_urgency)]
+        self._sample = sample
         identity = _hashed(f"{cohort.folder.resolve()} {cohort.second_reading}")[:16]
-        super().__init__(cohort.folder, identity, names)
+        super().__init__(cohort.folder, identity, [])
         self._stamps: dict[str, str] = {}  # the cohort's stamp of each open case
         self._edited: dict[str, frozenset[SliceKey]] = {}
         self._log_length = len(cohort.history())
+        self._list_cases()
 
     @property
     def dataset(self) -> Dataset:
@@ -75,14 +77,33 @@ class CohortStore(Store):
             "failure": failure if case.qc_status == "failed" else "",
         }
 
-    def logged_since_last_look(self) -> set[str]:
-        """The cases that have new rows in the log, from this or any other program."""
+    def reload(self) -> None:
+        """Read the whole cohort again, with any cases that `predict` has added."""
+        self.cohort.reload()
+        self._list_cases()
+
+    def changed_elsewhere(self) -> set[str]:
+        """The cases that any program has logged or predicted since the last call."""
         rows = self.cohort.history()
         names = {row.case for row in rows[self._log_length :]} & self._known
-        for name in names:
-            self.cohort.refresh(name)
         self._log_length = len(rows)
+        for name in names:
+            with suppress(LaminaError):  # it has left the cohort
+                self.cohort.refresh(name)
+        if self._listing is not self.cohort.predictions:
+            self._list_cases()
+            return set(self.names)
         return names
+
+    def check_some_scans(self) -> list[str]:
+        """Look at the next few scans, which the queue did not wait for. Gives the changed cases."""
+        changed, deadline = [], monotonic() + _CHECKING_SECONDS
+        with suppress(LaminaError, IndexError):
+            while monotonic() < deadline:
+                before = self.case(name := self._unchecked.pop())
+                if self.cohort.refresh(name).findings != before.findings:
+                    changed.append(name)
+        return changed
 
     def has_applied(self, name: str, edit_id: str) -> bool:
         return self.cohort.has_edit(name, edit_id)
@@ -90,6 +111,9 @@ class CohortStore(Store):
     def refresh(self, name: str) -> None:
         self.wait_for_predict()
         self.cohort.refresh(name)
+
+    def before_change(self, name: str) -> None:
+        self.refresh(name)
 
     def wait_for_predict(self) -> None:
         """Raise `BusyError` while `predict` is writing into the folder."""
@@ -128,6 +152,13 @@ class CohortStore(Store):
             and case.from_split not in ("valid", "test")
         ]
 
+    def _list_cases(self) -> None:
+        cohort = self.cohort
+        cases = cohort.cases if self._sample is None else _sampled(cohort, self._sample)
+        self.names = [case.name for case in sorted(cases, key=_urgency)]
+        self._known, self._listing = set(self.names), cohort.predictions
+        self._unchecked = self.names[::-1]
+
     def _is_current(self, name: str) -> bool:
         return self.cohort.stamp(name) == self._stamps.get(name)
 
@@ -144,7 +175,9 @@ class CohortStore(Store):
             shape, empty = (*scan.geometry.shape, scan.frame_count), description.background[0]
             voxels = np.full(shape, empty, integer_type(empty, empty), order="F")
         drawing = Drawing(scan, voxels, description, self.undrawn)
-        drawing.scan_digest, self._stamps[name] = case.scan_digest, stamp
+        # Another model may number the same structures otherwise, which outdates a waiting stroke.
+        drawing.scan_digest = f"{case.scan_digest} {_hashed(str(description.labels))[:8]}"
+        self._stamps[name] = stamp
         if not case.corrected:
             self._edited.pop(name, None)
         elif name not in self._edited:

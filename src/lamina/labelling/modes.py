@@ -80,6 +80,13 @@ class DrawingSession(Session):
             self._restart_training(change)
         return {}
 
+    def decide(self, verdict: requests.Verdict) -> Answer:
+        if verdict.decision == "excluded":
+            raise LaminaError(
+                "Only a review excludes a case. Flag it, to leave it out of training."
+            )
+        return super().decide(verdict)
+
     def close(self) -> None:
         super().close()
         self.store.tidy()
@@ -195,19 +202,23 @@ class ReviewSession(Session):
     def __init__(self, store: CohortStore, box: BoxTool, training: TrainingProcess | None) -> None:
         super().__init__(store, box, training)
         self._measured: OrderedDict[object, CaseMeasures] = OrderedDict()
+        self._was_listed = False
         self._measuring, self._layer_cache = Lock(), LayerCache()
         if training:
             store.pause_seconds = _LEARNING_PAUSE_SECONDS
 
     def overview(self) -> Answer:
-        self._follow_log()
         store = self.store
+        if self._was_listed:
+            store.reload()
+        self._was_listed = True
+        self._rows_changed(store.changed_elsewhere())
         reading = {"reader": store.reader, "second_reading": store.cohort.second_reading}
         return super().overview() | reading
 
     def status(self, request: requests.Status) -> Answer:
         self.store.wait_for_predict()
-        self._follow_log()
+        self._rows_changed(self.store.changed_elsewhere())
         return super().status(request)
 
     def open(self, request: requests.Place) -> Answer:
@@ -278,6 +289,10 @@ class ReviewSession(Session):
     def reader(self, request: requests.Reader) -> Answer:
         self.store.reader = request.name
         return {}
+
+    def save_due(self) -> None:
+        super().save_due()
+        self._rows_changed(self.store.check_some_scans())
 
     def _settled(self, answer: Answer) -> Answer:
         """Write a mask that may be the prediction again, since it is then no longer corrected."""
@@ -356,6 +371,3 @@ class ReviewSession(Session):
         # A model that began from nothing would only propose worse masks than the cohort has.
         if self.training and self.training.setup.init:
             super()._focus(name, key)
-
-    def _follow_log(self) -> None:
-        self._rows_changed(self.store.logged_since_last_look())

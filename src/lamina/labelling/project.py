@@ -47,7 +47,7 @@ class Notes(Settings):
         model_digest: Identifies that model wherever it lies.
         model_values: The value here of each of that model's structures, whatever it is now called.
         port: The port on which Lamina 0.1 served it, where a browser may still hold unsent edits.
-        order: The structures in the order that the page lists them.
+        order: The structures in the order that the page lists them. Any other is a late one.
         removed: The names of removed structures, by their values, which are never given out again.
         matches: How each slice's proposal matched the drawing, in the order they were finished.
     """

@@ -99,6 +99,13 @@ class ProjectStore(Store):
         for folder in (self.folder / JOURNALS).glob("*"):
             if folder.name in self._known:
                 self._recover(folder.name)
+        if (
+            project.notes.order
+        ):  # dataset.toml may have gained a structure, by hand or before a kill
+            description = self.dataset.description
+            named = description.labels.keys() & description.foreground
+            self._mark_undrawn(named - set(project.notes.order), set())
+        self._note_order()
 
     @property
     def dataset(self) -> Dataset:
@@ -202,7 +209,7 @@ class ProjectStore(Store):
                 for case in self.dataset.cases:
                     self._prepare_mask(case, wanted.remove)
             removed = project.notes.removed | {value: old.labels[value] for value in wanted.remove}
-            project.note(order=order, removed=removed)
+            project.note(removed=removed)
             # The table may name only structures that exist, so they are removed from it first.
             self._mark_undrawn(set(), set(wanted.remove))
             self._describe(new)
@@ -211,6 +218,7 @@ class ProjectStore(Store):
             except LaminaError:
                 self._describe(old)
                 raise
+            project.note(order=order)
 
     def tidy(self) -> None:
         """Delete the scratch files that a kill left."""
@@ -453,13 +461,17 @@ class ProjectStore(Store):
             unnamed = set(labels_in(new, overlaps)) - known
             labels = description.labels | {value: f"label {value}" for value in sorted(unnamed)}
             self._describe(description.model_copy(update={"labels": labels, "overlaps": overlaps}))
+            self._note_order()
+
+    def _note_order(self) -> None:
+        self.project.note(order=tuple(structure["value"] for structure in self.structures()))
 
 
 def _table_state(case: Case) -> dict[str, Any]:
     """The part of a case's state that its row holds, where the user may have edited it."""
     decision = case.cells.get("decision", "").strip().casefold()
     return {
-        "decision": decision if decision in ("accepted", "flagged", "excluded") else "",
+        "decision": decision if decision in ("accepted", "flagged") else "",
         "note": case.cells.get("note", ""),
         "author": case.author,
         "undrawn": frozenset(case.undrawn),
@@ -475,7 +487,7 @@ def _with_state(case: Case, state: CaseState) -> Case:
     return replace(
         case.with_cells({"decision": state.decision, "note": state.note}),
         author=state.author if case.label else "person",
-        flagged=state.decision in ("flagged", "excluded"),
+        flagged=state.decision == "flagged",
         undrawn=tuple(sorted(state.undrawn)) if case.label else (),
     )
 

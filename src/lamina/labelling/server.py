@@ -153,7 +153,8 @@ def review(
         True
     """
     box = BoxTool(Path(box_weights) if box_weights else None)
-    store = CohortStore(open_cohort(masks, second_reading=second_reading), reader, sample)
+    cohort = open_cohort(masks, second_reading=second_reading, check_scans=False)
+    store = CohortStore(cohort, reader, sample)
     with _serving(ReviewSession(store, box, None), port) as address:
         yield Labelling(address, store.folder)
 

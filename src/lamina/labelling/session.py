@@ -94,7 +94,8 @@ class Session(ABC):
 
     def cases(self, request: requests.Since) -> Answer:
         revision, changed = self._revision, self._changed_rows.copy().items()
-        names = (name for name, own in changed if own > request.since)
+        known = set(self.store.names)
+        names = (name for name, own in changed if own > request.since and name in known)
         return {"revision": revision, "cases": [self.store.listed(name) for name in names]}
 
     def open(self, request: requests.Place) -> Answer:
@@ -235,7 +236,7 @@ class Session(ABC):
             if step.voxels:
                 drawing = self.store.drawing(name)
                 if drawing.scan_digest != step.scan:
-                    raise ConflictError(f"The scan of {name} has changed since then.")
+                    raise ConflictError(f"The scan or the labels of {name} have changed since.")
                 change = Change.unpack(step.voxels).inverse().rebased(drawing.voxels)
             return change, state.undone(step.before, step.after)
 
@@ -312,13 +313,14 @@ class Session(ABC):
         """Apply an action on the mask. With a `milestone`, the mask so far becomes a version."""
         store, name = self.store, self.store.name_of(action.case)
         if milestone and not store.has_applied(name, action.id):
+            store.refresh(name)
             store.checkpoint(name, milestone)
         return self._act(action, lambda state: compute(name, self._drawing(name, action), state))
 
     def _drawing(self, name: str, action: requests.Action) -> Drawing:
         drawing = self.store.drawing(name)
         if action.scan not in ("", drawing.scan_digest):
-            raise ConflictError(f"The scan of {name} has changed since it was shown. Reload.")
+            raise ConflictError(f"The scan or the labels of {name} have changed. Reload the page.")
         return drawing
 
     def _act(
@@ -329,7 +331,7 @@ class Session(ABC):
     ) -> Answer:
         """Apply an action once, however often it comes. It is on disk when this returns."""
         store, name, changed = self.store, self.store.name_of(action.case), 0
-        store.refresh(name)
+        store.before_change(name)
         with store.lock:
             if not (action.id and store.has_applied(name, action.id)):
                 before = store.state(name)

@@ -178,6 +178,9 @@ class Store(ABC):
                         self._failures[name] = str(error)
                         self._unsaved[name] = monotonic(), monotonic()
 
+    def before_change(self, name: str) -> None:  # noqa: B027 (a project has only one writer)
+        """Take in what other programs have decided about the case, at little cost."""
+
     def checkpoint(self, name: str, reason: str) -> None:
         """Make sure that the mask as it now is becomes a version, before it is changed widely."""
         self.save(name)
