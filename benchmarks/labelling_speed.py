@@ -1,8 +1,8 @@
 """How long a person waits in `lamina label`, in Chromium and with training running.
 
-    python -m benchmarks.labelling_speed DATA
+    python -m benchmarks.labelling_speed DATA [--scans 2000]
 
-The folder holds 2,000 copies of DATA's training scans. Run it on an idle machine.
+The folder holds that many copies of DATA's training scans. Run it on an idle machine.
 """
 
 import argparse
@@ -20,7 +20,6 @@ from benchmarks.reader import Reader
 from lamina.cli.terminal import table
 from lamina.datasets import assign_splits, open_dataset, write_description
 
-SCANS = 2000
 # Milliseconds from a key to its slice, and from a move of the mouse to the end of the next frame.
 CHANGE_SLICE = """async (key) => {
   const viewer = document.getElementById("viewer"), start = performance.now();
@@ -84,12 +83,14 @@ def measure(page, reader, dataset, cases):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    dataset = assign_splits(open_dataset(parser.parse_args().data))
+    parser.add_argument("--scans", type=int, default=2000)
+    options = parser.parse_args()
+    dataset = assign_splits(open_dataset(options.data))
     cases = [case for case in dataset.cases if case.split == "train"]
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         scans = Path(folder, "scans")
         write_description(dataset.description, scans / "dataset.toml")
-        for n in range(SCANS):
+        for n in range(options.scans):
             file = cases[n % len(cases)].file
             shutil.copy(file, scans / f"{n:04}{''.join(file.suffixes)}")
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -100,7 +101,7 @@ def main():
                 address = server.stdout.readline().split()[-1].decode()
                 page.goto(address)
                 page.wait_for_selector("#viewer[aria-busy=false]")
-                rows = [(f"Opening {SCANS:,} scans", f"{time.monotonic() - start:.1f} s")]
+                rows = [(f"Opening {options.scans:,} scans", f"{time.monotonic() - start:.1f} s")]
                 page.goto("about:blank")
                 waits = measure(page, Reader(address), dataset, cases)
                 rows += [next(waits), next(waits)]  # while no tab asks for other proposals

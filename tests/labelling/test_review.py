@@ -294,3 +294,17 @@ def test_another_series_of_the_study_can_be_chosen_by_the_first_reader(project, 
     reader.ask("choose", id="1", case=name, series=other["id"])
     log = lamina.open_cohort(project.out).history()
     assert [(row.decision, row.reader) for row in log] == [("series", "AB")]
+
+
+def test_a_structure_that_a_reader_adds_has_a_size_only_where_it_is_drawn(project, serve):
+    project.predict()
+    reader = serve(project.out, review)
+    with pytest.raises(RefusedError, match="own structures and layers stay"):
+        reader.ask("name", structures=[{"name": "marrow", "value": 1}])
+    reader.draw(np.ones((5, 6), int), case="b")
+    reader.ask("name", structures=[{"name": "bone", "value": 1}, {"name": "cyst"}])
+    for name in "ba":
+        reader.draw(np.full((5, 6), 2 if name == "a" else 0), case=name)
+    rows = lamina.measure(project.out).rows
+    volumes = {row.case: row.volume_ml for row in rows if row.name == "cyst"}
+    assert volumes == {"a": pytest.approx(30 * 6 / 1000), "b": None, "c": None}

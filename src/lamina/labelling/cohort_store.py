@@ -14,7 +14,9 @@ from lamina.core.errors import LaminaError
 from lamina.core.files import refuse_if_locked
 from lamina.datasets import Case, Dataset
 from lamina.formats.values import integer_type
+from lamina.labelling import structures
 from lamina.labelling.drawing import CaseState, Change, Drawing, SliceKey, with_frames
+from lamina.labelling.requests import Structures
 from lamina.labelling.store import Answer, BusyError, Store
 
 _WORST_FIRST = ("failed", "withheld", "flagged", "unreviewed", "corrected", "accepted", "excluded")
@@ -140,6 +142,22 @@ class CohortStore(Store):
             return with_frames(mask.voxels), state.but(edited=frozenset())
         return with_frames(self.cohort.read_version(name, number).voxels), state
 
+    def set_structures(self, wanted: Structures) -> None:
+        """Add structures to the model's own, or rename or remove those that were added."""
+        cohort, old = self.cohort, self.cohort.description
+        if cohort.second_reading:
+            raise LaminaError("A second reading takes the structures as they are.")
+        new, _ = structures.revised(old, wanted, {})
+        learned = old.labels.keys() - cohort.added_structures.keys()
+        if new.layers != old.layers or any(new.labels.get(v) != old.labels[v] for v in learned):
+            raise LaminaError(
+                "The model's own structures and layers stay as they are in a review. You can add "
+                "others, and rename or remove those."
+            )
+        with self.saving, self.lock:
+            self.save_all()
+            cohort.set_added_structures({v: n for v, n in new.labels.items() if v not in learned})
+
     def training_cases(self) -> list[Case]:
         held = self.dataset.held_out_patients
         seen = (case for case in self.cohort.cases if case.qc_status in ("accepted", "corrected"))
@@ -160,7 +178,9 @@ class CohortStore(Store):
         self._unchecked = self.names[::-1]
 
     def _is_current(self, name: str) -> bool:
-        return self.cohort.stamp(name) == self._stamps.get(name)
+        is_same = self.cohort.stamp(name) == self._stamps.get(name)
+        drawing = self._open.get(name)
+        return is_same and drawing is not None and drawing.description == self.cohort.description
 
     def _read(self, name: str) -> Drawing:
         cohort, description = self.cohort, self.cohort.description
@@ -189,7 +209,7 @@ class CohortStore(Store):
     def _journal(self, name: str, edit_id: str, change: Change | None, state: CaseState) -> None:
         cohort, old, reader = self.cohort, self.state(name), self.reader
         with cohort.writing():
-            was_current = name in self._open and self._is_current(name)
+            was_current = self._is_current(name)
             if change and not was_current:
                 raise BusyError(f"Another program has just changed the mask of {name}.")
             if state.frames != old.frames:

@@ -62,24 +62,6 @@ class DrawingSession(Session):
         self.training.tell(Shortlist(self.picker.shortlist()))
         return {"place": pick and pick.place.model_dump(), "reason": pick and pick.reason}
 
-    def name(self, wanted: requests.Structures) -> Answer:
-        """Add, rename, reorder and remove structures."""
-
-        def change() -> None:
-            self.store.set_structures(wanted)
-            self._steps.clear()
-            self._fills.clear()
-            self.picker = Picker(self.store)
-            self._rows_changed(self.store.names)
-            self._rename_in_models()
-
-        if self.training.progress.state in ("starting", "waiting") and not self._has_model:
-            change()  # a new process would only cost the reader time
-            self._teach()
-        else:
-            self._restart_training(change)
-        return {}
-
     def decide(self, verdict: requests.Verdict) -> Answer:
         if verdict.decision == "excluded":
             raise LaminaError(
@@ -92,9 +74,9 @@ class DrawingSession(Session):
         self.store.tidy()
         (self.store.folder / _RENAMED_MODEL).unlink(missing_ok=True)
 
-    @property
-    def _has_model(self) -> bool:
-        return bool(self._given_model) or self.training.setup.model.exists()
+    def _structures_changed(self) -> None:
+        self.picker = Picker(self.store)
+        self._rename_in_models()
 
     def _rename_in_models(self) -> None:
         """Give the models today's names. Each of their outputs stays the structure that it was."""
@@ -213,7 +195,12 @@ class ReviewSession(Session):
             store.reload()
         self._was_listed = True
         self._rows_changed(store.changed_elsewhere())
-        reading = {"reader": store.reader, "second_reading": store.cohort.second_reading}
+        is_second = store.cohort.second_reading
+        reading = {
+            "reader": store.reader,
+            "second_reading": is_second,
+            "structures_fixed": is_second,
+        }
         return super().overview() | reading
 
     def status(self, request: requests.Status) -> Answer:
@@ -293,6 +280,9 @@ class ReviewSession(Session):
     def save_due(self) -> None:
         super().save_due()
         self._rows_changed(self.store.check_some_scans())
+
+    def _structures_changed(self) -> None:
+        self._measured.clear()
 
     def _settled(self, answer: Answer) -> Answer:
         """Write a mask that may be the prediction again, since it is then no longer corrected."""

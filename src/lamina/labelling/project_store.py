@@ -199,7 +199,6 @@ class ProjectStore(Store):
         return earlier.voxels, state
 
     def set_structures(self, wanted: Structures) -> None:
-        """Add, rename, reorder and remove structures. Each step leaves a true data set."""
         with self.saving, self.lock:
             project, old = self.project, self.dataset.description
             new, order = structures.revised(old, wanted, project.notes.removed)

@@ -31,9 +31,9 @@ MAX_REQUEST_BYTES = 8 * 2**20
 _SHARED = (
     *("overview", "cases", "open", "slice", "status", "next", "versions"),
     *("edit", "piece", "smooth", "fill", "keep_fill", "drop_fill", "restore", "undo"),
-    *("box", "box_weights", "decide", "note", "train"),
+    *("box", "box_weights", "decide", "note", "name", "train"),
 )
-_OF_MODE = {"draw": ("name",), "review": ("numbers", "maps", "choose", "reader")}
+_OF_MODE = {"draw": (), "review": ("numbers", "maps", "choose", "reader")}
 
 _OWN_ASSETS = Path(__file__).with_name("assets")
 _POLICY = (

@@ -83,7 +83,6 @@ class Session(ABC):
             "identity": store.identity,
             "folder": str(store.folder),
             "structures": store.structures(),
-            "structures_fixed": self.mode == "review",
             "modality": description.modality,
             "background": description.background,
             "undrawn": store.undrawn,
@@ -242,6 +241,25 @@ class Session(ABC):
 
         return self._act(request, undone, key=step.key if step else None)
 
+    def name(self, wanted: requests.Structures) -> Answer:
+        """Add, rename, reorder and remove structures."""
+
+        def change() -> None:
+            self.store.set_structures(wanted)
+            self._steps.clear()
+            self._fills.clear()
+            self._rows_changed(self.store.names)
+            self._structures_changed()
+
+        training = self.training
+        has_model = training and (training.setup.init or training.setup.model.exists())
+        if training and not has_model and training.progress.state in ("starting", "waiting"):
+            change()  # it has learned nothing, and a new process would cost the reader time
+            self._teach()
+        else:
+            self._restart_training(change)
+        return {}
+
     def box(self, request: requests.Box) -> Answer:
         drawing = self.store.drawing(self.store.name_of(request.case))
         if self.training:
@@ -392,6 +410,10 @@ class Session(ABC):
     @abstractmethod
     def _with_changed_mask(self, name: str, state: CaseState, action: requests.Action) -> CaseState:
         """The state to save with any change of the mask, which is about to be made."""
+
+    @abstractmethod
+    def _structures_changed(self) -> None:
+        """Called once they have changed, while no model is learning."""
 
     def _slice_changed(self, name: str, drawing: Drawing, key: SliceKey) -> None:  # noqa: B027
         """Called after a stroke, and after it is undone."""

@@ -14,6 +14,7 @@ from lamina.core.errors import LaminaError
 from lamina.datasets import Case, Dataset
 from lamina.labelling import structures
 from lamina.labelling.drawing import CaseState, Change, Drawing
+from lamina.labelling.requests import Structures
 
 _OPEN_CASES = 3
 _LONGEST_WAIT = 15  # pauses, after which a mask is written although drawing goes on
@@ -83,6 +84,10 @@ class Store(ABC):
     @abstractmethod
     def version(self, name: str, number: int) -> tuple[np.ndarray, CaseState]:
         """The voxels of an earlier mask, and the case's state if it is restored."""
+
+    @abstractmethod
+    def set_structures(self, wanted: Structures) -> None:
+        """Add, rename, reorder and remove structures."""
 
     @abstractmethod
     def training_cases(self) -> list[Case]:
