@@ -9,6 +9,8 @@ import lamina
 from lamina import LaminaError
 from lamina.datasets import open_dataset
 
+pytestmark = pytest.mark.slow  # they need a trained model
+
 
 @pytest.fixture
 def scans(phantoms, tmp_path):

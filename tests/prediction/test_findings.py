@@ -80,7 +80,8 @@ def test_a_missing_slice_reaches_a_table_that_reads_no_scan(project):
     project.predict(inputs=series)
     (row,) = table(project).values()
     assert (row.qc_status, row.volume_ml) == ("withheld", None)
-    assert "missing_slices" in {finding.code for finding in row.findings}
+    (finding,) = (finding for finding in row.findings if finding.code == "missing_slices")
+    assert str(project.root) not in finding.message and "The scan" in finding.message
 
 
 def test_routine_events_are_counted_in_one_line_and_never_warned_of(project, export, capsys):

@@ -7,6 +7,8 @@ import lamina
 from lamina import LaminaError, LaminaWarning
 from tests.training.settings import SMALL
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(phantoms, tmp_path_factory):

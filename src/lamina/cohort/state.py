@@ -49,6 +49,7 @@ INPUTS_FILE = "inputs.json"  # by case: what `predict` knew from listing its inp
 _CHECKS_FILE = "checks.json"
 _LOG_FILE = "decisions.jsonl"
 _LOCK_SECONDS = 60
+_PREDICT_AGAIN = "Run `lamina predict` again."
 
 
 class _Content(NamedTuple):
@@ -251,10 +252,7 @@ class CohortState:
         findings += [*listed.findings, *(record.findings if record and predicted else ())]
         stale = bool(predicted and record and record.scan and scan not in ("", record.scan.content))
         if stale:
-            message = (
-                f"{listed.file} has changed since {predicted} was predicted. "
-                "Run `lamina predict` again."
-            )
+            message = f"The scan of {name} has changed since it was segmented. {_PREDICT_AGAIN}"
             findings.append(Finding(SCAN_CHANGED, "invalid", message))
 
         label, digest, saved = self._mask_that_counts(name, prediction, scan, stale, findings)
@@ -324,7 +322,7 @@ class CohortState:
                 return file, digest, None
             valid |= {row: file for row in rows if row.is_of_scan(scan)}
             if rows and not any(row.is_of_scan(scan) for row in rows):
-                message = f"{file} was drawn on an earlier scan, and no longer counts."
+                message = "Its correction was drawn on an earlier scan, and no longer counts."
                 findings.append(Finding("correction_lapsed", "warning", message))
         if latest := next((row for row in reversed(self.log.of(name)) if row in valid), None):
             return valid[latest], latest.mask, latest

@@ -1,6 +1,7 @@
 """How `predict` fills a cohort, in an order that keeps its table true wherever it is killed."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -174,10 +175,8 @@ class Draft:
             if (folder / name).exists():  # Lamina's own were withdrawn, so it is a person's
                 raise LaminaError(not_ours(folder / name))
         cells = {file: path_as_cell(folder / name, folder) for file, name in names.items()}
-        findings = tuple(
-            dict.fromkeys(replace(f, message=self._reworded(f.message)) for f in self.findings)
-        )
-        said = (*self.case.findings, *findings, *checks)
+        found = [replace(f, message=self._reworded(f.message)) for f in self.findings]
+        said = dict.fromkeys((*self.case.findings, *found, *checks))
         row = case_cells(self.case, folder) | {
             "label": cells[self.mask],
             "status": "ok",
@@ -198,7 +197,7 @@ class Draft:
             scan=self.source,
             format=self.job.format,
             identifiers=self.job.identifiers,
-            findings=findings,
+            findings=tuple(dict.fromkeys(map(self._without_path, found))),
             checks=tuple(checks),
             frame_sums=frame_sums(mask.voxels),
         )
@@ -209,6 +208,13 @@ class Draft:
     def _reworded(self, message: str) -> str:
         message = message.removeprefix(f"{self.scan.title}: ")
         return message.replace(str(self._aside), str(self.job.folder))
+
+    def _without_path(self, finding: Finding) -> Finding:
+        """Findings reach the published tables, and a folder may be named after its patient."""
+        message = finding.message
+        for path in self.scan.title, str(self.case.file):
+            message = re.sub(rf"(?<!\S){re.escape(path)}(?=[:,.]?(\s|$))", "the scan", message)
+        return replace(finding, message=re.sub(r"^(the|its?)\b", lambda m: m[1].title(), message))
 
     @property
     def _records(self) -> Records:
