@@ -74,6 +74,14 @@ def test_days_that_are_dates_are_one_day_apart(tmp_path, column, first, second):
     ]
 
 
+def test_a_studys_own_codes_and_accents_are_kept(tmp_path):
+    read = cases(tmp_path, "image,Gender,site\na.nii,F,Z\u00fcrich\nb.nii,2,Zu\u0308rich")
+    assert [(case.sex, case.extra["site"]) for case in read] == [
+        ("female", "Zürich"),
+        ("2", "Zürich"),
+    ]
+
+
 @pytest.mark.parametrize("cell", ["0", "-1", "999", "tall"])
 def test_a_placeholder_is_not_a_height(tmp_path, cell):
     (case,) = cases(tmp_path, f"image,height_cm\na.nii,{cell}")

@@ -14,6 +14,7 @@ from lamina import LaminaError, read_mask, read_scan
 from lamina.core.errors import collect_findings
 from lamina.datasets import open_dataset, open_inputs, open_masks
 from tests.datasets.builders import SHAPE, blocks, messages, noise, pairs, save, touch
+from tests.training.settings import SMALL
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
@@ -153,3 +154,21 @@ def test_a_mask_holds_for_the_scan_that_it_was_drawn_on(tmp_path):
     dataset = open_dataset(tmp_path)
     with pytest.raises(LaminaError, match=r"a\.nii has changed since"):
         dataset.read_mask(dataset.cases[0])
+
+
+@pytest.mark.slow
+def test_a_model_of_labelme_masks_writes_the_same_kind_of_png(tmp_path):
+    palette = [0, 0, 0, 128, 0, 0, 0, 128, 0]
+    for n in range(5):
+        drawn = np.kron(np.roll(blocks()[..., 0], n, axis=1), np.ones((3, 3), np.uint8))
+        save(tmp_path / f"data/images/{n}.png", 100 * drawn + noise(n, drawn.shape) // 20)
+        image = Image.fromarray(drawn)
+        image.putpalette(palette)
+        (tmp_path / "data/labels").mkdir(exist_ok=True)
+        image.save(tmp_path / f"data/labels/{n}.png")
+    run = lamina.train(tmp_path / "data", tmp_path / "run", epochs=2, config=SMALL)
+    assert lamina.load_model(run.model).info.description.labels == {1: "label 1", 2: "label 2"}
+    lamina.predict(run.model, tmp_path / "data/images", tmp_path / "out")
+    with Image.open(tmp_path / "out/0.png") as written:
+        assert written.mode == "P" and written.getpalette()[:9] == palette
+        assert set(np.unique(written)) <= {0, 1, 2}

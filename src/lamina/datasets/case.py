@@ -17,7 +17,6 @@ from lamina.core.text import composed
 Split = Literal["train", "valid", "test"]
 Phase = Literal["ed", "es"]
 Eye = Literal["left", "right"]
-Sex = Literal["female", "male", "other"]
 Decision = Literal["accepted", "flagged"]
 # A person; a model; a model, and a reviewer accepted it; a person, correcting a model's mask.
 Author = Literal["person", "model", "accepted", "corrected"]
@@ -82,7 +81,7 @@ _EYES: dict[str, Eye] = {
     **dict.fromkeys(("left", "l", "os", "le", "left eye"), "left"),
     **dict.fromkeys(("right", "r", "od", "re", "right eye"), "right"),
 }
-_SEXES: dict[str, Sex] = {
+_SEXES = {
     **dict.fromkeys(("female", "f", "w", "woman"), "female"),
     **dict.fromkeys(("male", "m", "man"), "male"),
     **dict.fromkeys(("other", "o"), "other"),
@@ -147,7 +146,7 @@ class Case:
         centre: The centre of the ETDRS grid.
         height_cm: The patient's height.
         weight_kg: The patient's weight.
-        sex: `female`, `male` or `other`.
+        sex: `female`, `male` or `other`; or else the study's own code.
         age_years: The patient's age, which is 90 for anyone older.
         heart_rate_bpm: The heart rate during the scan.
         from_split: The split that a predicted case was taken from.
@@ -186,7 +185,7 @@ class Case:
     centre: Centre | None = None
     height_cm: float | None = None
     weight_kg: float | None = None
-    sex: Sex | None = None
+    sex: str | None = None
     age_years: float | None = None
     heart_rate_bpm: float | None = None
     from_split: Split | None = None
@@ -346,14 +345,12 @@ def _as_text(value: object) -> str:
     return text + "0" * bool(isinstance(value, float) and re.search(r"\.\d{3}$", text))
 
 
-def _choice(choices: Mapping[str, object], advice: str, *columns: str) -> Callable[[Row], object]:
-    def read(row: Row) -> object:
-        text = next((row[c] for c in columns if not is_missing(row.get(c, ""))), "").casefold()
-        if text and text not in choices:
-            raise ValueError(advice)
-        return choices.get(text)
-
-    return read
+def _eye(row: Row) -> Eye | None:
+    cells = (row.get(column, "") for column in _EYE_COLUMNS)
+    text = next((cell for cell in cells if not is_missing(cell)), "").casefold()
+    if text and text not in _EYES:
+        raise ValueError("it is not an eye; use left or right")
+    return _EYES.get(text)
 
 
 def _quantity(name: str, row: Row) -> float | None:
@@ -393,6 +390,11 @@ def _visit_day(row: Row) -> float | datetime.date | None:
     return _quantity("visit_day", row)
 
 
+def _sex(row: Row) -> str | None:
+    """Nothing is computed from it, so a study's own code, such as 1 or 2, is kept as it is."""
+    return None if is_missing(row["sex"]) else _SEXES.get(row["sex"].casefold(), row["sex"])
+
+
 def _age(row: Row) -> float | None:
     return (
         MAX_AGE_YEARS
@@ -413,7 +415,7 @@ _EYE_COLUMNS = ("eye", "laterality")
 # For each typed field: the columns that it is read from, and how.
 _READERS: dict[str, _Reader] = {
     "phase_text": (("phase",), lambda row: row["phase"]),
-    "eye": (_EYE_COLUMNS, _choice(_EYES, "it is not an eye; use left or right", *_EYE_COLUMNS)),
+    "eye": (_EYE_COLUMNS, _eye),
     "centre": (("centre_column", "centre_slice"), _centre),
     "visit": (("visit",), _visit),
     "visit_day": (("visit_day",), _visit_day),
@@ -423,7 +425,7 @@ _READERS: dict[str, _Reader] = {
         name: ((name, *_OTHER_UNITS.get(name, ())), partial(_quantity, name))
         for name in ("height_cm", "weight_kg", "heart_rate_bpm")
     },
-    "sex": (("sex",), _choice(_SEXES, "use F, M or other", "sex")),
+    "sex": (("sex",), _sex),
     "age_years": (("age_years",), _age),
     "from_split": (("from_split",), lambda row: SPLIT_NAMES.get(row["from_split"].casefold())),
     "left_out": (("left_out",), lambda row: row["left_out"]),
