@@ -18,7 +18,7 @@ from playwright.sync_api import Page, sync_playwright
 
 from lamina.labelling import label
 
-SIZE = {"width": 1180, "height": 620}
+SIZE = {"width": 1280, "height": 620}
 COLUMNS, ROWS = 122, 101
 # Loose boxes around the right kidney, by slice: (left, top) and (right, bottom).
 BOXES = {
@@ -78,8 +78,13 @@ class Film:
         self.settle()
 
     def save(self, out: Path) -> None:
-        sample = Image.fromarray(np.vstack(self.frames[::4]))
-        palette = sample.quantize(96, Image.Quantize.MAXCOVERAGE)
+        """One palette serves all frames: even greys for the scan, and the page's own colours."""
+        pixels = np.vstack(self.frames[::4]).reshape(-1, 1, 3)
+        coloured = Image.fromarray(pixels[np.ptp(pixels, axis=(1, 2)) > 3])
+        ways = (Image.Quantize.MEDIANCUT, Image.Quantize.MAXCOVERAGE)
+        colours = [value for way in ways for value in coloured.quantize(80, way).getpalette()]
+        palette = Image.new("P", (1, 1))
+        palette.putpalette([*np.repeat(range(0, 256, 5), 3).tolist(), *colours])
         first, *rest = (f.quantize(palette=palette, dither=Image.Dither.NONE) for f in self.frames)
         first.save(out, save_all=True, append_images=rest, duration=self.milliseconds, loop=0)
 
@@ -117,7 +122,9 @@ def main() -> None:
         shutil.copy(options.scan, scans)
         (scans / "dataset.toml").write_text('[labels]\n1 = "right kidney"\n')
         with label(scans, train=False) as served:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=["--disable-lcd-text"]
+            )
             film = Film(browser.new_page(viewport=SIZE))
             film.page.set_default_timeout(300_000)
             film.page.goto(served.address)

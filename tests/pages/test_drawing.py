@@ -156,7 +156,7 @@ def test_a_fill_between_slices_is_a_proposal_until_it_is_kept(desk):
     go_to(page, 2)
     tool(page, "between")
     page.click("#fill-slices")
-    expect(page.locator("#prediction figcaption")).to_have_text("Dashed: filled in")
+    expect(page.locator("#prediction figcaption")).to_have_text("Dashed: fill")
     assert (mask() == UNDRAWN).all()
     page.click("#accepted")
     expect(page.locator("#notice")).to_contain_text("Keep or discard the fill")

@@ -233,7 +233,7 @@ export class Editor extends Viewer {
   }
 
   caption({ data }) {
-    if (data.fill) return "Dashed: filled in";
+    if (data.fill) return "Dashed: fill";
     if (this.isReview) return this.proposalOf(data) && "Dashed: the model's, not taken";
     if (this.isFinished(data)) return "Finished";
     return this.proposalOf(data) && "Dashed: proposed";

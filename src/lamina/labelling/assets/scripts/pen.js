@@ -177,10 +177,11 @@ export class Pen {
       context.strokeRect(x0, y0, x1 - x0, y1 - y0);
     };
     const dragged = this.#press?.corners;
+    if (dragged || prompt) context.strokeStyle = "#fff";
     if (dragged && !this.#isNear(...dragged)) rectangle(...dragged);
     else if (prompt) {
       const [top, left, bottom, right] = prompt.box;
-      context.setLineDash(prompt.isBusy ? [] : [3, 4]);
+      context.setLineDash(prompt.isBusy ? [] : [4, 4]);
       rectangle([left, top], [right, bottom]);
       for (const [row, column, inside] of prompt.clicks) {
         const [x, y] = onScreen([column + 0.5, row + 0.5]);

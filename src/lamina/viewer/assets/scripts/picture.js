@@ -78,11 +78,13 @@ export const uncertaintyRaster = (stack, percent) =>
     setPixel(data, at, 255, 255 * share, 200 * (1 - share), 230 * share);
   });
 
-const fillRaster = (stack, mask, colours) =>
-  raster(stack, (data, at, n) => {
-    const colour = colours.get(mask[n]);
+function fillRaster(stack, mask, colours) {
+  let value, colour; // neighbours are mostly alike, and a look-up for each voxel would be slow
+  return raster(stack, (data, at, n) => {
+    if (mask[n] !== value) colour = colours.get((value = mask[n]));
     if (colour) setPixel(data, at, colour[0], colour[1], colour[2], FILL_ALPHA);
   });
+}
 
 /** Each label's voxel edges, set half a line inside it so that touching labels both show. */
 function outlines({ rows, columns }, mask, values, place, inset) {
@@ -137,19 +139,20 @@ function boundary(depths, place) {
 }
 
 /** A bar along each axis, since a stretched picture has two scales. */
-function drawScale(context, stack, place, height) {
+function drawScale(context, stack, place, { clientWidth, clientHeight: height }) {
   const [, down, across] = stack.spacing_mm;
   if (!down || !across) return;
-  const bar = (pixelsPerMm, room) => {
+  const room = Math.min(80, clientWidth / 6);
+  const bar = (pixelsPerMm) => {
     const mm = roundStep(room / pixelsPerMm);
     return [mm * pixelsPerMm, mm < 1 ? `${brief(mm * 1000)} µm` : `${brief(mm)} mm`];
   };
-  const [wide, wideText] = bar(place.across / across, 80);
-  const [tall, tallText] = bar(place.down / down, 80);
+  const [wide, wideText] = bar(place.across / across);
+  const [tall, tallText] = bar(place.down / down);
   Object.assign(context, { fillStyle: "#fff", font: "11px sans-serif" });
   Object.assign(context, { shadowColor: "#000", shadowBlur: 3 });
   context.fillRect(12, height - 14, wide, 2);
-  context.fillText(wideText, 18 + wide, height - 9);
+  context.fillText(wideText, ...(room < 60 ? [18, height - 19] : [18 + wide, height - 9]));
   if (Math.abs(tall - wide) < 0.01 && tallText === wideText) return;
   context.fillRect(12, height - 12 - tall, 2, tall);
   context.fillText(tallText, 10, height - 18 - tall);
@@ -238,5 +241,5 @@ export function drawSlice(canvas, picture) {
   }
   const { crosshair } = picture;
   if (crosshair) drawCrosshair(context, box, pointOf(place, crosshair.at), crosshair.colours);
-  drawScale(context, stack, place, canvas.clientHeight);
+  drawScale(context, stack, place, canvas);
 }

@@ -222,8 +222,9 @@ export class Viewer extends EventTarget {
         crosshair: this.#crosshair(view),
         ...this.overlays(view, mask),
       });
-      const caption = [this.#planeCaption(view), this.caption(view, mask)].filter(Boolean);
-      figure.querySelector("figcaption").textContent = caption.join(" · ");
+      const isSmall = view !== this.views[0];
+      const caption = [this.#planeCaption(view), !isSmall && this.caption(view, mask)];
+      figure.querySelector("figcaption").textContent = caption.filter(Boolean).join(" · ");
       figure.style.setProperty("--plane", PLANE_COLOURS[view.stack.plane] ?? "transparent");
       figure.ariaCurrent = view === this.view;
     }
