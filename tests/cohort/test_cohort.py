@@ -315,7 +315,11 @@ def test_a_copy_without_its_hidden_folder_keeps_every_decision(project, cohort, 
     cohort.accept("a")
     cohort.flag("b", note="=wrong")
     cohort.correct("c", drawn)
+    cohort.exclude("a", "artefact")
+    cohort.take_back("a")
     shutil.rmtree(project.out / ".lamina")
+    head, *lines = (shown := project.out / "decisions.csv").read_text("utf-8").splitlines()
+    shown.write_text("\n".join([head, *lines[::-1]]).replace("accepted", "Accepted"), "utf-8")
     assert statuses(project) == ["accepted", "flagged", "corrected"]
     assert open_cohort(project.out)["b"].note == "=wrong"
 

@@ -9,6 +9,7 @@ chance.
 import csv
 import io
 import json
+import math
 import os
 import re
 from collections import defaultdict
@@ -90,6 +91,7 @@ class Decision:
 
 
 COLUMNS = tuple(column.name for column in fields(Decision))
+SHOWN_COLUMNS = (*COLUMNS, "entry")  # the rows' numbers keep their order through any sorting
 
 
 class DecisionLog:
@@ -103,7 +105,7 @@ class DecisionLog:
         self.rows: list[Decision] = []
         self._by_case: dict[str, list[Decision]] = defaultdict(list)
         self._bytes_read = 0
-        self._table = bytearray("\ufeff".encode() + _as_csv([COLUMNS]))
+        self._table = bytearray("\ufeff".encode() + _as_csv([SHOWN_COLUMNS]))
         self._rows_in_table = 0
         self._unwritten: list[Decision] = []
         if shown.exists() and not file.exists():  # the folder was copied without its hidden part
@@ -120,10 +122,7 @@ class DecisionLog:
             stream.seek(self._bytes_read)
             whole, newline, _ = stream.read().rpartition(b"\n")
             self._bytes_read += len(whole) + len(newline)
-            rows = [
-                Decision(**values | {"edited_frames": tuple(values["edited_frames"])})
-                for values in json_lines(whole)
-            ]
+            rows = list(map(_from_json, json_lines(whole)))
             self.remember(rows[len(self._unwritten) :])
             self._unwritten = self._unwritten[len(rows) :]
 
@@ -160,7 +159,8 @@ class DecisionLog:
             stream.write(table[len(there) :])
 
     def _as_table(self) -> bytearray:
-        self._table += _as_csv(map(_cells, self.rows[self._rows_in_table :]))
+        new = enumerate(self.rows[self._rows_in_table :], self._rows_in_table + 1)
+        self._table += _as_csv(_cells(entry, row) for entry, row in new)
         self._rows_in_table = len(self.rows)
         return self._table
 
@@ -202,23 +202,34 @@ def json_lines(content: bytes) -> Iterator[dict[str, Any]]:
 
 
 def _read_shown(file: Path) -> list[Decision]:
-    """The rows of a `decisions.csv`, as Lamina wrote it or a spreadsheet saved it."""
+    """The rows of a `decisions.csv`, as Lamina wrote it or a spreadsheet sorted and saved it."""
     rows = []
-    for row in read_table(file, COLUMNS, required=("case", "decision")).rows:
-        if row["decision"] in get_args(Action):
-            values: dict[str, Any] = {column: row.get(column, "") for column in COLUMNS}
-            values |= {column: values[column].removeprefix(DIGEST_MARK) for column in DIGESTS}
-            for column in ("ed_frame", "es_frame"):
-                values[column] = int(row.number(column) or 0) or None
-            values["edited_frames"] = tuple(map(int, re.findall(r"\d+", values["edited_frames"])))
-            rows.append(Decision(**values))
+    table = read_table(file, SHOWN_COLUMNS, required=("case", "decision"))
+    for row in sorted(table.rows, key=lambda row: row.number("entry") or math.inf):
+        values: dict[str, Any] = {column: row.get(column, "") for column in COLUMNS}
+        values["decision"] = row["decision"].casefold()
+        if values["decision"] not in get_args(Action):
+            raise LaminaError(
+                f"{file}, line {row.line}, has the decision {row['decision']!r:.40}. Write one of "
+                f"{', '.join(get_args(Action))}, or delete the line."
+            )
+        values |= {column: values[column].removeprefix(DIGEST_MARK) for column in DIGESTS}
+        for column in ("ed_frame", "es_frame"):
+            values[column] = int(row.number(column) or 0) or None
+        values["edited_frames"] = tuple(map(int, re.findall(r"\d+", values["edited_frames"])))
+        rows.append(Decision(**values))
     return rows
 
 
-def _cells(row: Decision) -> list[object]:
-    cells = vars(row) | {"edited_frames": " ".join(map(str, row.edited_frames))}
+def _from_json(values: dict[str, Any]) -> Decision:
+    values["edited_frames"] = tuple(values["edited_frames"])
+    return Decision(**values)
+
+
+def _cells(entry: int, row: Decision) -> list[object]:
+    cells = vars(row) | {"edited_frames": " ".join(map(str, row.edited_frames)), "entry": entry}
     cells |= {column: cells[column] and DIGEST_MARK + cells[column] for column in DIGESTS}
-    return [as_cell(cells[column]) for column in COLUMNS]
+    return [as_cell(cells[column]) for column in SHOWN_COLUMNS]
 
 
 def _as_csv(rows: Iterable[Sequence[object]]) -> bytes:

@@ -82,7 +82,8 @@ def source_of_project(folder: Path) -> Path | None:
 
 
 def _import_review(cohort: Cohort, file: Path) -> None:
-    rows, names = [], []
+    rows: list[Decision] = []
+    names: list[str] = []
     for name, cells in _rows_by_case(cohort, file):
         decision, note = cells.get("decision", "").casefold(), cells.get("note", "")
         if decision not in ("", "accepted", "flagged"):
@@ -93,7 +94,8 @@ def _import_review(cohort: Cohort, file: Path) -> None:
         origin = f"{file.name} {short_hash(*facts)}"
         if not _is_new(cohort, name, origin, decision):
             continue
-        case, names = cohort[name], [*names, name]
+        case = cohort[name]
+        names.append(name)
         scan, mask = _digests_seen(cohort, name, cells)
         row = Decision(
             time=now(file.stat().st_mtime),

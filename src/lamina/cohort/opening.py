@@ -169,4 +169,4 @@ def _as_predicted(case: Case) -> Case:
     given = {part.name: getattr(case, part.name) for part in fields(Case) if part.init}
     own = case.author == "person" or (case.corrected and case.label == case.predicted)
     author = case.author if own else "model"
-    return Case(**given | {"label": case.predicted, "author": author, "flagged": False})
+    return replace(Case(**given), label=case.predicted, author=author, flagged=False)

@@ -150,9 +150,10 @@ class Record(BaseModel, frozen=True):
             return values
         row, findings = values["row"], []
         if message := row.get("message"):
-            foreign = re.search(r"it is (CT|MR|OCT), and the model learned", message)
-            kind = ("other_modality", "withhold") if foreign else ("warning", "warning")
-            findings.append(Finding(*kind, message))
+            if foreign := re.search(r"t is (CT|MR|OCT), and the model learned \w+\.", message):
+                findings.append(Finding("other_modality", "withhold", f"I{foreign[0]}"))
+            else:
+                findings.append(Finding("warning", "warning", message))
         reasons = row.get("reasons") or ""
         if "unlike the training scans" in reasons and row["review_score"] > _FOREIGN_SCORE:
             findings.append(Finding("unfamiliar_scan", "withhold", f"{reasons}."))

@@ -312,7 +312,7 @@ class CohortState:
         written = record.files.get(predicted.name) if record and predicted else None
         if predicted and written and prediction not in ("", written) and not self.second_reading:
             candidates.insert(0, predicted)  # it was edited in place
-        valid = {}
+        valid: dict[Decision, Path] = {}
         for file in candidates:
             digest = mask_digest(file)
             try:

@@ -33,10 +33,11 @@ from lamina.core.errors import Finding, LaminaError, collect_findings
 from lamina.core.files import digest, lock_folder, path_as_cell, path_from_cell
 from lamina.core.scan import Scan
 from lamina.datasets import Case, Dataset, open_inputs, parse_split
+from lamina.datasets.listing import FOLDS_FILE
 from lamina.datasets.names import with_identifiers
 from lamina.measures import check_mask, write_structured_report
 from lamina.model.familiarity import labels_a_ventricle
-from lamina.model.locating import is_shipped, model_files, shipped_folder
+from lamina.model.locating import MODEL_NAME, model_files, shipped_folder
 from lamina.model.predictor import Model, Prediction, load_model
 from lamina.networks import NetworkChoice
 from lamina.prediction.pipeline import run_cases
@@ -238,12 +239,12 @@ def predict_series(
 
 @dataclass(frozen=True)
 class _Loaded:
-    """A model, with the files that it came from and what the user called it."""
+    """A model, with the files that it came from and its name."""
 
     model: Model
     files: Sequence[Path]
     name: str
-    shipped: str = ""
+    is_shipped: bool
 
 
 @dataclass(frozen=True)
@@ -374,17 +375,22 @@ def _load(
     network: NetworkChoice | None,
 ) -> _Loaded:
     if isinstance(model, Model):
-        names = [file.stem if file.parent == shipped_folder() else file for file in model.files]
-        loaded, files = model, model.files
+        loaded, files = model, list(model.files)
     else:
-        is_one = isinstance(model, str | os.PathLike)
-        given = os.fspath(model) if is_one else model
+        given: Any = os.fspath(model) if isinstance(model, os.PathLike) else model
         loaded, files = load_model(given, device, precision, flips, network), model_files(given)
-        names = given.split(",") if is_one else given
     if not files:
         raise LaminaError("A cohort names its model by its file. Give a model that was saved.")
-    name = ",".join(Path(name).name for name in names)
-    return _Loaded(loaded, files, name, name if all(map(is_shipped, names)) else "")
+    name = ",".join(dict.fromkeys(map(_name_of, files)))
+    return _Loaded(loaded, files, name, all(file.parent == shipped_folder() for file in files))
+
+
+def _name_of(file: Path) -> str:
+    """A model's name: that of its run folder, or else of its file."""
+    if file.name != MODEL_NAME:
+        return file.stem
+    run = file.resolve().parent
+    return (run.parent if (run.parent / FOLDS_FILE).is_file() else run).name
 
 
 def _account_of(
@@ -398,8 +404,8 @@ def _account_of(
         "version": __version__,
         "provenance": info.provenance,
         "citation": info.provenance.get("citation", ""),
-        "shipped": loaded.shipped,
-        "files": [path_as_cell(file, folder) for file in loaded.files if not loaded.shipped],
+        "shipped": loaded.name if loaded.is_shipped else "",
+        "files": [path_as_cell(file, folder) for file in loaded.files if not loaded.is_shipped],
         "settings": vars(settings),
         "scans": dataset.description.model_dump(include={"spacing_mm", "modality"}),
     }
