@@ -21,6 +21,8 @@ SETTINGS = {"network": "unet", "patch": (64, 64), "network_options": {"widths": 
 
 @dataclass(frozen=True)
 class Demo:
+    """What the demo made: a model, its scores on unseen phantoms, a picture and a report."""
+
     trained: Trained
     scores: Evaluation
     picture: Path
@@ -28,6 +30,7 @@ class Demo:
 
 
 def run_demo(out: Path, minutes: float, watcher: Watcher | None = None) -> Demo:
+    """Write phantoms into `out`, train on them for so many minutes, and report on the rest."""
     require_empty(out)
     data = write_phantoms(out / "phantoms", PATIENTS)
     trained = train(

@@ -40,8 +40,8 @@ def no_figures(monkeypatch):
 @pytest.fixture
 def cohort(tmp_path):
     masks = dict.fromkeys("abcd", BEAT) | {"e": BEAT[:, :, :5], "f": None}
-    rows = {name: (voxels, "drug,-1.5,mine,F,93,60") for name, voxels in masks.items()}
-    columns = "arm,dose,name,sex,age,heart rate"
+    rows = {name: (voxels, "drug,-1.5,mine,F,93,60,2024-01-31") for name, voxels in masks.items()}
+    columns = "arm,dose,name,sex,age,heart rate,Scan Date"
     cohort = lamina.open_cohort(study(tmp_path / "masks", rows, columns, predicted=True))
     cohort.accept("a", reader="AB")
     cohort.exclude("b", note="<b>metal</b> [@acdc]", reader="AB")
@@ -63,6 +63,7 @@ def test_every_table_has_the_status_the_own_columns_and_a_dictionary(cohort, tmp
     for first, *_ in tables.values():
         assert {"qc_status", "findings", "reader", "reader_note"} <= {*first}
         assert [first[key] for key in ("arm", "dose", "sex")] == ["drug", "-1.5", "female"]
+        assert first["date"] == "2024-01-31"
         assert (float(first["age_years"]), float(first["heart_rate_bpm"])) == (90, 60)
     for name, start in FIRST_COLUMNS.items():
         assert (out / f"{name}.csv").read_text().startswith(start)

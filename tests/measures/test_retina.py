@@ -132,6 +132,7 @@ def test_an_unknown_scale_gives_pixels_and_no_sectors(tmp_path):
     assert "No ETDRS sectors" in result.notes[0]
 
 
+@pytest.mark.slow
 def test_the_command_writes_maps_and_tables(tmp_path):
     file = save(tmp_path, macula()).rename(tmp_path / "=$_$.npy")
     out = tmp_path / "out"
@@ -142,6 +143,9 @@ def test_the_command_writes_maps_and_tables(tmp_path):
     assert (out / "=$_$-thickness.png").read_bytes().startswith(b"\x89PNG")
     for name, count in (("m", 2), ("m-thickness", 3), ("m-etdrs", 27)):
         assert [row["case"] for row in read_csv(out / f"{name}.csv")] == ["'=$_$"] * count
+    (tmp_path / "cases.csv").write_text(f"image,label,qc_status\ngone.npy,./{file.name},flagged")
+    measure(tmp_path, maps=out)
+    assert not any(out.glob("*=*"))
 
 
 @pytest.mark.parametrize(
@@ -200,3 +204,17 @@ def test_a_review_is_measured_with_the_eye_and_centre_of_its_cases(tmp_path):
     reviewed = measure(tmp_path / "review.csv").etdrs
     assert first_layer(reviewed)["inner nasal"] == pytest.approx(119.5, abs=0.3)
     assert reviewed == measure(tmp_path).etdrs
+
+
+def test_radial_b_scans_give_thickness_but_no_map_and_are_no_repeat_of_a_raster():
+    slices = macula()
+    grid = Geometry.unoriented(slices.T.shape, SPACING)
+    masks = {
+        "patient1_raster": LabelMap(slices.T, grid),
+        "patient1_star": LabelMap(slices.T, replace(grid, raster=None)),
+        "patient1_long": LabelMap(slices[:1].T, Geometry.unoriented((131, 76, 1), (0.1, 0.004))),
+        "patient1_short": LabelMap(slices[:1].T, Geometry.unoriented((131, 76, 1), (0.05, 0.004))),
+    }
+    result = measure(masks, Dataset(Path(), "", Description(layers=(1, 2)), ()))
+    assert {row.case for row in result.etdrs} == {"patient1_raster"}
+    assert [row.values["2_thickness_um"] for row in result.visits] == pytest.approx([40] * 4)

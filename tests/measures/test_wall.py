@@ -105,6 +105,7 @@ def test_what_has_no_segments_says_why():
         assert reason in result.heart[0].wall_note
 
 
+@pytest.mark.slow
 @pytest.mark.real_data
 def test_hypertrophic_hearts_have_thicker_segments_than_normal_ones(shared):
     groups = {"HCM": [], "NOR": []}

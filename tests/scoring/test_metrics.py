@@ -50,6 +50,7 @@ def test_census_matches_plain_counting_across_chunks(monkeypatch):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("shape", [(50, 44, 12), (90, 70)])
 @pytest.mark.parametrize("order", "CF")
+@pytest.mark.slow
 def test_matches_monai(shape, order):
     import torch
     from monai import metrics

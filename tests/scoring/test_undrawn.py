@@ -44,6 +44,7 @@ def test_names_decide_whatever_the_order_of_drawing(tmp_path):
         for n, name in enumerate(names):
             for key, text in {"ID": name, "Name": name, "LabelValue": n + 1, "Layer": 0}.items():
                 image.SetMetaData(f"Segment{n}_{key}", str(text))
+        image.SetOrigin((5, 5, 5))
         path.parent.mkdir(exist_ok=True)
         sitk.WriteImage(image, str(path))
 

@@ -77,7 +77,7 @@ def measure(
         reports=reports,
         intensity=not no_intensity,
     )
-    written = []
+    written: list[object] = []
     if csv:
         check_outputs([csv], {id(source): source for source, _ in result.sources.values()}.values())
         written += result.write_csv(csv)
@@ -97,10 +97,11 @@ def show(result: "Measurements") -> None:
     sized = any(row.volume_ml is not None for row in result.rows)
     sizes = ("volume_ml",) if sized else ("voxels", "area_mm2")
     others = () if result.thickness or any(row.ed_case for row in result.heart) else result.rows
+    layers = [row for row in result.thickness if row.label is None or len(result.cases) < 3]
     for title, rows, columns in (
         ("Labels", others, ("case", "qc_status", "name", *sizes, "cut_off")),
         ("Heart", result.heart, ("study", "qc_status", *heart, "myocardial_mass_g")),
-        ("Layers", result.thickness, ("case", "qc_status", "name", "thickness_um", "thickness_px")),
+        ("Layers", layers, ("case", "qc_status", "name", "thickness_um", "thickness_px")),
         ("Agreement with the truth", result.agreement, (*limits, "left_out")),
         ("Agreement between the readings", result.readers, (*limits, "dice")),
     ):

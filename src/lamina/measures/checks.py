@@ -166,9 +166,10 @@ def cycle_findings(cycle: Cycle, *, predicted: bool) -> Iterator[Finding]:
     sized = [frame for frame in cycle.frames if frame.areas]
     ends = {(row.ed_case, row.ed_frame), (row.es_case, row.es_frame)}
     full = max(sized, key=lambda frame: frame.size("lv"), default=None)
-    incomplete = []
-    if full and full.areas and full.phase != "es":
-        incomplete += _stack(full.areas, full.elongation)
+    incomplete: list[Finding] = []
+    if full and full.areas:
+        may_be_systole = full.phase == "es" or (len(sized) == 1 and (full.number or 0) > 1)
+        incomplete += _stack(full.areas, full.elongation, may_be_systole)
     for frame in sized:
         if frame.areas and ((frame.case, frame.frame) in ends or frame is full):
             incomplete += _gaps(frame.areas)
@@ -245,8 +246,11 @@ def _is_heart_rate(rate_bpm: float | None) -> bool:
     return rate_bpm is None or least <= rate_bpm <= most
 
 
-def _stack(areas: SliceAreas, elongation: float) -> Iterator[Finding]:
-    """A whole stack may end on the base, where the ventricle is widest. So its length decides."""
+def _stack(areas: SliceAreas, elongation: float, may_be_systole: bool) -> Iterator[Finding]:
+    """A whole stack may end on the base, where the ventricle is widest. So its length decides.
+
+    In systole a weak apex may be nearly as wide as the base, so there only the length counts.
+    """
     cavity, outer = areas.cavity_mm2, areas.outer_mm2
     held = np.flatnonzero(cavity)
     length_mm = areas.depths_mm[outer > 0].sum()
@@ -262,6 +266,7 @@ def _stack(areas: SliceAreas, elongation: float) -> Iterator[Finding]:
     if last == outer.max() and last > _STILL_WIDENING**thickness * inner > 0:
         is_short = is_short or proportion < _LONG_ENOUGH
     lacks_apex = at_apex > _WELL_INSIDE * thickness**0.5 and proportion < _LONG_ENOUGH
+    lacks_apex = lacks_apex and not may_be_systole
     is_thin = at_apex or at_base or len(held) <= 3
     if (is_short or lacks_apex) and is_thin and elongation > _LONG_AXIS_ELONGATION:
         message = (

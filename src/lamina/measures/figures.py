@@ -24,7 +24,7 @@ from lamina.datasets.dataset import has_scan
 from lamina.measures.dictionary import unit_of
 from lamina.measures.methods import Flow
 from lamina.measures.retinal import ALL_LAYERS, RADII_MM, WHOLE_COVERAGE, sector_names
-from lamina.measures.rows import WITH_NUMBERS, Agreement, Region, Tables
+from lamina.measures.rows import WITH_NUMBERS, Agreement, Region, Tables, column_stem
 from lamina.measures.wall import SEGMENTS
 from lamina.scoring.statistics import grouped
 
@@ -57,11 +57,14 @@ def headline(tables: Tables) -> dict[str, str]:
     columns = dict.fromkeys(key for row in tables.visits for key in row.values)
     if found := {column: title for column, title in _HEART.items() if column in columns}:
         return found
-    titles = {
-        column: column.rpartition("_")[0].replace("_", " ").removesuffix(" mm")
-        for column in sorted(columns, key=lambda column: not column.startswith("all_layers"))
-        if column.endswith(_SIZE_ENDINGS)
-    }
+    names = {column_stem(name): name for name in {row.name for row in tables.rows}}
+    titles = {}
+    for column in sorted(columns, key=lambda column: not column.startswith("all_layers")):
+        for ending in filter(column.endswith, _SIZE_ENDINGS):
+            stem = column.removesuffix(ending)
+            name = names.get(stem, stem.replace("_", " "))
+            quantity = ending.split("_")[1].replace("voxels", "size")
+            titles[column] = f"{'label ' * name.isdigit()}{name} {quantity}"
     return dict(list(titles.items())[:_MOST_PANELS])
 
 
@@ -474,6 +477,8 @@ def _bland_altman(rows: Sequence[Agreement], difference: str) -> "Figure | None"
                     transform=place,
                 )
             axes.margins(0.08, 0.12)
+            if np.allclose(ours, theirs):
+                axes.set_ylim(-1, 1)
             axes.set_title(f"n = {row.count}", loc="right", fontsize=7.5)
             axes.set_xlabel(f"{_titled(title, row.quantity)},\nmean of both")
             axes.set_ylabel(

@@ -27,7 +27,7 @@ from lamina.measures.results import Measurements, is_results_figure
 from lamina.measures.retinal import thickness_maps
 from lamina.measures.structured_report import write_structured_report
 from lamina.measures.tables import assemble
-from lamina.measures.thickness_files import write_maps
+from lamina.measures.thickness_files import remove_maps, write_maps
 from lamina.measures.verdicts import Verdicts
 from lamina.scoring.inputs import as_reviewed, as_truth, bare_masks
 
@@ -148,7 +148,9 @@ def _measure_file(
         one = replace(one, checks=(*read, *one.checks), notes=(*one.notes, *notes))
         if folder and not description.layers and NO_LAYERS not in one.notes:
             one = replace(one, notes=(NO_LAYERS, *one.notes))
-        if folder and maps and not case.with_checks(one.checks).held & {"all", "size"}:
+        if folder and maps and case.with_checks(one.checks).held & {"all", "size"}:
+            remove_maps(Path(folder), case.name)
+        elif folder and maps:
             depth = mask.geometry.shape[maps.order.axes[1]]
             write_maps(maps, Path(folder), case.name, one.eye, case.centre or centre, depth)
     except LaminaError as error:
@@ -163,6 +165,7 @@ def _write_reports(
     problems = []
     for name, source, case in _dicom_masks(sources):
         if verdicts.cases[name].held - {"indexed"}:
+            (folder / f"{name}.sr.dcm").unlink(missing_ok=True)  # an earlier run's
             continue
         try:
             mask = source.read_mask(case)

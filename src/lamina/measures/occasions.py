@@ -233,6 +233,7 @@ class Coverage(NamedTuple):
     size_mm: np.ndarray  # across the slices, then within them
     step_mm: float
     placed: bool  # whether the header says where it lies
+    parallel: bool  # False for radial and circular B-scans
 
     @classmethod
     def of(cls, geometry: Geometry, placed: bool) -> "Coverage":
@@ -240,11 +241,11 @@ class Coverage(NamedTuple):
         size = [geometry.shape[n] * geometry.steps[n] for n in geometry.slicing.axes]
         centre = geometry.positions(np.array([0 * last, last])).mean(axis=0)
         normal = geometry.affine[:3, axis] / geometry.steps[axis]
-        return cls(centre, normal, np.array(size), geometry.steps[axis], placed)
-
-    def of_a_picture(self) -> "Coverage":
-        """With no size, so that it is repeated by any other picture."""
-        return self._replace(size_mm=np.ones(3))
+        if min(geometry.shape) == 1 and not placed:
+            # B-scans and other pictures are samples of one place, unless their true widths differ.
+            size = [1, 1, size[2] if geometry.slices_spacing_mm.across else 1]
+        parallel = geometry.raster is not None
+        return cls(centre, normal, np.array(size), geometry.steps[axis], placed, parallel)
 
     def shared_with(self, other: "Coverage") -> float:
         """How much the two have in common, from 0 to 1, as a share of the larger."""
@@ -267,7 +268,8 @@ class Coverage(NamedTuple):
         return bool(abs(self.normal @ other.normal) > 0.966 and aside < self.size_mm[1:].min() / 3)
 
     def is_repeated_by(self, other: "Coverage") -> bool:
-        return self.shared_with(other) >= _REPEATED_SHARE
+        """Whether the two cover the same place, in the same pattern."""
+        return self.parallel == other.parallel and self.shared_with(other) >= _REPEATED_SHARE
 
     def is_continued_by(self, other: "Coverage") -> bool:
         """Whether each of two stacks in line has slices that the other lacks, and many of them."""

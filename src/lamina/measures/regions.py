@@ -90,7 +90,8 @@ def regions(
     elif volumes_ml is None:
         note = "The distance between slices is unknown, so there are areas but no volumes."
 
-    rows, channels, areas = [], [], {}
+    rows, channels = [], []
+    areas: dict[tuple[int | None, int | None], np.ndarray] = {}
     slice_count = geometry.shape[geometry.slice_axis]
     for frame, voxels, boxes in found:
         for label in sorted(labels):
@@ -165,7 +166,7 @@ def _partly_drawn(row: Region, *, keeps_area: bool) -> Region:
 
 def _drawn_part(voxels: np.ndarray) -> Box:
     """A box along i and j outside which every voxel is 0. To search only that is far quicker."""
-    drawn = voxels.any(axis=tuple(range(2, voxels.ndim)))
+    drawn = np.asarray(voxels.any(axis=tuple(range(2, voxels.ndim))))
     ends = (np.flatnonzero(drawn.any(axis=1 - axis)).tolist() or [0] for axis in range(2))
     return (*(slice(own[0], own[-1] + 1) for own in ends), slice(0, voxels.shape[2]))
 
@@ -225,15 +226,18 @@ def lesions(
             counts = [inside.sum(axis=tuple(m for m in range(3) if m != n)) for n in range(3)]
             size = int(counts[0].sum())
             centre = corner + [along @ np.arange(len(along)) / size for along in counts]
-            in_space = geometry.oriented and all(geometry.known)
+            i, j, k = centre.tolist()
+            right = front = up = None
+            if geometry.oriented and all(geometry.known):
+                right, front, up = geometry.positions(centre[None])[0].tolist()
+            volume_ml = (
+                None if volumes_ml is None else float(counts[axis] @ volumes_ml[place[axis]])
+            )
+            longest_mm, in_slice_mm = _diameters_mm(inside, corner, geometry)
             found.append(
                 Lesion(
-                    row.case, row.patient, row.label, row.name, 0, size,
-                    None if volumes_ml is None else float(counts[axis] @ volumes_ml[place[axis]]),
-                    *_diameters_mm(inside, corner, geometry),
-                    *centre.tolist(),
-                    *(geometry.positions(centre[None])[0].tolist() if in_space else [None] * 3),
-                    cut_off=_touches_edge(place, geometry.shape),
+                    row.case, row.patient, row.label, row.name, 0, size, volume_ml, longest_mm,
+                    in_slice_mm, i, j, k, right, front, up, _touches_edge(place, geometry.shape),
                 )
             )  # fmt: skip
         found.sort(key=lambda lesion: -(lesion.volume_ml or lesion.voxels or 0))

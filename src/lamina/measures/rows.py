@@ -1,5 +1,6 @@
 """The rows of the measurement tables. None is a value that is not known, or is held back."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
@@ -26,7 +27,7 @@ class Row:
         findings: What the checks found in them, less routine events.
         reader: Who reviewed them.
         reader_note: What the reader wrote.
-        covariates: Sex, age and heart rate where they are known, and the user's own columns.
+        covariates: Sex, age, heart rate and the like, where known; and the user's own columns.
     """
 
     qc_status: Status = "unreviewed"
@@ -39,6 +40,11 @@ class Row:
 def is_measurement(column: str) -> bool:
     """Whether a column holds a number that comes from the mask, going by its name's unit."""
     return column.endswith((*_LENGTHS, *_UNSCALED, "_m2")) or column in _COUNTED
+
+
+def column_stem(name: str) -> str:
+    """How a structure's name begins its columns in the table of visits."""
+    return re.sub(r"\W+", "_", name.casefold()).strip("_")
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from lamina.measures.occasions import Coverage, occasions_of
 from lamina.measures.regions import SliceSizes
 from lamina.measures.results import Measurements
 from lamina.measures.rows import CaseStatus, FailedCase, Lesion, Region
-from lamina.measures.verdicts import AnyRow, Verdicts
+from lamina.measures.verdicts import Verdicts
 from lamina.measures.visits import visit_rows
 from lamina.scoring.statistics import grouped
 
@@ -61,7 +61,7 @@ def assemble(
         if any(finding.code == "stack_cut_off" for finding in case.checks)
     }
 
-    def of_cases(table: str) -> tuple[AnyRow, ...]:
+    def of_cases(table: str) -> tuple[Any, ...]:
         return tuple(
             verdicts.apply(row, one.names) for one in measured for row in getattr(one, table)
         )
@@ -246,37 +246,32 @@ def _fit(
     gap_mm = lower.gap_to(upper)
     if not lower.is_continued_by(upper) or gap_mm > _WIDEST_GAP_MM:
         return "apart"
-    first, second = _along(below, normal), _along(above, normal)
-    ours, theirs = (
-        {row.label: own.areas_mm2[row.frame, row.label] for row in one.first_frame}
-        for one, own in ((below, first), (above, second))
-    )
-    shared = [label for label in ours if label in theirs]
-    continuing = [label for label in shared if ours[label][-1] and theirs[label][0]]
+    ours, theirs = _areas_by_name(below, normal), _areas_by_name(above, normal)
+    in_both = [name for name in ours if name in theirs]
+    continues = any(ours[name][-1] and theirs[name][0] for name in in_both)
     gap_steps = gap_mm / min(lower.step_mm, upper.step_mm)
     if gap_steps < -_ABUTTING_STEPS:  # the slices that both have must show the same thing
         count = round(-gap_steps)
-        twice = [
-            sum(ours[label][-count:].sum() for label in shared),
-            sum(theirs[label][:count].sum() for label in shared),
-        ]
-        meets = count > 0 and min(twice) >= _SAME_SECTION * max(twice) > 0
+        first = sum(ours[name][-count:].sum() for name in in_both)
+        second = sum(theirs[name][:count].sum() for name in in_both)
+        meets = count > 0 and min(first, second) >= _SAME_SECTION * max(first, second) > 0
     else:  # a patient who was moved between two scans has one organ whole in each
-        names = {r.name for r in below.first_frame if r.voxels} & {
-            r.name for r in above.first_frame if r.voxels
-        }
-        doubled = any(checks.is_organ(name) or cardiac.part_named(name) for name in names)
-        meets = gap_steps <= _ABUTTING_STEPS and bool(continuing or not doubled)
-    frames, names = (
-        [
-            {getattr(row, key) for row in one.regions if row.label in shared}
-            for one in (below, above)
-        ]
-        for key in ("frame", "name")
-    )
-    if meets and frames[0] == frames[1] and names[0] == names[1]:
+        doubled = any(checks.is_organ(name) or cardiac.part_named(name) for name in in_both)
+        meets = gap_steps <= _ABUTTING_STEPS and (continues or not doubled)
+    names = {row.label: row.name for row in below.regions}
+    same_labels = all(names.get(row.label, row.name) == row.name for row in above.regions)
+    same_frames = {row.frame for row in below.regions} == {row.frame for row in above.regions}
+    if meets and same_labels and same_frames:
         return "joined"
-    return "broken" if continuing else "apart"
+    # Two slices with a gap between them are samples, and each has its own area.
+    is_stack = not (_is_one_slice(below) and _is_one_slice(above))
+    return "broken" if continues and is_stack else "apart"
+
+
+def _areas_by_name(one: CaseMeasures, normal: np.ndarray) -> dict[str, np.ndarray]:
+    """The area in each slice of each structure that the first frame holds."""
+    areas = _along(one, normal).areas_mm2
+    return {row.name: areas[row.frame, row.label] for row in one.first_frame if row.voxels}
 
 
 def _joined(parts: Sequence[CaseMeasures], normal: np.ndarray) -> CaseMeasures:

@@ -64,6 +64,12 @@ def write_maps(
         figure.savefig(scratch, dpi=100)
 
 
+def remove_maps(folder: Path, case: str) -> None:
+    """Remove what `write_maps` wrote for a case whose numbers are now held back."""
+    for ending in ("thickness.npz", "thickness.png", "boundaries.csv"):
+        (folder / f"{case}-{ending}").unlink(missing_ok=True)
+
+
 def _write_boundaries(maps: ThicknessMaps, path: Path, depth: int) -> None:
     """A row for each A-scan, numbered as the mask's file stores them. `depth` is their length."""
     lines, flips = maps.boundaries_px, maps.order.flips

@@ -11,7 +11,7 @@ from lamina.measures.rows import Row, is_held, measured_columns
 
 AnyRow = TypeVar("AnyRow", bound=Row)
 
-FROM_HEADERS = ("sex", "age_years", "heart_rate_bpm")
+_COVARIATES = ("visit", "condition", "sex", "age_years", "height_cm", "weight_kg", "heart_rate_bpm")
 
 
 class Verdicts:
@@ -55,8 +55,9 @@ class Verdicts:
         if names not in self._cells:
             self._cells[names] = self._shared_cells(names)
         held = self.held(names, getattr(row, "label", None))
-        columns = measured_columns(type(row)) if held else ()
-        emptied = {
+        kind: type = type(row)
+        columns = measured_columns(kind) if held else ()
+        emptied: dict[str, Any] = {
             column: None for column in columns if is_held(column, held, of_a_cycle=of_a_cycle)
         }
         return replace(row, **self._cells[names], **emptied)
@@ -76,7 +77,8 @@ class Verdicts:
 
 
 def _covariates(case: CohortCase) -> dict[str, object]:
-    known = {key: getattr(case, key) for key in ("visit", "condition", *FROM_HEADERS)}
+    known = {key: getattr(case, key) for key in _COVARIATES}
+    known["date"] = case.date and case.date.isoformat()
     return {key: value for key, value in known.items() if value not in (None, "")} | dict(
         case.extra
     )

@@ -3,7 +3,6 @@
 Only true repeats share a row, and are averaged: scans of one occasion that cover the same place.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -13,7 +12,7 @@ from lamina.core.text import natural, some
 from lamina.measures.cardiac import Cycle, stated_frame
 from lamina.measures.cases import CaseMeasures
 from lamina.measures.occasions import Coverage, Occasion, in_order
-from lamina.measures.rows import HeartFunction, Visit, is_held, measured_columns
+from lamina.measures.rows import HeartFunction, Visit, column_stem, is_held, measured_columns
 from lamina.measures.verdicts import Verdicts
 from lamina.scoring.statistics import grouped
 
@@ -165,7 +164,7 @@ def _samples(
             wall = f"No wall thickness: {row.wall_note}" if row.wall_note else ""
             notes = [*map(_failure, (by_name[name] for name in row.cases)), row.note, wall]
             yield _Sample(
-                row.patient, "", stack.occasion, row.cases, _coverage(stack),
+                row.patient, "", stack.occasion, row.cases, stack.coverage,
                 _phase(stack) if is_lone and stack.frames[0].phase else "",
                 values, " ".join(filter(None, notes)), bool(row.ed_case),
             )  # fmt: skip
@@ -177,7 +176,7 @@ def _samples(
             if cut and not stack.thickness:
                 notes.append(f"At the edge of the scan, so perhaps larger: {some(cut)}.")
             yield _Sample(
-                stack.case.patient, stack.eye or "", stack.occasion, stack.names, _coverage(stack),
+                stack.case.patient, stack.eye or "", stack.occasion, stack.names, stack.coverage,
                 _phase(stack), _case_values(stack, verdicts, stems),
                 " ".join(dict.fromkeys(filter(None, notes))),
             )  # fmt: skip
@@ -185,13 +184,6 @@ def _samples(
 
 def _failure(stack: CaseMeasures) -> str:
     return f"{stack.case.name} failed: {stack.failure}" if stack.failure else ""
-
-
-def _coverage(stack: CaseMeasures) -> Coverage | None:
-    """Single pictures, such as B-scans, are samples of one place whatever their width."""
-    if stack.coverage and stack.geometry and min(stack.geometry.shape) == 1:
-        return stack.coverage if stack.coverage.placed else stack.coverage.of_a_picture()
-    return stack.coverage
 
 
 def _phase(stack: CaseMeasures) -> str:
@@ -224,7 +216,7 @@ def _case_values(
     values: dict[str, _Value] = {}
 
     def add(name: str, label: int | None, quantity: str, number: float | None) -> None:
-        stem = re.sub(r"\W+", "_", name.casefold()).strip("_")
+        stem = column_stem(name)
         if stems.setdefault(stem, name.casefold()) != name.casefold():
             stem = name  # CD4+ and CD4- are two structures
         if number is not None:  # two structures of one name both count

@@ -134,7 +134,8 @@ def _save(pixels: np.ndarray, tags: dict[str, Any], path: Path) -> None:
     from pydicom.uid import MRImageStorage
 
     image = Dataset()
-    image.update(tags)
+    for keyword, value in tags.items():
+        setattr(image, keyword, value)
     image.SOPClassUID, image.Modality, image.BodyPartExamined = MRImageStorage, "MR", "HEART"
     image.ImageComments = "Synthetic phantom made by Lamina"
     image.PixelSpacing, image.SliceThickness = [_PIXEL_MM] * 2, _SLICE_MM

@@ -28,7 +28,7 @@ from lamina.scoring.surface import surface_distances
 
 @dataclass(frozen=True)
 class CaseScores:
-    """Everything that was scored in one case."""
+    """The scores of one case, with the count of frames and the labels that the truth lacks."""
 
     rows: tuple[Score, ...]
     blanks: tuple[Score, ...]  # for each frame, the row of a label that is in neither mask

@@ -47,7 +47,7 @@ class CaseLesions:
 
 @dataclass
 class MethodScores:
-    """One method's rows, under the truth's names of the cases. `lost` cases have no usable mask."""
+    """One method's scores, by the true cases' names. `lost` has the cases with no usable mask."""
 
     name: str
     dataset: Dataset
@@ -119,9 +119,9 @@ def score_methods(
 
 
 def _count_lost_as_wrong(methods: Sequence[MethodScores]) -> None:
-    """No mask is not a right answer, even for a label that the truth lacks.
+    """Give Dice 0 to each case that a method has no mask for, even if its truth is empty.
 
-    A lost case gets Dice 0 for every label that any method is scored on there, or else for all.
+    That holds for every label that any method is scored on there, or else for all labels.
     """
     names = {row.label: row.name for method in methods for row in method.rows}
     scored: dict[tuple[str, int | None], set[int]] = {}
@@ -380,7 +380,7 @@ _SHOWN_DICE = 5e-4
 
 
 def caveats(result: MethodComparison, scores: Sequence[MethodScores]) -> Iterator[str]:
-    """What a reader must know before quoting the comparison."""
+    """The notes of a comparison: cases that were missed or left out, and too few patients."""
     first = result.methods[0]
     for method in result.methods:
         if method.missing:

@@ -100,7 +100,10 @@ class Method:
 
 @dataclass(frozen=True, repr=False)
 class MethodComparison:
-    """The methods in the order given, all scored on the same `cases`. Distances are in `unit`."""
+    """What `compare` returns: the `methods` in the order given, all scored on the same `cases`.
+
+    Distances are in `unit`. `notes` has what to know before quoting the comparison.
+    """
 
     methods: tuple[Method, ...]
     cases: tuple[str, ...]

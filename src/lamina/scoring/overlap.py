@@ -44,7 +44,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Confusion:
-    """The voxels of each (predicted, true) pair of values, and a box around each value in both."""
+    """A confusion matrix, by (predicted, true) value, and each value's bounding box."""
 
     pairs: Counter[tuple[int, int]]
     boxes: dict[int, Box]

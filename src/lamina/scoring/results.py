@@ -130,7 +130,25 @@ class Summary:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """The scores of a set of cases. Mean distances are in `unit`, from the rows in that unit."""
+    """What `evaluate` returns: the scores of a set of cases.
+
+    Attributes:
+        protocol: `standard` or `paper`.
+        unit: Of the mean distances, which come from the rows in that unit.
+        rows: The scores of each case and label.
+        mean: By metric, such as `dice` or `hd95`, the mean over labels of each label's mean.
+        intervals: The 95% interval of each of those, over patients.
+        labels: Each label's means and intervals.
+        patients: Each patient's `dice` and `dice_pooled`.
+        cases: The names of the cases that were scored.
+        boundary_rows: The error of each case and layer boundary.
+        boundaries: Each boundary's mean error.
+        columns_out_of_order: By case, the predicted A-scans whose layers are out of order.
+        failed: The cases that could not be scored, and why.
+        missing: True masks with no prediction, in the splits that were predicted.
+        unpaired: Predictions with no true mask.
+        notes: What to know before quoting the scores.
+    """
 
     protocol: Protocol
     unit: Unit
@@ -138,14 +156,14 @@ class Evaluation:
     mean: Mapping[str, float | None]
     intervals: Mapping[str, Interval | None]
     labels: Mapping[int, Summary]
-    patients: Mapping[str, Mapping[str, float | None]]  # `dice` and `dice_pooled` of each
+    patients: Mapping[str, Mapping[str, float | None]]
     cases: tuple[str, ...]
     boundary_rows: tuple[BoundaryError, ...]
     boundaries: tuple[Summary, ...]
-    columns_out_of_order: Mapping[str, int]  # by case; empty without layers
+    columns_out_of_order: Mapping[str, int]
     failed: tuple[Failure, ...]
-    missing: tuple[str, ...]  # true masks with no prediction, in the splits that were predicted
-    unpaired: tuple[str, ...]  # predictions with no true mask
+    missing: tuple[str, ...]
+    unpaired: tuple[str, ...]
     notes: tuple[str, ...]
 
     @property
