@@ -27,9 +27,7 @@ def interpret():
     from lamina.losses import kernel, mutation
 
     kernel._BLOCKS = 2
-    mutation.fused_sums = partial(
-        fused.fused_sums, engine=fused.Engine(kernel.sums, kernel.gradients_)
-    )
+    mutation.fused_sums = partial(fused.fused_sums, engine=kernel)
     for count, classes, spread in (4, 9, 2), (3, 4, 100), (1, 2, 2):
         maps, target = case(count, classes, spread)
         assert_same(MutationLoss(ignore=IGNORE)(maps, target), literal(maps, target), maps)
@@ -64,7 +62,7 @@ def test_without_triton_the_portable_engine_runs(monkeypatch):
     monkeypatch.setitem(sys.modules, "lamina.losses.kernel", None)
     monkeypatch.delattr(lamina.losses, "kernel", raising=False)
     with pytest.warns(LaminaWarning, match="Triton cannot run here .ModuleNotFoundError"):
-        assert fused._cuda_engine.__wrapped__(torch.device("cuda")) is fused.CHUNKED
+        assert fused._cuda_engine.__wrapped__(torch.device("cuda")) is fused.chunked
 
 
 @pytest.mark.gpu

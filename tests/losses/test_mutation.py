@@ -33,7 +33,7 @@ def test_confidently_wrong_logits_keep_their_whole_cost():
 
 def test_chunks_that_do_not_divide_the_batch(monkeypatch):
     monkeypatch.setattr(fused, "CPU_VALUES", 2 * 4 * 5 * 19 * 13)
-    monkeypatch.setattr(fused, "CPU_CHUNK_VALUES", 1)
+    monkeypatch.setattr("lamina.losses.chunked.CPU_CHUNK_VALUES", 1)
     maps, target = case()
     maps = [each.contiguous(memory_format=torch.channels_last) for each in maps]
     assert_same(MutationLoss(ignore=IGNORE)(maps, target.byte()), literal(maps, target), maps)

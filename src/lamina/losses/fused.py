@@ -2,30 +2,25 @@
 
 The backward pass keeps only the maps as they came. They are resized a few images at a time, and
 again in the backward pass. An engine does the work on pixels: the Triton `kernel` on CUDA, and
-elsewhere plain torch on chunks that are small enough to stay in cache.
+`chunked` elsewhere.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+import lamina.losses.chunked as chunked
 from lamina.core.errors import warn
 from lamina.networks.base import Interpolation
 
 # Resized values held at once. A CPU pays for cache misses, an accelerator for each launch.
 CPU_VALUES = 2**21
 ACCELERATOR_VALUES = 2**26
-CPU_CHUNK_VALUES = 2**19
-ACCELERATOR_CHUNK_VALUES = 2**25
-# A class this many bits below the likeliest changes no float32 sum. Further down, its square
-# is a denormal number, which slows every product that it enters.
-_SMALLEST_BITS = -36.0
 
 
 Subsets = tuple[tuple[int, ...], ...]
@@ -42,15 +37,17 @@ class Sums(NamedTuple):
     """−Σ t log p, as [subset]."""
 
 
-class Engine(NamedTuple):
+class Engine(Protocol):
     """The two passes over pixels. Each takes logits, a target and the subsets' members.
 
     The logits are [map, class, pixel], the target [pixel], and the members [subset, map], 0 or 1.
     """
 
-    sums: Callable[[Tensor, Tensor, Tensor], Sequence[Tensor]]
-    gradients_: Callable[[Tensor, Tensor, Tensor, Sums], None]
-    """Overwrites the logits with their gradients, given those of the sums."""
+    def sums(self, logits: Tensor, target: Tensor, members: Tensor, /) -> Sequence[Tensor]:
+        """The three `Sums`."""
+
+    def gradients_(self, logits: Tensor, target: Tensor, members: Tensor, of: Sums, /) -> None:
+        """Overwrite the logits with their gradients, given those `of` the sums."""
 
 
 def fused_sums(
@@ -66,7 +63,7 @@ def fused_sums(
         return torch.compiler.disable(fused_sums)(maps, target, subsets, interpolation, engine)
     if engine is None:
         on_gpu = maps[0].is_cuda and maps[0].dtype == torch.float32
-        engine = _cuda_engine(maps[0].device) if on_gpu else CHUNKED
+        engine = _cuda_engine(maps[0].device) if on_gpu else chunked
     return Sums(*_FusedSums.apply(target, subsets, interpolation, engine, *maps))
 
 
@@ -80,8 +77,8 @@ def _cuda_engine(device: torch.device) -> Engine:
         kernel.gradients_(ones, target, ones[0], kernel.sums(ones, target, ones[0]))
     except Exception as error:  # Triton, a C compiler, Python's headers: each fails its own way.
         warn(f"Triton cannot run here ({type(error).__name__}), so the loss takes a slower path.")
-        return CHUNKED
-    return Engine(kernel.sums, kernel.gradients_)
+        return chunked
+    return kernel
 
 
 class _FusedSums(torch.autograd.Function):
@@ -170,57 +167,3 @@ def _members(subsets: Subsets, maps: Sequence[Tensor]) -> Tensor:
     each = torch.eye(len(maps), dtype=maps[0].dtype, device=maps[0].device).unbind()
     rows = torch.stack([each[index] for subset in subsets for index in subset])
     return torch.stack([part.sum(0) for part in rows.split([len(subset) for subset in subsets])])
-
-
-def _chunked_sums(logits: Tensor, target: Tensor, members: Tensor) -> Sums:
-    """Axes are subset, class, pixel. Logits are in bits, since exp2 is quicker than exp."""
-    overlap, squares = logits.new_zeros(2, len(members), logits.shape[1])
-    cross_entropy = logits.new_zeros(len(members))
-    for chunk, truth in _chunks(logits, target, members):
-        p, at_truth, total = _softmax(chunk, truth, members)
-        cross_entropy.addmv_(total.log().sub_(at_truth, alpha=math.log(2)), truth.sum(0))
-        overlap.addmm_(_exp2_(at_truth).div_(total), truth.T)
-        squares += p.mul_(p).sum(2)
-    return Sums(overlap, squares, cross_entropy)
-
-
-def _chunked_gradients_(logits: Tensor, target: Tensor, members: Tensor, of: Sums) -> None:
-    """With a, b, c the gradients of the three sums and u = p (a t + 2 b p), a subset's logits get
-    u − p Σu + c (p − t), the sum being over classes."""
-    twice_b, c = 2 * of.squares[:, :, None], of.cross_entropy[:, None]
-    for chunk, truth in _chunks(logits, target, members):
-        p, at_truth, total = _softmax(chunk, truth, members)
-        # The terms in t touch one class of each pixel, so they are kept apart until the end.
-        a_p = (of.overlap @ truth).mul_(_exp2_(at_truth)).div_(total)
-        u = (p * twice_b).mul_(p)
-        u.addcmul_(p, (c - a_p).sub_(u.sum(1))[:, None])
-        dense = torch.tensordot(members.T, u, dims=1)
-        torch.addcmul(dense, (members.T @ a_p.sub_(c))[:, None], truth, out=chunk)
-
-
-def _chunks(logits: Tensor, target: Tensor, members: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Views of the logits, each with its one-hot target, which is all zeros where ignored."""
-    classes = torch.arange(logits.shape[1], device=target.device)[:, None]
-    values = CPU_CHUNK_VALUES if logits.is_cpu else ACCELERATOR_CHUNK_VALUES
-    pixels = max(64, values // (len(members) * len(classes)) // 64 * 64)
-    for chunk, labels in zip(logits.split(pixels, dim=2), target.split(pixels), strict=True):
-        yield chunk, (labels == classes).to(logits.dtype)
-
-
-def _softmax(chunk: Tensor, truth: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each subset's softmax, zero where ignored; and, as [subset, pixel], the two numbers that
-    give the true class's: its logit less the largest, and the softmax's denominator."""
-    bits = chunk * math.log2(math.e)
-    # With the true class at 0 in every map, it is at 0 in every subset, and needs no look-up.
-    bits -= (bits * truth).sum(1, keepdim=True)
-    p = torch.tensordot(members, bits, dims=1)
-    largest = p.amax(1, keepdim=True)
-    total = _exp2_(p.sub_(largest)).sum(1, keepdim=True)
-    return p.mul_(truth.sum(0) / total), largest.neg_()[:, 0], total[:, 0]
-
-
-def _exp2_(bits: Tensor) -> Tensor:
-    return bits.clamp_(_SMALLEST_BITS, 0).exp2_()
-
-
-CHUNKED = Engine(_chunked_sums, _chunked_gradients_)

@@ -112,7 +112,7 @@ def backward(
     CLASS_BLOCK: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Every subset over one block of pixels. `fused._chunked_gradients_` has the formula."""
+    """Every subset over one block of pixels. `chunked.gradients_` has the formula."""
     index = tl.arange(0, MAP_BLOCK)[:, None, None]
     label = tl.arange(0, CLASS_BLOCK)[None, :, None]
     pixel = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, None, :]

@@ -145,7 +145,7 @@ NETWORKS: Mapping[str, Entry] = MappingProxyType(
 )
 
 
-_OWN = Entry("own.OwnNetwork", 0, "A user's own network")
+_OWN = Entry("base.OwnNetwork", 0, "A user's own network")
 
 
 def is_own(name: str) -> bool:
@@ -287,7 +287,7 @@ def _create_own(
 ) -> "Network":
     from torch import nn
 
-    from lamina.networks.own import OwnNetwork
+    from lamina.networks.base import OwnNetwork
 
     if isinstance(factory, nn.Module):
         raise LaminaError(f"{name} is a network that is already built. Name its class.")
