@@ -15,6 +15,7 @@ from lamina.training.folder import Point, Position, RunFolder
 from lamina.training.optimisers import learning_rate
 from lamina.training.plan import Plan
 from lamina.training.pseudo_labels import TrainingSet
+from lamina.training.result import learned_nothing
 from lamina.training.trainer import Trainer
 from lamina.training.tuning import candidate_decodings
 from lamina.training.validation import Candidates, ValidationSet
@@ -304,7 +305,9 @@ class TrainingLoop:
         loss = position.history[-1].loss if position.history else None
         parts = [f"epoch {position.step / self.epoch_steps:.1f}"]
         parts += [] if loss is None else [f"loss {loss:.3f}"]
-        parts += [] if position.best_dice is None else [f"Dice {position.best_dice:.3f}"]
+        if (dice := position.best_dice) is not None:
+            learned = not learned_nothing(Validation(dice=dice, cases=0), position.step)
+            parts += [f"Dice {dice:.3f}"] * learned
         return ", ".join(parts)
 
 
