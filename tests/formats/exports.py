@@ -48,7 +48,7 @@ class Way:
 
     @property
     def enhanced(self):
-        return self.storage.startswith("enhanced")
+        return "enhanced" in self.storage
 
     @property
     def ordinary(self):
@@ -65,7 +65,7 @@ CHOICES = {
     "kind": (*GATED, "cine", "cine", *DYNAMIC, *CHANNELS),
     "storage": (
         *("classic", "classic", "a series for each slice", "a folder for each slice"),
-        *("enhanced", "enhanced by slice", "enhanced by volume"),
+        *("enhanced", "enhanced by slice", "enhanced by volume", "an enhanced series by slice"),
     ),
     "numbers": (
         *("by volume", "by slice", "anew in each volume", "anew in each slice", "shuffled", "none"),
@@ -86,7 +86,8 @@ def random_way(random):
     own = {f.name: CHOICES[f.name][random.integers(len(CHOICES[f.name]))] for f in fields(Way)}
     if own["kind"] != "cine":
         own["retake"] = ""
-        own["storage"] = "classic" if own["storage"].startswith("a ") else own["storage"]
+        if own["storage"].startswith("a"):  # a short series of one slice may be a scan of its own
+            own["lost"] = ""
     if own["kind"] == "dynamic CT":
         own["frames"] = 6  # fewer passes are phases of contrast, and a scan each
     if own["storage"] == "enhanced by volume" and own["numbers"] == "shuffled":
@@ -119,13 +120,14 @@ def save_export(folder, way, random):
     file_of = {
         "enhanced": lambda image: 0,
         "enhanced by slice": lambda image: image[0],
+        "an enhanced series by slice": lambda image: image[0],
         "enhanced by volume": lambda image: image[1],
     }.get(way.storage, lambda image: image[:2])
     images = sorted((images[n] for n in random.permutation(len(images))), key=file_of)
     names = iter(random.permutation(len(images)))
     for _, own in groupby(images, file_of):
         takes, _, pictures, tags = zip(*own, strict=True)
-        series = takes[0] + 1 if way.storage.startswith("a ") else 1
+        series = takes[0] + 1 if way.storage.startswith("a") else 1
         path = folder / (f"SE{series}" if "folder" in way.storage else "") / f"{next(names)}.dcm"
         path.parent.mkdir(parents=True, exist_ok=True)
         _file(way, series, np.array(pictures), tags).save_as(path, enforce_file_format=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
 from pydicom import uid
 
@@ -331,3 +332,29 @@ def test_a_series_is_one_object_from_finding_to_reading(tmp_path):
     assert (found.outline.view, found.outline.condition) == ("short axis", "rest")
     copy = pickle.loads(pickle.dumps(scan))
     assert found.outline == outline_of(copy) == dicom.outline_at(tmp_path)
+
+
+def test_a_converted_enhanced_file_gives_what_its_classic_files_give(tmp_path):
+    way = Way("cine", numbers="shuffled")
+    exported(tmp_path / "classic", way)
+    images = [pydicom.dcmread(file) for file in (tmp_path / "classic").iterdir()]
+    frames = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=own.ImagePositionPatient)],
+            UnassignedPerFrameConvertedAttributesSequence=[item(TriggerTime=own.TriggerTime)],
+        )
+        for own in images
+    ]
+    plane = {name: images[0].get(name) for name in ("ImageOrientationPatient", "PixelSpacing")}
+    pixels = np.array([own.pixel_array for own in images])
+    path = save_image(
+        tmp_path / "a", pixels, None, PerFrameFunctionalGroupsSequence=frames, **plane
+    )
+    assert np.array_equal(read_scan(path).voxels, phantom(way))
+
+
+def test_numbered_volumes_of_repeated_b_values_are_channels_of_one_scan(tmp_path):
+    save_grid(
+        tmp_path, lambda k, t: {"DiffusionBValue": 800.0 * (t % 2), "TemporalPositionIndex": t + 1}
+    )
+    assert read_scan(tmp_path).voxels[0, 0].tolist() == [[0, 2, 1, 3]] * 3

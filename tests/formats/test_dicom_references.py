@@ -262,3 +262,11 @@ def test_what_we_write_names_the_sources_own_uids(tmp_path, name, root):
     written = pydicom.dcmread(tmp_path / name)
     assert {element.value for element in written.iterall() if element.VR == "UI"} > {*uids.values()}
     assert (written.StudyInstanceUID, written.FrameOfReferenceUID) == (f"{root}.0", f"{root}.2")
+
+
+@BOTH
+def test_two_drawn_phases_give_an_ejection_fraction(tmp_path, save):
+    images = series(tmp_path / "cine", 4)
+    save(tmp_path / "a.dcm", [("LV", images[1, t], side) for t, side in ((0, 6), (2, 3))])
+    (heart,) = measure(tmp_path).heart
+    assert (heart.ed_frame, heart.es_frame) == (1, 3)

@@ -217,7 +217,7 @@ def find_masks(path: Path) -> list[tuple[str, Path]]:
 def outline_at(path: Path) -> Outline | None:
     """What the headers say of the scan that a path stands for, or None if it is no DICOM scan."""
     stack = stack_at(path)
-    return stack and outline(stack)
+    return outline(stack) if stack else None
 
 
 def alone(file: Path) -> Path:

@@ -51,14 +51,14 @@ def _nested(contours: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
         at = np.argwhere(regions[number]) + starts[number] - corner
         target[*at[((at >= 0) & (at < target.shape)).all(axis=1)].T] = value
 
-    for number in np.argsort(areas):
+    for number in np.argsort(areas).tolist():
         region = _even_odd([contours[number] - starts[number]], stops[number] - starts[number])
         within = holds[number]
-        for hole in np.flatnonzero(within & ~holds[within].any(axis=0)):
+        for hole in np.flatnonzero(within & ~holds[within].any(axis=0)).tolist():
             add(region, starts[number], hole, False)
         regions[number] = region
     inside = np.zeros(shape, bool)
-    for number in np.flatnonzero(~holds.any(axis=0)):
+    for number in np.flatnonzero(~holds.any(axis=0)).tolist():
         inside[*map(slice, starts[number], stops[number])] |= regions[number]
     return inside
 

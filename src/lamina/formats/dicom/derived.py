@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 from pydicom import DataElement, Dataset, config
 from pydicom.datadict import dictionary_VR
-from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds, validate_value
 
 from lamina import __version__
@@ -154,7 +154,7 @@ class Derivation:
         block = self.dataset.private_block(0x0063, "LAMINA 1", create=True)
         block.add_new(0x01, "UT", note.model_dump_json())
         self.dataset.ensure_file_meta()
-        self.dataset.file_meta.TransferSyntaxUID = syntax
+        self.dataset.file_meta.TransferSyntaxUID = UID(syntax)
         self.dataset.save_as(scratch, enforce_file_format=True)
         if self._replaced:
             warn(

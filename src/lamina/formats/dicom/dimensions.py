@@ -7,10 +7,12 @@ of every place apart, and runs alike in all places. If none does, the stack is r
 never count.
 """
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from statistics import median_low
 from typing import Any, Literal
 
@@ -134,12 +136,23 @@ def _close(first: Sequence[float], second: Sequence[float], share: float) -> boo
     return all(abs(a - b) <= max(0.021, share * a) for a, b in zip(first, second, strict=True))
 
 
-def in_order(places: Places) -> Places:
+def in_order(places: Places, where: Path) -> Places:
     """The same images, such that the nth of every place makes one volume. Else it is refused."""
+    try:
+        return _in_order(places)
+    except _Unproved as cause:
+        raise LaminaError(f"{where} {cause}") from None
+
+
+class _Unproved(Exception):
+    """Why a stack has no order, as the rest of a sentence that begins with the stack's name."""
+
+
+def _in_order(places: Places) -> Places:
     fewest, most = min(places, key=len), max(places, key=len)
     if len(fewest) != len(most):
-        raise LaminaError(
-            f"It has {len(fewest)} images at some positions of a series, such as "
+        raise _Unproved(
+            f"has {len(fewest)} images at some positions of a series, such as "
             f"{title(fewest[0], places)}, and {len(most)} that differ at others, such as "
             f"{title(most[0], places)} and {title(most[-1], places)}. Copy the missing images, or "
             "remove those that do not belong."
@@ -167,6 +180,7 @@ def _in_time_order(places: Places) -> Places:
     """Order images of one contrast by the most telling attribute that proves an order."""
     if len(places[0]) == 1:
         return places
+    key: _Key
     for key, what in ((_temporal, "time points"), (_cardiac, "phases"), (_respiratory, "phases")):
         if ordered := _sorted(places, key):
             counted = key is _temporal and _counts_agree(ordered, key)
@@ -198,8 +212,8 @@ def _in_time_order(places: Places) -> Places:
             return ordered
     first, second = places[0][:2]
     located = len(places) == 1 and first.location != second.location
-    raise LaminaError(
-        f"It has {len(places[0])} images at each position, such as {title(first, places)} and "
+    raise _Unproved(
+        f"has {len(places[0])} images at each position, such as {title(first, places)} and "
         f"{title(second, places)}, and no phase, time or number in their headers proves which make "
         "one volume. "
         + ("Their positions may be placeholders. " * located)
@@ -423,26 +437,27 @@ def _are_takes(runs: Places) -> bool:
     """Whether each run starts the cycle anew. One may have been broken off."""
     if len(runs) == 1 or len(longest := _distinct(max(runs, key=len))) == 1:
         return False
-    key = next((key for key in (_temporal, _cardiac) if _sorted([longest], key)), _trigger)
+    key: _Key = next((key for key in (_temporal, _cardiac) if _sorted([longest], key)), _trigger)
     if key is _trigger and not _sweep([longest]):
         return False
     if not all(_sorted([_distinct(run)], key) for run in runs):
         return False
-    return max(min(map(key, run)) for run in runs) < min(map(key, longest)) + 0.9 * (
-        (max(map(key, longest)) - min(map(key, longest))) / (len(longest) - 1)
-    )
+    phases = sorted(map(key, longest))
+    step = (phases[-1] - phases[0]) / (len(phases) - 1)
+    starts = [min(map(key, run)) for run in runs]
+    return max(starts) - min(starts) < 0.9 * step
 
 
 def title(image: Image, places: Places) -> str:
     """What to call an image in a message about the stack that it is part of."""
-    alone = all(place[0].folder == image.folder for place in places)
-    name = image.name if alone else str(image.path)
+    root = os.path.commonpath([image.folder, *(place[0].folder for place in places)])
+    name = image.path.relative_to(root).as_posix()
     return f"frame {image.index + 1} of {name}" if image.frame_count > 1 else name
 
 
-def _unlike(what: str, shown: Places, places: Places) -> LaminaError:
-    return LaminaError(
-        f"Its slices, from {title(shown[0][0], places)} to {title(shown[-1][0], places)}, do not "
-        f"all have the same {what}, so a volume would mix them. Copy the missing images, or remove "
-        "those that do not belong."
+def _unlike(what: str, shown: Places, places: Places) -> _Unproved:
+    return _Unproved(
+        f"has slices, from {title(shown[0][0], places)} to {title(shown[-1][0], places)}, that do "
+        f"not all have the same {what}, so a volume would mix them. Copy the missing images, or "
+        "remove those that do not belong."
     )

@@ -60,6 +60,8 @@ _DICTIONARY = """
 00209113 SQ PlanePositionSequence  00209116 SQ PlaneOrientationSequence
 00209128 UL TemporalPositionIndex  00209153 FD NominalCardiacTriggerDelayTime
 00209156 US FrameAcquisitionNumber  00209157 UL DimensionIndexValues
+00209170 SQ UnassignedSharedConvertedAttributesSequence
+00209171 SQ UnassignedPerFrameConvertedAttributesSequence
 00209241 FL NominalPercentageOfCardiacPhase  00209245 FL NominalPercentageOfRespiratoryPhase
 00209251 FD RRIntervalTimeNominal  00209253 SQ RespiratorySynchronizationSequence
 00209255 FD NominalRespiratoryTriggerDelayTime  0020930D FD TemporalPositionTimeOffset

@@ -231,7 +231,7 @@ def series_in(folder: Path, listing: Listing) -> list[tuple[str, Path, Stack | N
 def _scans_in(folder: Path, store: Store) -> list[Found]:
     listing = listing_of(folder, store)
     named = series_in(folder, listing)
-    found = {Found(name, path, stack and outline(stack)): stack for name, path, stack in named}
+    found = {Found(name, path, outline(s) if s else None): s for name, path, s in named}
     if not listing.merged and not listing.joined:
         return list(found)
     owners = {image: scan for scan, stack in found.items() if stack for image in stack.images}

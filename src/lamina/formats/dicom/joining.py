@@ -1,10 +1,12 @@
-"""One stack from several. Cardiac MR takes a slice or two in each breath-hold, often as a series
-each. Some slices are taken again, and the field of view may be widened or moved on the way.
+"""One stack from several series.
+
+Cardiac MR takes a slice or two in each breath-hold, often as a series each. Some slices are taken
+again, and the field of view may be widened or moved on the way.
 """
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -27,8 +29,10 @@ _KINDS = re.compile(r"stress|rest|dobu|tag|grid|perf|flow|map|molli|t1|t2|lge|po
 
 def is_joinable(stack: Stack) -> bool:
     """Whether a stack may be part of a larger one, or may hold a slice twice."""
-    if not stack.placed or stack.setup.modality != "MR":
+    if not stack.placed:
         return False
+    if stack.setup.modality != "MR":
+        return len(stack.places) == 1 < len(stack.images)
     return len(stack.places) == 1 or stack.is_cine
 
 
@@ -66,11 +70,14 @@ def series_numbers(images: list[Image]) -> str:
     return "-".join(dict.fromkeys([*numbers[:1], *numbers[-1:]]))
 
 
-def _alike(stacks: Sequence[Stack], same_plane: Any) -> Iterator[list[_Run]]:
+def _alike(
+    stacks: Sequence[Stack], same_plane: Callable[[Setup, Setup], bool]
+) -> Iterator[list[_Run]]:
     """The runs of each study, sequence and plane that has several, in order of time."""
     groups: dict[Hashable, list[list[_Run]]] = {}
-    for stack in filter(is_joinable, stacks):
-        alike = groups.setdefault(_kind(stack), [])
+    joinable = list(filter(is_joinable, stacks))
+    for stack, kind in zip(joinable, _kinds(joinable), strict=True):
+        alike = groups.setdefault(kind, [])
         own = next((runs for runs in alike if same_plane(stack.setup, runs[0][0][0].setup)), None)
         if own is None:
             alike.append(own := [])
@@ -81,13 +88,26 @@ def _alike(stacks: Sequence[Stack], same_plane: Any) -> Iterator[list[_Run]]:
                 yield sorted(runs, key=lambda run: min(map(_when, run)))
 
 
-def _kind(stack: Stack) -> Hashable:
-    """A cine's slices are named at will. A still has no frames to go by, so its name counts."""
-    setup, name = stack.setup, stack.setup.description.casefold()
-    words = (
-        frozenset(_KINDS.findall(name)) if stack.is_cine else re.sub(r"[\d\W_]|repeat", "", name)
-    )
-    return setup.exam.key, setup.kind._replace(stack=""), words
+def _kinds(stacks: list[Stack]) -> Iterator[Hashable]:
+    """What each stack must share with those that it joins.
+
+    A cine's slices are named at will, but for any other stack the name counts. One slice says
+    little of whether it is a cine, so namesakes go by what most of them are.
+    """
+    names = [
+        (own.setup.exam.key, own.setup.kind._replace(stack=""), _bare_name(own.setup))
+        for own in stacks
+    ]
+    votes = Counter[Hashable]()
+    for stack, name in zip(stacks, names, strict=True):
+        votes[name, len(stack.cycles[0])] += 1 if stack.is_cine else -1
+    for stack, name in zip(stacks, names, strict=True):
+        words = frozenset(_KINDS.findall(stack.setup.description.casefold()))
+        yield (*name[:2], words) if votes[name, len(stack.cycles[0])] >= 0 else name
+
+
+def _bare_name(setup: Setup) -> str:
+    return re.sub(r"[\d\W_]|repeat", "", setup.description.casefold())
 
 
 def _when(take: Take) -> tuple[Any, ...]:

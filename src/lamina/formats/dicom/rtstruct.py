@@ -70,7 +70,7 @@ def read_rtstruct(
     rois = _by_number(rt, "StructureSetROISequence", "ROINumber")
     drawn = _by_number(rt, "ROIContourSequence", "ReferencedROINumber")
     titles = {number: roi.text("ROIName").strip() or str(number) for number, roi in rois.items()}
-    closed = {number: _closed_contours(drawn.get(number, Header())) for number in rois}
+    closed = _closed_contours(rt)
     note = Note.of(rt)
     geometry = _grid(path, like, note)
     origin, elsewhere = _origin(rt, rois, like, path)
@@ -159,13 +159,14 @@ def _grid(path: Path, like: Scan | LabelMap | None, note: Note | None) -> Geomet
     return like.geometry
 
 
-def _closed_contours(roi: Header) -> list[Header]:
-    items = roi.sequence("ContourSequence")
-    return [
-        own
-        for own in items
-        if own.stored("ContourGeometricType") in _CLOSED and own.stored("ContourData")
-    ]
+def _closed_contours(rt: Header) -> dict[float | None, list[Header]]:
+    """The closed contours of each structure by its number. Several items may hold some."""
+    closed = defaultdict(list)
+    for roi in rt.sequence("ROIContourSequence"):
+        for own in roi.sequence("ContourSequence"):
+            if own.stored("ContourGeometricType").strip() in _CLOSED and own.stored("ContourData"):
+                closed[roi.number("ReferencedROINumber")].append(own)
+    return closed
 
 
 def _colour(roi: Header) -> Colour | None:

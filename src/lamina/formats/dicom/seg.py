@@ -81,7 +81,8 @@ def read_seg(seg: Header, path: Path, store: Store, like: Scan | LabelMap | None
         labels, known = labels_by_segment(seg), {}
         names = {labels[n]: name for n, name in _with_sides(titles, segments).items()}
         colours = {labels[n]: rgb for n, own in segments.items() if (rgb := _colour(own))}
-    numbers = [int(frame.number("ReferencedSegmentNumber") or 0) for frame in frames]
+    only = next(iter(segments)) if len(segments) == 1 and kind != "LABELMAP" else 0
+    numbers = [int(frame.number("ReferencedSegmentNumber") or only) for frame in frames]
     if kind != "LABELMAP" and (unknown := set(numbers) - segments.keys()):
         raise _undescribed(path, min(unknown))
 
@@ -95,7 +96,7 @@ def read_seg(seg: Header, path: Path, store: Store, like: Scan | LabelMap | None
         origin, {k: own[0] if own else None for k, own in zip(slices, sources, strict=True)}
     )
     _check_same_images(drawn, geometry, like, path)
-    structures = (titles.get(number, "the label map") for number in numbers)
+    structures = ("labels" if kind == "LABELMAP" else titles[number] for number in numbers)
     drawings = list(map(Drawing, structures, slices, sources))
     count, times = _time_points(images, drawings, note, series, path)
 
@@ -157,10 +158,10 @@ def labels_by_segment(seg: Header) -> dict[int, int]:
     return (note and note.labels_of(_titles(segments))) or numbers
 
 
-def _background(seg: Header) -> int:
-    return int(seg.number("PixelPaddingValue") or 0) * (
-        seg.stored("SegmentationType") == "LABELMAP"
-    )
+def _background(seg: Header) -> int | None:
+    """The value of a label map that stands for no segment. Other kinds have none."""
+    mapped = seg.stored("SegmentationType").strip().upper() == "LABELMAP"
+    return int(seg.number("PixelPaddingValue") or 0) if mapped else None
 
 
 def _titles(segments: dict[int, Header]) -> dict[int, str]:

@@ -95,8 +95,7 @@ def read_series(stack: Stack, where: Path, store: Store) -> Stored:
         raise LaminaError(f"{path} is a mosaic of slices. Convert it to NIfTI with dcm2niix.")
     check_shape(where, (*setup.size, len(stack.images), 3 if setup.colour else 1))
     note_retakes(stack, where)
-    with refusing(where):
-        places = _arranged(stack, where, store)
+    places = _arranged(stack, where, store)
     slices = [place[0] for place in places]
     if stack.placed:
         plane, positions, resampled = _common_grid(places, stack.is_cine, where)
@@ -195,13 +194,13 @@ def _arranged(stack: Stack, where: Path, store: Store) -> Places:
         slots = grouped(stack.images, lambda image: image.location)
         gated = len({image.moment.cardiac for image in stack.images}) > 1 and len(slots) > 1
         if gated and stack.setup.modality == "NM":
-            return in_order(sorted(slots, key=lambda slot: slot[0].location or 0))
+            return in_order(sorted(slots, key=lambda slot: slot[0].location or 0), where)
         return [[image] for image in stack.images]
     for place in stack.places:
         check_whole_slice(place)
     places = _without_copies(stack.places, where, store)
     pages = stack.ancillary == "screen capture" and len(places) == 1  # which make no volume
-    return places if pages else in_order(places)
+    return places if pages else in_order(places, where)
 
 
 def check_whole_slice(place: list[Image]) -> None:

@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from lamina.formats.dicom.dimensions import (
+    LONGEST_BEAT_MS,
     Ancillary,
     Stack,
     by_contrast,
@@ -131,6 +132,9 @@ def _by_contrast(stack: Stack) -> _Groups:
     if all(slab.lies_on(slabs[0]) for slab in slabs):
         diffusion = any(group[0].setup.contrast.b_value for group in groups)
         framed = all(slab.is_timed or (slab.repeats and not diffusion) for slab in slabs)
+        # Enhanced files count each direction and b-value as a time point of its own.
+        moments = [{image.moment for image in slab.places[0]} for slab in slabs]
+        framed &= not diffusion or moments[0] == moments[1]
         return groups if framed else [stack.images]
     # An echo time that differs on some slices divides nothing. Nor does a missing image.
     shared = len(stack.places) < sum(len(slab.depths) for slab in slabs)
@@ -222,7 +226,7 @@ def _has_frames(stack: Stack) -> bool:
     moments = (
         {image.moment._replace(trigger_ms=None) for image in place} for place in stack.places
     )
-    long = any((image.moment.trigger_ms or 0) > 3000 for image in stack.images)
+    long = any((image.moment.trigger_ms or 0) > LONGEST_BEAT_MS for image in stack.images)
     return long or median(map(len, moments)) > 1
 
 
