@@ -143,7 +143,9 @@ def test_the_command_writes_maps_and_tables(tmp_path):
     assert (out / "=$_$-thickness.png").read_bytes().startswith(b"\x89PNG")
     for name, count in (("m", 2), ("m-thickness", 3), ("m-etdrs", 27)):
         assert [row["case"] for row in read_csv(out / f"{name}.csv")] == ["'=$_$"] * count
-    (tmp_path / "cases.csv").write_text(f"image,label,qc_status\ngone.npy,./{file.name},flagged")
+    (tmp_path / "cases.csv").write_text(
+        f"image,label,qc_status\n./{file.stem}.vol,./{file.name},flagged"
+    )
     measure(tmp_path, maps=out)
     assert not any(out.glob("*=*"))
 

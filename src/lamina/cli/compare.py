@@ -57,7 +57,7 @@ def compare(
     from lamina.core.display import check_figure_ending
     from lamina.datasets.dataset import check_outputs
     from lamina.scoring.comparison import method_names
-    from lamina.scoring.inputs import as_reviewed
+    from lamina.scoring.masks import as_reviewed
 
     names = name or list(method_names(predictions))
     if not len(names) == len(set(names)) == len(predictions):

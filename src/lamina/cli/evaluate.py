@@ -43,7 +43,7 @@ def evaluate(
     from lamina import datasets, scoring
     from lamina.core import files
     from lamina.datasets.dataset import check_outputs
-    from lamina.scoring.inputs import as_reviewed
+    from lamina.scoring.masks import as_reviewed
 
     masks = as_reviewed(predictions)
     true = datasets.open_dataset(truth, benchmark) if benchmark else as_reviewed(truth)

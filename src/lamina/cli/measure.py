@@ -55,7 +55,7 @@ def measure(
     from lamina.datasets.dataset import check_outputs
     from lamina.datasets.gathering import as_reference
     from lamina.measures.results import check_results_folder
-    from lamina.scoring.inputs import as_truth
+    from lamina.scoring.masks import as_truth
 
     if out:
         check_results_folder(out)

@@ -13,6 +13,7 @@ from lamina.datasets.dataset import AnyMasks
 from lamina.datasets.gathering import as_reference, as_sources, gather
 from lamina.datasets.pairing import no_mask
 from lamina.formats.table import DICOM, format_behind, format_of
+from lamina.measures.agreement import Centre, with_agreement, with_readers
 from lamina.measures.cases import (
     NO_LAYERS,
     CaseMeasures,
@@ -22,14 +23,12 @@ from lamina.measures.cases import (
     read_predicted,
     with_rulings,
 )
-from lamina.measures.references import Centre, with_agreement, with_readers
 from lamina.measures.results import Measurements, is_results_figure
-from lamina.measures.retinal import thickness_maps
+from lamina.measures.retinal import remove_maps, thickness_maps, write_maps
+from lamina.measures.rows import Verdicts
 from lamina.measures.structured_report import write_structured_report
 from lamina.measures.tables import assemble
-from lamina.measures.thickness_files import remove_maps, write_maps
-from lamina.measures.verdicts import Verdicts
-from lamina.scoring.inputs import as_reviewed, as_truth, bare_masks
+from lamina.scoring.masks import as_reviewed, as_truth, bare_masks
 
 
 def measure(

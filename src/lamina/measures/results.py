@@ -13,13 +13,13 @@ from lamina.core.errors import Finding, LaminaError
 from lamina.core.files import write_csv, write_text
 from lamina.measures import figures, methods, rows
 from lamina.measures.dictionary import DICTIONARY_COLUMNS, dictionary_rows
-from lamina.measures.rows import Row, Tables, Visit
+from lamina.measures.rows import ResultRow, Tables, Visit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-TABLES: dict[str, type[Row]] = {
+TABLES: dict[str, type[ResultRow]] = {
     "rows": rows.Region,
     "curves": rows.Region,
     "channels": rows.ChannelIntensity,
@@ -163,13 +163,13 @@ class Measurements(Tables):
         return written
 
     def _columns(self, table: str) -> list[str]:
-        own: Sequence[Row] = getattr(self, table)
+        own: Sequence[ResultRow] = getattr(self, table)
         fixed, wide = [*_own_columns(TABLES[table]), *_STATUS_COLUMNS], _wide_columns(own)
         return [*fixed, *_covariate_columns(own, [*fixed, *wide]).values(), *wide]
 
     def _flat(self, table: str) -> tuple[list[str], list[Cells]]:
         """A table's columns, and its rows as plain cells."""
-        own: Sequence[Row] = getattr(self, table)
+        own: Sequence[ResultRow] = getattr(self, table)
         fixed = [*_own_columns(TABLES[table]), *_STATUS_COLUMNS]
         headings = _covariate_columns(own, [*fixed, *_wide_columns(own)])
         return self._columns(table), [dict(_cells(row, fixed, headings)) for row in own]
@@ -208,12 +208,12 @@ def _starts_with(file: Path, heading: str) -> bool:
     return start.replace(b";", b",").startswith(heading.encode())
 
 
-def _own_columns(kind: type[Row]) -> list[str]:
+def _own_columns(kind: type[ResultRow]) -> list[str]:
     shared = {*_STATUS_COLUMNS, *_NOT_COLUMNS}
     return [column.name for column in fields(kind) if column.name not in shared]
 
 
-def _wide_columns(table: Sequence[Row]) -> list[str]:
+def _wide_columns(table: Sequence[ResultRow]) -> list[str]:
     """The measurements of the visits, and after them all their changes."""
     visits = [row for row in table if isinstance(row, Visit)]
     keys = dict.fromkeys(key for row in visits for key in (*row.values, *row.held_back))
@@ -222,7 +222,7 @@ def _wide_columns(table: Sequence[Row]) -> list[str]:
     return [*keys, *(f"{key}_change" for key in keys if key in changed)]
 
 
-def _covariate_columns(table: Sequence[Row], taken: Sequence[str]) -> dict[str, str]:
+def _covariate_columns(table: Sequence[ResultRow], taken: Sequence[str]) -> dict[str, str]:
     """The heading of each covariate. A user's column named like one of Lamina's gets `user_`."""
     keys = dict.fromkeys(key for row in table for key in row.covariates)
     ours = {*taken, *(column for kind in TABLES.values() for column in _own_columns(kind))}
@@ -234,7 +234,7 @@ def _covariate_columns(table: Sequence[Row], taken: Sequence[str]) -> dict[str, 
 
 
 def _cells(
-    row: Row, columns: Sequence[str], headings: Mapping[str, str]
+    row: ResultRow, columns: Sequence[str], headings: Mapping[str, str]
 ) -> Iterator[tuple[str, object]]:
     for column in columns:
         value = getattr(row, column)

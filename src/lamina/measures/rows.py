@@ -1,15 +1,23 @@
-"""The rows of the measurement tables. None is a value that is not known, or is held back."""
+"""The rows of the measurement tables, and how a case's status holds back their numbers.
+
+None is a value that is not known, or is held back.
+"""
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Any, Literal
+from statistics import fmean
+from typing import Any, Literal, TypeVar
 
-from lamina.cohort.case import Status
+from lamina.cohort.case import CohortCase, Status, least_settled
 from lamina.core.errors import Affects, Finding
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset
+
+AnyRow = TypeVar("AnyRow", bound="ResultRow")
+
+_COVARIATES = ("visit", "condition", "sex", "age_years", "height_cm", "weight_kg", "heart_rate_bpm")
 
 WITH_NUMBERS: tuple[Status, ...] = ("unreviewed", "accepted", "corrected")
 
@@ -19,7 +27,7 @@ _COUNTED = ("columns", "coverage", "centre_i", "centre_j", "centre_k")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class ResultRow:
     """What every row says of the cases behind it.
 
     Attributes:
@@ -48,7 +56,7 @@ def column_stem(name: str) -> str:
 
 
 @cache
-def measured_columns(kind: type[Row]) -> tuple[str, ...]:
+def measured_columns(kind: type[ResultRow]) -> tuple[str, ...]:
     """The fields of a kind of row that hold measurements."""
     return tuple(column.name for column in fields(kind) if is_measurement(column.name))
 
@@ -68,7 +76,7 @@ def is_held(column: str, held: Collection[Affects], *, of_a_cycle: bool = False)
 
 
 @dataclass(frozen=True)
-class Region(Row):
+class Region(ResultRow):
     """One label in one case. `frame` counts from 1, and is None unless the mask is 4D.
 
     A failed case whose labels are not known has one row, with no `label`.
@@ -100,7 +108,7 @@ class Region(Row):
 
 
 @dataclass(frozen=True)
-class ChannelIntensity(Row):
+class ChannelIntensity(ResultRow):
     """One label in one channel (from 1) of a scan that has several."""
 
     case: str
@@ -114,7 +122,7 @@ class ChannelIntensity(Row):
 
 
 @dataclass(frozen=True)
-class HeartFunction(Row):
+class HeartFunction(ResultRow):
     """One cardiac cycle: a cine, or the masks of one patient's visit. `study` names it.
 
     A cycle that gave no numbers keeps its row, with its `cases` and the reason in `note`.
@@ -161,7 +169,7 @@ class HeartFunction(Row):
 
 
 @dataclass(frozen=True)
-class WallSegment(Row):
+class WallSegment(ResultRow):
     """The left ventricle's wall in one of the 16 AHA segments, in the cycle that `study` names."""
 
     study: str
@@ -178,7 +186,7 @@ class WallSegment(Row):
 
 
 @dataclass(frozen=True)
-class Visit(Row):
+class Visit(ResultRow):
     """One patient at one visit, under one condition, and for OCT one eye.
 
     `values` has each measurement by the name of its column, and `changes` how much each has risen
@@ -201,7 +209,7 @@ class Visit(Row):
 
 
 @dataclass(frozen=True)
-class Thickness(Row):
+class Thickness(ResultRow):
     """One layer in one case, over the `columns` that hold any layer. Label None is all layers."""
 
     case: str
@@ -216,7 +224,7 @@ class Thickness(Row):
 
 
 @dataclass(frozen=True)
-class Fluid(Row):
+class Fluid(ResultRow):
     """One fluid label in one OCT case."""
 
     case: str
@@ -230,7 +238,7 @@ class Fluid(Row):
 
 
 @dataclass(frozen=True)
-class Sector(Row):
+class Sector(ResultRow):
     """One layer in one ETDRS sector, of which the share `coverage` was scanned and segmented."""
 
     case: str
@@ -246,7 +254,7 @@ class Sector(Row):
 
 
 @dataclass(frozen=True)
-class Agreement(Row):
+class Agreement(ResultRow):
     """One quantity from the masks against the same from the truth. Differences are mask − truth.
 
     `points` holds (case, mask's value, truth's value), for a Bland–Altman plot. `left_out` names
@@ -279,7 +287,7 @@ class ReaderAgreement(Agreement):
 
 
 @dataclass(frozen=True)
-class Lesion(Row):
+class Lesion(ResultRow):
     """One connected piece of a label, numbered from the largest. Corners connect.
 
     Diameters run between the middles of the piece's outer voxel faces. The centre is given as an
@@ -305,7 +313,7 @@ class Lesion(Row):
 
 
 @dataclass(frozen=True)
-class FailedCase(Row):
+class FailedCase(ResultRow):
     """A case that gave no result, and why."""
 
     case: str
@@ -313,7 +321,7 @@ class FailedCase(Row):
 
 
 @dataclass(frozen=True)
-class CaseStatus(Row):
+class CaseStatus(ResultRow):
     """One case that was received, whatever became of it.
 
     `checks` are those of its findings that measuring made, and `routine_events` the notes among
@@ -373,3 +381,83 @@ class Tables:
     cases: tuple[CaseStatus, ...] = ()
     models: tuple[Mapping[str, Any], ...] = field(default=(), compare=False)
     sources: Mapping[str, tuple[Dataset, Case]] = field(default_factory=dict, compare=False)
+
+
+class Verdicts:
+    """The status of each case, applied to the rows that are made from it.
+
+    Args:
+        cases: By name, each with all its findings.
+        label_checks: By case and label, those of the findings that concern only that label.
+        withhold: False keeps every number, for a reader who is about to rule on them.
+    """
+
+    def __init__(
+        self,
+        cases: Mapping[str, CohortCase],
+        label_checks: Mapping[str, Mapping[int | None, Finding]],
+        withhold: bool = True,
+    ) -> None:
+        self.cases, self._label_checks, self._withhold = cases, label_checks, withhold
+        self._held = {name: case.held for name, case in cases.items()}
+        self._cells: dict[tuple[str, ...], dict[str, Any]] = {}
+
+    def status(self, names: Iterable[str]) -> Status:
+        return least_settled(self.cases[name].qc_status for name in names)
+
+    def held(self, names: Iterable[str], label: int | None = None) -> set[Affects]:
+        """The kinds of number that a row of these cases, about this label, may not have."""
+        held: set[Affects] = set()
+        for name in names if self._withhold else ():
+            checks, case = self._label_checks.get(name), self.cases[name]
+            if checks:
+                others = set(checks.values()) - {checks.get(label)}
+                own = tuple(finding for finding in case.findings if finding not in others)
+                held |= replace(case, findings=own).held
+            else:
+                held |= self._held[name]
+        return held
+
+    def apply(self, row: AnyRow, names: Sequence[str], *, of_a_cycle: bool = False) -> AnyRow:
+        """The row with the status of the cases behind it, less the numbers that they hold back."""
+        names = tuple(names)
+        if names not in self._cells:
+            self._cells[names] = self._shared_cells(names)
+        held = self.held(names, getattr(row, "label", None))
+        kind: type = type(row)
+        columns = measured_columns(kind) if held else ()
+        emptied: dict[str, Any] = {
+            column: None for column in columns if is_held(column, held, of_a_cycle=of_a_cycle)
+        }
+        return replace(row, **self._cells[names], **emptied)
+
+    def _shared_cells(self, names: Sequence[str]) -> dict[str, Any]:
+        cases = [self.cases[name] for name in names]
+        findings = (f for case in cases for f in case.findings if f.severity != "note")
+        stated = [_covariates(case) for case in cases]
+        columns = dict.fromkeys(column for own in stated for column in own)
+        return {
+            "qc_status": self.status(names),
+            "findings": tuple(dict.fromkeys(findings)),
+            "reader": _joined((case.reader for case in cases), "; "),
+            "reader_note": _joined((case.note for case in cases), "; "),
+            "covariates": {key: _merged([own.get(key) for own in stated]) for key in columns},
+        }
+
+
+def _covariates(case: CohortCase) -> dict[str, object]:
+    known = {key: getattr(case, key) for key in _COVARIATES}
+    known["date"] = case.date and case.date.isoformat()
+    return {key: value for key, value in known.items() if value not in (None, "")} | dict(
+        case.extra
+    )
+
+
+def _joined(texts: Iterable[str], separator: str) -> str:
+    return separator.join(dict.fromkeys(filter(None, texts)))
+
+
+def _merged(values: Sequence[Any]) -> object:
+    """One cell for several cases: the mean of numbers, and each different text."""
+    numbers = [value for value in values if isinstance(value, int | float)]
+    return fmean(numbers) if numbers else _joined(values, "|")

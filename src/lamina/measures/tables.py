@@ -18,8 +18,7 @@ from lamina.measures.cases import CaseMeasures, measure_case
 from lamina.measures.occasions import Coverage, occasions_of
 from lamina.measures.regions import SliceSizes
 from lamina.measures.results import Measurements
-from lamina.measures.rows import CaseStatus, FailedCase, Lesion, Region
-from lamina.measures.verdicts import Verdicts
+from lamina.measures.rows import CaseStatus, FailedCase, Lesion, Region, Verdicts
 from lamina.measures.visits import visit_rows
 from lamina.scoring.statistics import grouped
 

@@ -12,8 +12,14 @@ from lamina.core.text import natural, some
 from lamina.measures.cardiac import Cycle, stated_frame
 from lamina.measures.cases import CaseMeasures
 from lamina.measures.occasions import Coverage, Occasion, in_order
-from lamina.measures.rows import HeartFunction, Visit, column_stem, is_held, measured_columns
-from lamina.measures.verdicts import Verdicts
+from lamina.measures.rows import (
+    HeartFunction,
+    Verdicts,
+    Visit,
+    column_stem,
+    is_held,
+    measured_columns,
+)
 from lamina.scoring.statistics import grouped
 
 _SEGMENT_COLUMNS = ("ed_thickness_mm", "es_thickness_mm", "thickening_percent")

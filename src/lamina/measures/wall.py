@@ -39,7 +39,7 @@ class Sections:
 
 
 @dataclass(frozen=True, eq=False)
-class Crop:
+class HeartParts:
     """parts[part, i, j, k] around the left ventricle, from the index `start` of a grid."""
 
     parts: np.ndarray
@@ -241,7 +241,7 @@ def measure_wall(
     """The wall in three masks[i, j, k]. Unless the header's orientation is real
     (`posed`), the slices are taken to be seen from the apex, as scanners store them.
     """
-    crop = Crop.of(cavity, muscle, right, grid)
+    crop = HeartParts.of(cavity, muscle, right, grid)
     sections, rings, axis = _as_acquired(crop) or _cut_anew(crop)
     # A section that is not quite across the axis cuts the wall at a slant.
     rays = flattened(rays_in(sections), axis)
@@ -263,7 +263,7 @@ def measure_wall(
     return Wall(thickness, centres, unit(rays), apex, septum, np.cross(septum, viewer), note)
 
 
-def _as_acquired(crop: Crop) -> tuple[Sections, list[Ring], np.ndarray] | None:
+def _as_acquired(crop: HeartParts) -> tuple[Sections, list[Ring], np.ndarray] | None:
     """The slices themselves, if they are thick and short-axis."""
     if max(crop.geometry.steps) < _THICK_SLICE_MM:
         return None
@@ -290,7 +290,7 @@ def _degrees(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.degrees(np.arccos(min(abs(first @ second), 1))))
 
 
-def _cut_anew(crop: Crop) -> tuple[Sections, list[Ring], np.ndarray]:
+def _cut_anew(crop: HeartParts) -> tuple[Sections, list[Ring], np.ndarray]:
     grid = crop.geometry
     if np.moveaxis(crop.parts[0], grid.slice_axis, 0).any(axis=(1, 2)).sum() < _FEWEST_RINGS:
         raise NoWallError(f"The LV is in fewer than {_FEWEST_RINGS} slices.")
@@ -330,7 +330,7 @@ def _taper(sections: Sections, rings: list[Ring]) -> int:
     return int(np.sign(left + right)) if abs(left + right) > _CLEAR_TAPER else 0
 
 
-class Place(NamedTuple):
+class SegmentPlace(NamedTuple):
     """A segment's third, from the base, and its angles from mid-septum towards anterior."""
 
     name: str
@@ -345,9 +345,9 @@ _SIXTHS = {
 }
 _QUARTERS = {"anterior": 45, "septal": 315, "inferior": 225, "lateral": 135}
 SEGMENTS = (
-    *(Place(f"basal {name}", 0, start, 60) for name, start in _SIXTHS.items()),
-    *(Place(f"mid {name}", 1, start, 60) for name, start in _SIXTHS.items()),
-    *(Place(f"apical {name}", 2, start, 90) for name, start in _QUARTERS.items()),
+    *(SegmentPlace(f"basal {name}", 0, start, 60) for name, start in _SIXTHS.items()),
+    *(SegmentPlace(f"mid {name}", 1, start, 60) for name, start in _SIXTHS.items()),
+    *(SegmentPlace(f"apical {name}", 2, start, 90) for name, start in _QUARTERS.items()),
 )
 
 

@@ -22,7 +22,7 @@ from lamina.datasets.pairing import Failure, Pairing, pair, patient_of, read_pai
 from lamina.scoring.case_scores import LESION_IOU, LesionCounts, lesions_by_label, score_case
 from lamina.scoring.comparison_results import Detection, Estimate, Method, MethodComparison, Metric
 from lamina.scoring.evaluation import check_tolerance, nothing_scored
-from lamina.scoring.inputs import as_predictions, as_truth
+from lamina.scoring.masks import as_predictions, as_truth
 from lamina.scoring.results import Score, Unit
 from lamina.scoring.statistics import (
     Interval,

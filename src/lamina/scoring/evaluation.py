@@ -14,7 +14,7 @@ from lamina.datasets.dataset import AnyMasks
 from lamina.datasets.gathering import under_one_numbering
 from lamina.datasets.pairing import Pairing, is_predicted, pair, patient_of, read_pair
 from lamina.scoring.case_scores import CaseScores, score_case
-from lamina.scoring.inputs import as_predictions, as_truth
+from lamina.scoring.masks import as_predictions, as_truth
 from lamina.scoring.overlap import Counts
 from lamina.scoring.results import (
     DEFINITIONS,
