@@ -7,6 +7,7 @@ import pytest
 from benchmarks.reader import Reader
 from lamina.labelling import label
 from tests.pages.hands import settle
+from tests.prediction.conftest import project as project
 
 LAPTOP = {"width": 1366, "height": 650}
 # The pages support Safari 16.4, so the tests run without what it lacks, by MDN's tables.

@@ -14,13 +14,14 @@ from tests.pages.hands import SHAPE, Hand, drawn, open_case, picture, tool
 from tests.report.builders import TWO_LABELS, save
 
 ORGAN, STRAY = (1, 8, 10, 16, 20), (2, 28, 35, 31, 39)
+DEPTHS = dict.fromkeys("abcd", 1) | dict.fromkeys("ef", 3)
 
 
 @pytest.fixture(scope="module")
 def studio(tmp_path_factory, serve, visit):
     data, proposals = tmp_path_factory.mktemp("proposals") / "scans", Proposals(UNDRAWN)
-    for name in "abcd":
-        save(data / f"{name}.nii.gz", np.zeros((*SHAPE[:2], 1), np.uint8))
+    for name, slices in DEPTHS.items():
+        save(data / f"{name}.nii.gz", np.zeros((*SHAPE[:2], slices), np.uint8))
     (data / "dataset.toml").write_text(TWO_LABELS)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(session, "Proposals", lambda _: proposals)
@@ -32,7 +33,7 @@ def studio(tmp_path_factory, serve, visit):
         open_case(page, name)
         page.check("#proposals")
         tool(page, "polygon", 1)
-        labels = picture(ORGAN, STRAY, rest=0).T[..., None].astype(np.uint8)
+        labels = np.dstack([picture(ORGAN, STRAY, rest=0).T] * DEPTHS[name]).astype(np.uint8)
         proposals.add(Proposal(name, (*labels.shape, 1), 0, (slice(None),) * 3, labels, {}))
         expect(page.locator("#prediction figcaption")).to_have_text("Dashed: proposed")
         return Hand(page)
@@ -79,6 +80,18 @@ def test_accept_asks_when_proposals_are_off_and_takes_them_when_they_are_on(stud
     expect(page.locator("#case-status")).to_have_text("accepted")
     assert np.array_equal(studio.mask(), picture((1, 2, 2, 6, 6), ORGAN, STRAY, rest=0))
     assert studio.author("c") == "corrected"
+
+
+@pytest.mark.parametrize(
+    ("name", "button", "kept"), [("e", "yes", ()), ("f", "other", (ORGAN, STRAY))]
+)
+def test_unseen_proposals_are_accepted_only_on_request(studio, name, button, kept):
+    page, hand = studio.page, studio.begin(name)
+    hand.rectangle(2, 2, 6, 6)
+    page.click("#accepted")
+    page.click(f"#question-{button}")
+    expect(page.locator("#case-status")).to_have_text("accepted")
+    assert np.array_equal(studio.mask(), picture(*kept, rest=0))  # the slice before the drawn one
 
 
 def test_a_proposed_piece_is_overruled_with_a_click(studio):

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 import lamina
 from lamina.labelling import review
+from tests.formats.cardiac import LONG_AXIS, save_cine, save_stack
 from tests.pages.hands import SHAPE, Hand, drawn, go_to, open_case, picture, settle, tool
 from tests.report.builders import add_case, cells, names, predictions
 
@@ -243,6 +244,25 @@ def test_a_dragged_boundary_changes_only_its_two_layers(tmp_path, serve, visit):
     Hand(page, (60, 40)).drag((0.5, 16), (59.5, 16))
     expect(page.locator("#tables td")).to_have_text(["80.0", "60.0", "100.0", "240.0"])
     expect(page.locator("#maps")).to_contain_text("240 µm")
+    page.close()
+
+
+@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+def test_another_series_is_chosen_and_a_structure_is_added(project, serve, visit):
+    (project.root / "heart").write_text('[1101, "LV"]')
+    save_stack(project.root / "export")
+    save_cine(project.root / "export", 3, [0], plane=LONG_AXIS, SeriesDescription="4ch")
+    project.predict("heart", project.root / "export")
+    page = visit(serve(project.out, review).url)
+    page.click("#series-list :text('4ch')")
+    page.click("#question-yes")
+    expect(page.locator("#series-list [aria-pressed=true]")).to_contain_text("4ch")
+    assert page.is_hidden("#slice")  # that view has one slice
+    page.click("#rename")
+    page.click("#add-name")
+    page.keyboard.type("thrombus")
+    page.click("#save-names")
+    expect(page.locator("#palette [value]")).to_have_text(["LV1", "thrombus2", "background0"])
     page.close()
 
 

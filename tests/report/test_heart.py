@@ -69,6 +69,9 @@ def test_a_point_opens_its_own_phase_and_an_empty_heart_is_named(hearts, visit):
         if frame:
             expect(page.locator("#component-text")).to_have_text(frame)
 
+    page.click("#list .name >> text=pair_ED")
+    page.click("#tables :text('Open pair_ES')")
+    assert page.inner_text("#name") == "pair_ES"
     page.click("#show-summary")
     assert cells(page, "Measurements")[0][1] == "2 of 3"
     page.locator("section", has_text="Hearts with missing numbers").locator("button").click()

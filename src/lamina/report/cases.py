@@ -87,6 +87,7 @@ class CaseView:
     id: int
     name: str
     patient: str
+    visit: str
     files: list[str]
     mask_title: str
     status: Status
@@ -111,6 +112,7 @@ class CaseView:
             id=place,
             name=case.name,
             patient=case.patient,
+            visit=case.visit,
             files=[path.name for path in (*case.images, case.label) if path],
             mask_title=_MASK_TITLES[case.author],
             status=read.qc_status if read else status_of(case.findings),

@@ -5,7 +5,7 @@ Cells are finished text, so that the scripts hold no units or rounding.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -21,7 +21,7 @@ UNKNOWN = "–"
 
 @dataclass(frozen=True)
 class TextRow:
-    """`label` puts that label's colour before the row, and `case` makes it a link."""
+    """A row of text. `label` puts that label's colour before it, and `case` makes it a link."""
 
     cells: Sequence[str]
     label: int | None = None
@@ -30,11 +30,14 @@ class TextRow:
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table of finished text. `related` names other cases that its numbers come from."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[TextRow]
     note: str = ""
     bulls_eye: Mapping[str, object] | None = None
+    related: Sequence[str] = ()
 
 
 def table(
@@ -46,12 +49,12 @@ def table(
     if len(kept) < 2:
         return []
     rows = [TextRow([row.cells[n] for n in kept], row.label, row.case) for row in rows]
-    note = " ".join(dict.fromkeys(filter(None, map(sentence, notes))))
+    note = " ".join(dict.fromkeys(filter(None, map(_sentence, notes))))
     return [TextTable(title, [columns[n] for n in kept], rows, note)]
 
 
 def number(value: float | None, decimals: int | None = None) -> str:
-    """Without `decimals`, one for everyday sizes and more for small ones."""
+    """A number as text. Without `decimals`, it has one at everyday sizes and more at small ones."""
     if value is None:
         return UNKNOWN
     if decimals is None:
@@ -61,11 +64,11 @@ def number(value: float | None, decimals: int | None = None) -> str:
 
 
 def distance_unit(unit: str, description: Description) -> tuple[float, str]:
-    """The factor for distances in `unit`, and their name after it: a retina is told in microns."""
+    """The factor and the unit with which to show distances in `unit`: microns for a retina."""
     return (1000, "µm") if unit == "mm" and description.modality == "oct" else (1, unit)
 
 
-def sentence(text: str) -> str:
+def _sentence(text: str) -> str:
     return text if not text or text.endswith(".") else f"{text[0].upper()}{text[1:]}."
 
 
@@ -113,7 +116,8 @@ def _case_tables(
     walls = grouped(measured.segments, lambda row: row.study)
     for heart in measured.heart:
         for case in heart.cases:
-            tables[case] += _heart(heart, truths) + _indexed(heart)
+            ends = (own for own in (heart.ed_case, heart.es_case) if own and own != case)
+            tables[case] += [replace(_heart(heart, truths), related=[*ends]), *_indexed(heart)]
             segments = walls.get(heart.study) or walls.get(case, [])
             tables[case] += wall_table("Wall", segments, heart.wall_note)
     for case, layers in grouped(measured.thickness, lambda row: row.case).items():
@@ -145,7 +149,7 @@ def _case_curves(measured: Measurements) -> dict[str, list[dict[str, Any]]]:
     return curves
 
 
-def _heart(heart: HeartFunction, truths: Truths) -> list[TextTable]:
+def _heart(heart: HeartFunction, truths: Truths) -> TextTable:
     def cells(*quantities: str) -> Iterator[str]:
         for quantity in quantities:
             yield number(getattr(heart, quantity, None))
@@ -162,7 +166,8 @@ def _heart(heart: HeartFunction, truths: Truths) -> list[TextTable]:
     )
     columns = ("", "LV", "Truth", "RV", "Truth")
     found = table("Cardiac function", columns, rows, phases if heart.es_case else "", heart.note)
-    return found or [TextTable("Cardiac function", (), (), f"No numbers. {why_missing(heart)}")]
+    nothing = TextTable("Cardiac function", (), (), f"No numbers. {why_missing(heart)}")
+    return found[0] if found else nothing
 
 
 def why_missing(heart: HeartFunction) -> str:
@@ -256,7 +261,7 @@ _VIEWS = (
 
 
 def wall_table(title: str, segments: Sequence[WallSegment], note: str = "") -> list[TextTable]:
-    """The mean of each segment over its rows. With no rows there is only the `note`, if any."""
+    """A bull's-eye of each segment's mean. With no `segments` there is only the `note`, if any."""
     views = []
     for quantity, name, unit, most, decimals in _VIEWS:
         known: list[list[float]] = [[] for _ in SEGMENTS]

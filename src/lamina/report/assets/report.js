@@ -66,7 +66,7 @@ const source = new PageSource(report.folder);
 const viewer = new Viewer(source);
 viewer.setLabels(report.labels, report.layers);
 const viewerKeys = wireControls(viewer);
-const [numbers, thickness] = [new Numbers(viewer), new ThicknessPanel(viewer)];
+const [numbers, thickness] = [new Numbers(viewer, openCase), new ThicknessPanel(viewer)];
 const queue = new Queue(report.cases, openCase);
 
 function buildSummary({ tiles, notes, tables, plots }) {

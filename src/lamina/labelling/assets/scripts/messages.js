@@ -34,15 +34,17 @@ export const reported = (work) => async (...given) => {
   }
 };
 
-/** Show a dialog whose form closes it. Resolves to whether its "yes" button was pressed. */
+/** Show a dialog whose form closes it. Resolves to its button's value, or "" if cancelled. */
 export function answered(dialog) {
   dialog.returnValue = "";
   dialog.querySelector(".cancel").onclick = () => dialog.close();
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
 }
 
-export function confirmed(title, paragraphs, yes) {
+/** Resolves to "yes", to "other" if that second way is offered and taken, or to "". */
+export function confirmed(title, paragraphs, yes, other = "") {
+  Object.assign($("question-other"), { textContent: other, hidden: !other });
   $("question-title").textContent = title;
   showMessages($("question-text"), paragraphs);
   $("question-yes").textContent = yes;

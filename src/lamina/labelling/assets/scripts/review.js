@@ -24,7 +24,8 @@ export class Measurements {
   #asking = false;
 
   constructor(editor, cases) {
-    Object.assign(this, { editor, cases, numbers: new Numbers(editor) });
+    const open = reported((name) => cases.open({ case: name }));
+    Object.assign(this, { editor, cases, numbers: new Numbers(editor, open) });
     this.thickness = new ThicknessPanel(editor);
     cases.addEventListener("change", () => this.#markHeld());
     editor.addEventListener("opened", () => {
@@ -237,30 +238,40 @@ export class Decision {
     if (slices.hasFill) return notify("Keep or discard the fill first.");
     if (!isAllShown(editor, "accept")) return;
     await editor.outbox.flushed();
-    const proposals = Boolean(editor.item === item && editor.proposalOf(editor.view.data));
-    if (editor.item !== item || !(editor.isReview || (await this.#mayFinishAll(proposals)))) return;
+    if (editor.item !== item) return;
     const body = { decision: "accepted", stamp: editor.stamp };
-    if (!editor.isReview) await editor.whileWorking(() => this.#send({ ...body, proposals }));
-    else if ((await this.#send(body)) && editor.item === item) await this.#advance();
+    if (editor.isReview) {
+      if ((await this.#send(body)) && editor.item === item) await this.#advance();
+      return;
+    }
+    const rest = await this.#restOfDrawing();
+    if (!rest || editor.item !== item) return;
+    await editor.whileWorking(() => this.#send({ ...body, proposals: rest === "proposals" }));
   }
 
-  /** While drawing, Accept finishes every slice. Ask, unless they are all finished or in sight. */
-  async #mayFinishAll(proposals) {
+  /**
+   * While drawing, Accept finishes every slice. Resolves to what the undrawn voxels become,
+   * "proposals" or "background", or to null. It asks unless they are all in sight.
+   */
+  async #restOfDrawing() {
     const { editor } = this;
     const { data, stack } = editor.view;
     const { finished } = await ask("status", { place: data.place });
     const left = stack.slices - finished.length;
-    const isHidden = data.proposal && !proposals;
+    const isProposed = Boolean(editor.proposalOf(data));
+    const isHidden = data.proposal && !isProposed;
     const hasLabels = editor.shown(data).some((value) => editor.labels.has(value));
     const isAllSeen = stack.slices === 1 && hasLabels && !isHidden;
-    if (!stack.is_cine && (!left || isAllSeen)) return true;
+    if (!stack.is_cine && (!left || isAllSeen)) return isProposed ? "proposals" : "background";
+    const where = count(left, "unfinished slice") + (stack.is_cine ? " and the other frames" : "");
     const words = [
-      `In ${count(left, "unfinished slice")}${stack.is_cine ? " and the other frames" : ""}, ` +
-        "whatever you did not draw will " +
-        (proposals ? "take the model's proposal." : "count as background."),
+      `In ${where}, whatever you did not draw will count as background.`,
+      isProposed && "Or it can take the model's proposals, also where you have not looked at them.",
       isHidden && "The model's proposals are switched off, so none of them is kept.",
     ];
-    return confirmed(`Accept all of ${editor.item.name}?`, words, "Accept");
+    const ways = isProposed ? ["Only my drawing", "With the proposals"] : ["Accept"];
+    const answer = await confirmed(`Accept all of ${editor.item.name}?`, words, ...ways);
+    return { yes: "background", other: "proposals" }[answer] ?? null;
   }
 
   async #exclude() {

@@ -15,10 +15,13 @@ export function showFindings(findings, reasons = []) {
     return html("li", { "data-severity": severity }, effect, withFlags(message));
   };
   const said = findings.map(({ message }) => message);
+  const hasFailed = findings.some(({ severity }) => EFFECTS[severity]); // the score is then moot
   const routine = findings.filter(({ severity }) => severity === "note");
   const lines = [
     ...ranked(findings).filter(({ severity }) => severity !== "note"),
-    ...reasons.filter((text) => !said.includes(text)).map((message) => ({ message, severity: "" })),
+    ...reasons
+      .filter((text) => !hasFailed && !said.includes(text))
+      .map((message) => ({ message, severity: "" })),
   ].map(line);
   const summary = html("summary", {}, count(routine.length, "routine note"));
   refill(
@@ -30,11 +33,11 @@ export function showFindings(findings, reasons = []) {
 }
 
 /** A table of text. A row may carry a label's colour, or lead to a case through `open(name)`. */
-export function tableSection({ title, columns, rows, note, bulls_eye }, labels, open) {
+export function tableSection({ title, columns, rows, note, bulls_eye, related }, labels, open) {
+  const link = (name, words) => html("button", { class: "link", onclick: () => open(name) }, words);
   const plot = bulls_eye && bullsEye(bulls_eye);
   const line = ({ cells: [first, ...rest], label, case: name }) => {
-    const link = { class: "link", onclick: () => open(name) };
-    const head = [swatch(labels.get(label)), name === null ? first : html("button", link, first)];
+    const head = [swatch(labels.get(label)), name === null ? first : link(name, first)];
     return html("tr", {}, html("th", {}, head), rest.map((text) => html("td", {}, text)));
   };
   const names = html("tr", {}, columns.map((text) => html("th", {}, text)));
@@ -45,7 +48,8 @@ export function tableSection({ title, columns, rows, note, bulls_eye }, labels, 
     html("h3", {}, title, plot?.choice),
     plot?.figure,
     rows.length > 0 && html("table", {}, head, html("tbody", {}, rows.map(line))),
-    note && html("p", { class: "quiet" }, note),
+    note && html("p", { class: "quiet" }, withFlags(note)),
+    related?.map((name) => html("p", {}, link(name, `Open ${name}`))),
   );
 }
 
@@ -53,15 +57,17 @@ export function tableSection({ title, columns, rows, note, bulls_eye }, labels, 
 export class Numbers {
   #markFrames = [];
 
-  constructor(viewer) {
-    this.viewer = viewer;
+  /** `open(name)` opens a case. */
+  constructor(viewer, open) {
+    Object.assign(this, { viewer, open });
     viewer.addEventListener("drawn", () => this.#markFrames.forEach((mark) => mark()));
   }
 
   /** `phases` are marks on the curves, each a `name` and a `frame` counted from 1. */
   show({ tables = [], curves = [] } = {}, phases = []) {
     this.#markFrames = [];
-    const [first, ...rest] = tables.map((table) => tableSection(table, this.viewer.labels));
+    const { labels } = this.viewer;
+    const [first, ...rest] = tables.map((table) => tableSection(table, labels, this.open));
     refill($("tables"), first);
     refill($("curves"), curves.map((curve) => this.#curve(curve, phases)));
     refill($("more-tables"), rest);

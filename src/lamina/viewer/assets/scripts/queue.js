@@ -39,6 +39,10 @@ export function badges({ status, score }) {
 
 const codeInWords = (code) => capital(code.replaceAll("_", " "));
 
+/** The patient and the visit, as far as the case's name does not say them. */
+const whose = ({ name, patient, visit }) =>
+  [patient, visit].filter((part) => part && !name.includes(part)).join(" · ");
+
 /** Why a case has no numbers, in full. Warnings are only named, since many cases share them. */
 function causeOf({ failure, findings }) {
   const [gravest] = ranked(findings);
@@ -52,15 +56,15 @@ function rowContent(item) {
   return [
     html("span", { class: "name" }, item.name),
     html("span", { class: "badges" }, badges(item)),
-    [item.summary, causeOf(item), item.note && `“${item.note}”`]
+    [whose(item), item.summary, causeOf(item), item.note && `“${item.note}”`]
       .filter(Boolean)
       .map((words) => html("small", {}, words)),
   ];
 }
 
 /**
- * Each case has a `name`, `patient`, `status`, `findings` and `note`, and may have a `score`,
- * `dice`, `summary`, `failure`, `reasons` and `files`. `open(name)` is called on a click.
+ * Each case has a `name`, `patient`, `status`, `findings` and `note`, and may have a `visit`,
+ * `score`, `dice`, `summary`, `failure`, `reasons` and `files`. A click calls `open(name)`.
  */
 export class Queue {
   current = null;
@@ -147,8 +151,8 @@ export class Queue {
     const matches = (item) => {
       const { name, patient, files, failure, reasons, note, reader, findings } = item;
       const said = findings.map(({ message }) => message);
-      const parts = [name, patient, files, failure, reasons, note, reader, item.status, said];
-      const text = fold(parts.flat().join("\n"));
+      const parts = [name, patient, item.visit, files, failure, reasons, note, reader, item.status];
+      const text = fold([...parts, said].flat().join("\n"));
       return words.every((word) => text.includes(word));
     };
     let listed = 0;
