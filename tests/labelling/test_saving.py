@@ -263,6 +263,8 @@ def test_a_mask_and_a_decision_lapse_with_their_scan(tmp_path, serve, restart):
         reader.ask("edit", case="a", scan=old, runs=[[0, 4, UNDRAWN, 1]])
     latest = max((reader.folder / "versions/a").glob("*.nii.gz"))
     assert np.array_equal(voxels(latest), accepted)
+    titles = [own["title"] for own in reader.ask("versions", case="a")["versions"]]
+    assert titles == ["Drawn on another scan"] * 2
 
 
 def test_versions_are_compressed_and_bounded_and_keep_the_first(tmp_path, serve, monkeypatch):

@@ -113,6 +113,7 @@ class OnlineTrainer:
     def __init__(self, setup: TrainingSetup) -> None:
         self.setup, self.hardware = setup, Hardware.choose(setup.device)
         self.trainer: Trainer | None = None
+        self._average: EMA
         self.steps, self.trouble = 0, ""
         self._own_network = make_request(setup.network or "auto", setup.config)[1]
         self._changed_step = self._slices = self._planned_cases = 0

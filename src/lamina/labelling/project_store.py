@@ -176,8 +176,12 @@ class ProjectStore(Store):
     def versions(self, name: str) -> list[Answer]:
         self.save(name)
         facts = {"number", "finished_slices", "replaced"}
-        listed = reversed(self._versions(name).listed())
-        return [v.model_dump(include=facts) | {"title": v.milestone} for v in listed]
+        scans = ("", self._work_of(name).scan)
+        return [
+            version.model_dump(include=facts)
+            | {"title": version.milestone if version.scan in scans else "Drawn on another scan"}
+            for version in reversed(self._versions(name).listed())
+        ]
 
     def version(self, name: str, number: int) -> tuple[np.ndarray, CaseState]:
         versions, drawing, state = self._versions(name), self.drawing(name), self.state(name)
@@ -278,7 +282,7 @@ class ProjectStore(Store):
             self._take_up(name)
         case = self.case(name)
         mask_stamp = stamp_of(case.label)
-        drawing = self._drawing(scan, case.label and self.dataset.read_mask(case, scan))
+        drawing = self._drawing(scan, self.dataset.read_mask(case, scan) if case.label else None)
         drawing.scan_digest = digest
         for _, voxels in work.journal.entries():
             if voxels:
@@ -312,7 +316,7 @@ class ProjectStore(Store):
         own += [self.folder / MASKS / work.record.mask] if work.record.mask else []
         files = {file for file in own if file and file.is_file()}
         for file in files:
-            self._keep_version(name, file, "Drawn on an earlier scan")
+            self._keep_version(name, file, "Before its scan was replaced")
         segments = work.journal.rotate()
         for segment in segments:
             target = self.folder / VERSIONS / name / f"unwritten-{work.scan}-{segment.name}"
@@ -405,6 +409,7 @@ class ProjectStore(Store):
             finished_slices=_table_count(case),
             structures=sorted(set(self.dataset.description.foreground) - set(case.undrawn)),
             milestone=milestone,
+            scan=self._work_of(name).record.scan,
         )
 
     def _prepare_mask(self, case: Case, removed: list[int]) -> None:
@@ -495,6 +500,6 @@ def _count_finished(drawing: Drawing, state: CaseState) -> int:
     """The finished slices of the scan's own plane, and those that were finished in other planes."""
     axis = drawing.scan.geometry.slice_axis
     own = drawing.finished(axis)
-    whole = own.all(axis=0)
+    whole = np.asarray(own.all(axis=0))
     others = (key for key in state.edited if key.axis != axis and not whole[key.frame])
     return int(own.sum()) + sum(map(drawing.is_drawn, others))
