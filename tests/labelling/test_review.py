@@ -248,9 +248,11 @@ def test_label_corrects_the_same_cohort_and_a_changed_scan_is_refused(
     scan = lamina.read_scan(phantoms / "images/phantom01_frame01.nii.gz")
     save(tmp_path / "scans/a.nii.gz", scan.voxels, scan.geometry.affine)
     masks = lamina.predict(trained.model, tmp_path / "scans", tmp_path / "masks").folder
-    reader = serve(masks, model=trained.model)
+    reader = serve(masks, model=trained.model, train=True)
     assert reader.folder == masks and reader.ask("overview")["learning"]
     reader.ask("edit", case="a", **STROKE)
+    eventually((tmp_path / "masks-labelled/model.safetensors").exists, 600)  # it has learned
+    eventually(lambda: "proposal" in reader.look(case="a", slice=2), 600)
     reader.ask("decide", case="a", decision="accepted")
     serve.stop()
     differing = voxels(masks / "corrected/a.nii.gz") != voxels(masks / "a.nii.gz")
