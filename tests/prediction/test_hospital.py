@@ -35,12 +35,18 @@ def export(archive, folder, frames):
             save(image, 2, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
 
 
+@pytest.mark.slow
 @pytest.mark.real_data
-@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+@pytest.mark.filterwarnings("ignore::lamina.LaminaWarning", "ignore:Invalid value for VR UI")
 def test_a_series_for_each_slice_gives_the_ejection_fraction_of_one_series(shared, tmp_path):
     export(shared / "samples/cine-dicom/SCD0000301.zip", tmp_path / "export", frames=(0, 7))
     rows = lamina.predict("cardiac-mri", tmp_path / "export", tmp_path / "masks", flips=False).rows
-    assert {row["left_out"] for row in rows} == {"", "series 5 4ch (another view)"}
+    assert {row["left_out"] or "" for row in rows} == {"", "series 5 4ch (another view)"}
+    cohort = lamina.open_cohort(tmp_path / "masks")
+    for case in cohort.cases:  # two phases of twenty give no function until a reader says so
+        assert case.qc_status == "withheld"
+        assert not any("export " in finding.message for finding in case.findings)
+        cohort.accept(case.name)
     first, second = lamina.measure(tmp_path / "masks", intensity=False).heart
     assert first.patient != second.patient
     assert 10 < first.lv_ejection_fraction_percent < 80

@@ -188,7 +188,8 @@ class Records:
             return None
 
     def load_all(self) -> dict[str, Record]:
-        names = sorted(file.stem for file in self.root.glob("*.json"))
+        files = self.root.glob("*.json")
+        names = sorted(file.stem for file in files if not file.name.startswith(PARTIAL_PREFIX))
         return {name: record for name in names if (record := self.load(name))}
 
     def save(self, case: str, record: Record) -> None:

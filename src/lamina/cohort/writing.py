@@ -211,10 +211,12 @@ class Draft:
 
     def _without_path(self, finding: Finding) -> Finding:
         """Findings reach the published tables, and a folder may be named after its patient."""
-        message = finding.message
-        for path in self.scan.title, str(self.case.file):
-            message = re.sub(rf"(?<!\S){re.escape(path)}(?=[:,.]?(\s|$))", "the scan", message)
-        return replace(finding, message=re.sub(r"^(the|its?)\b", lambda m: m[1].title(), message))
+        paths = (self.scan.title, self.case.file, *self.case.file.parents)
+        start = "|".join(re.escape(str(path)) for path in paths)
+        message = re.sub(rf"^({start})(?=[ :])", "the scan", finding.message)
+        return replace(
+            finding, message=re.sub(r"^(the|its?|series)\b", lambda m: m[1].title(), message)
+        )
 
     @property
     def _records(self) -> Records:
@@ -441,6 +443,7 @@ class OutputFolder:
         inputs = dict(stored)
         for case in (case for case in self.cases if not self._tasks[case.name].namesake):
             series = [[title, path_as_cell(image, self.path)] for title, image in case.study_series]
+            series = series if len(series) > 1 else []
             if not series and case.name in chosen:  # `predict_series` lists no study
                 series = stored.get(case.name, {}).get("series", [])
             inputs[case.name] = {

@@ -227,7 +227,8 @@ def predict_series(
         raise LaminaError(
             f"{last['name']} has changed since it made {folder}. Run `lamina predict` again."
         )
-    formats.read_scan(image)  # a series that cannot be read must not cost the case its mask
+    with collect_findings():
+        formats.read_scan(image)  # a series that cannot be read must not cost the case its mask
     cohort.record_series(name, image, reader)
     description = Description.parse(last["scans"], folder)
     dataset = Dataset(folder, "scans", description, (with_scan(case, image),))
