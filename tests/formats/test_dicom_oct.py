@@ -86,3 +86,10 @@ def test_a_thick_upper_retina_is_superior_whichever_way_it_was_scanned(tmp_path,
     thickness_um = {row.sector: row.thickness_um for row in measure(tmp_path).etdrs}
     assert thickness_um["outer superior"] == pytest.approx(4 * 4)
     assert thickness_um["outer inferior"] == pytest.approx(2 * 4)
+
+
+def test_a_star_of_b_scans_has_no_raster(tmp_path):
+    angles = np.linspace(0, np.pi, 5, endpoint=False)
+    ends = 300 + 200 * np.c_[np.sin(angles), np.cos(angles), -np.sin(angles), -np.cos(angles)]
+    geometry = read_scan(save(tmp_path / "eye.dcm", list(map(located, ends)))).geometry
+    assert (geometry.raster, geometry.spacing_mm[2]) == (None, None)

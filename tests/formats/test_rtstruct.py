@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pydicom
 import pytest
+from contourpy import contour_generator
 from matplotlib.path import Path as Polygon
 
 from lamina import LabelMap, LaminaError, LaminaWarning, read_mask, read_scan
@@ -250,3 +251,10 @@ def test_plastimatch_unites_crossing_contours_as_we_do(tmp_path):
     subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
     theirs = read_mask(tmp_path / "parts", like=scan).inside("a")
     assert np.array_equal(read_mask(tmp_path / "RS.dcm", like=scan).inside("a"), theirs)
+
+
+@pytest.mark.parametrize("density", [0.3, 0.5, 0.7, 0.9])
+def test_separate_rings_from_another_tracer_give_their_picture(density):
+    picture = np.pad(np.random.default_rng(1).random(SHAPE[:2]) < density, 1)
+    rings = contour_generator(z=picture.T.astype(float)).lines(0.5)
+    assert np.array_equal(contours.filled(rings, picture.shape), picture)

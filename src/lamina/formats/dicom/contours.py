@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _ON_CENTRE = 0.02  # pixels: what writing a point in decimals may move it by
-_EDGES_AT_ONCE, _PAIRS_AT_ONCE = 4096, 2**20
+_EDGES_AT_ONCE, _SAMPLES_AT_ONCE = 4096, 128
 _MOST_SAMPLES = 1024  # on one edge
 
 
@@ -74,17 +74,21 @@ def _surrounds(outer: np.ndarray, inner: np.ndarray) -> bool:
     counts = np.ceil(np.abs(steps).max(axis=1)).clip(1, _MOST_SAMPLES).astype(int)
     edge, along = _counted_out(counts)
     samples = inner[edge] + steps[edge] * (along / counts[edge])[:, None]
-    ends = np.roll(outer, -1, axis=0)
-    sides = ends - outer
-    lengths = np.maximum(np.square(sides).sum(axis=1), 1e-12)
-    for points in np.array_split(samples, 1 + len(samples) * len(outer) // _PAIRS_AT_ONCE):
-        offsets = points[:, None] - outer
-        spans = (outer[:, 1] <= points[:, 1:]) != (ends[:, 1] <= points[:, 1:])
+    samples = samples[np.argsort(samples[:, 1])]
+    edges = np.stack([outer, np.roll(outer, -1, axis=0)])
+    tops, bottoms = edges[..., 1].min(axis=0), edges[..., 1].max(axis=0)
+    for points in np.array_split(samples, 1 + len(samples) // _SAMPLES_AT_ONCE):
+        level = (tops <= points[-1, 1] + _ON_CENTRE) & (bottoms >= points[0, 1] - _ON_CENTRE)
+        starts, ends = edges[:, level]
+        sides, offsets = ends - starts, points[:, None] - starts
+        # A point is inside if an odd number of edges pass on its right.
+        spans = (starts[:, 1] <= points[:, 1:]) != (ends[:, 1] <= points[:, 1:])
         turns = offsets[..., 0] * sides[:, 1] - offsets[..., 1] * sides[:, 0]
         outside = offsets[(spans & (turns * sides[:, 1] < 0)).sum(axis=1) % 2 == 0]
+        lengths = np.maximum(np.square(sides).sum(axis=1), 1e-12)
         shares = ((outside * sides).sum(axis=2) / lengths).clip(0, 1)
-        gaps = np.linalg.norm(outside - shares[..., None] * sides, axis=2).min(axis=1)
-        if (gaps > _ON_CENTRE).any():
+        gaps = np.linalg.norm(outside - shares[..., None] * sides, axis=2)
+        if (gaps.min(axis=1, initial=np.inf) > _ON_CENTRE).any():
             return False
     return True
 
