@@ -65,6 +65,9 @@ def test_a_heart_that_is_numbered_the_other_way(names):
         (("liver", "spleen"), ("kidney", "pancreas")),
         (("tumour core", "tumour rim"), ("rim zone", "core zone")),
         (("RV", "LV"), ("cavity of LV at ED", "cavity of RV at ED")),
+        (("vertebra L1", "vertebra L2"), ("vertebra L3", "vertebra L4")),
+        (("nerve", "plexus"), ("vessel", "plexus trunk")),
+        (("oedema", "enhancing"), ("ET", "SNFH")),
     ],
 )
 def test_named_labels_never_pair_by_number_against_their_names(known, other):
@@ -76,6 +79,10 @@ def test_named_labels_never_pair_by_number_against_their_names(known, other):
 def test_initials_pair_only_where_they_fit_one_name():
     table = LabelTable({1: "peripheral zone", 2: "transition zone", 3: "target zone"})
     assert table.match({4: "PZ", 5: "TZ"}) == {4: 1}
+
+
+def test_a_known_abbreviation_is_not_the_initials_of_another_organ():
+    assert LabelTable({1: "left adrenal"}).match({2: "LA"}) == {}
 
 
 def test_a_placeholder_pairs_by_its_number():

@@ -157,6 +157,7 @@ def test_an_overlap_takes_no_value_that_another_mask_uses(tmp_path):
     assert [summary.label_voxels[4] for summary in findings.summaries] == [360, 360]
 
 
+@pytest.mark.slow
 def test_nnunets_regions_are_learned_validated_and_written(tmp_path):
     masks = [columns(2 + n, 26) * 1 + columns(8 + n, 22) + columns(12 + n, 20) for n in range(5)]
     data = nnunet(tmp_path / "data", masks)
@@ -170,6 +171,7 @@ def test_nnunets_regions_are_learned_validated_and_written(tmp_path):
     assert (segments["core"] >= segments["enhancing"]).all()
 
 
+@pytest.mark.slow
 def test_a_tumour_drawn_inside_its_liver_comes_back_there(tmp_path):
     for n in range(5):
         drawn = {"liver": columns(2 + n, 24), "tumour": columns(10 + n, 18 + n)}

@@ -70,6 +70,7 @@ def test_corrections_replace_masks_but_never_those_that_validate(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
+@pytest.mark.slow
 def test_train_takes_the_original_data_with_corrections(phantoms, trained, tmp_path):
     scan = lamina.read_scan(phantoms / "images/phantom01_frame01.nii.gz")
     save(tmp_path / "new.nii.gz", scan.voxels[::-1], scan.geometry.affine)

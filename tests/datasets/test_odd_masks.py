@@ -142,7 +142,7 @@ def test_indices_that_an_editor_renumbered_are_an_error(tmp_path):
         (tmp_path / "labels").mkdir(exist_ok=True)
         image.save(tmp_path / f"labels/{name}.png")
     save(tmp_path / "dataset.toml", '[labels]\n1 = "red"\n2 = "blue"')
-    assert "show the index 1 in different colours" in messages(lamina.check(tmp_path), fatal=True)
+    assert "which index has which colour" in messages(lamina.check(tmp_path), fatal=True)
 
 
 def test_a_mask_holds_for_the_scan_that_it_was_drawn_on(tmp_path):
@@ -172,3 +172,33 @@ def test_a_model_of_labelme_masks_writes_the_same_kind_of_png(tmp_path):
     with Image.open(tmp_path / "out/0.png") as written:
         assert written.mode == "P" and written.getpalette()[:9] == palette
         assert set(np.unique(written)) <= {0, 1, 2}
+
+
+def test_a_mask_that_lacks_saved_strokes_gives_no_number(tmp_path):
+    save(tmp_path / "a.nii", noise(0))
+    save(tmp_path / "m.nii", blocks())
+    touch(tmp_path, ".journal/a/1.edits")
+    save(tmp_path / "cases.csv", "image,label\na.nii,m.nii")
+    assert "not yet in its mask" in messages(lamina.check(tmp_path), fatal=False)
+    assert [row.volume_ml for row in lamina.measure(tmp_path).rows] == [None, None]
+
+
+def test_labelme_masks_beside_colour_copies_need_their_colours_named(tmp_path):
+    image = Image.fromarray(blocks((1,))[..., 0])
+    image.putpalette([0, 0, 0, 128, 0, 0])
+    for name, mode in ("a", "P"), ("b", "RGB"):
+        save(tmp_path / f"images/{name}.png", noise(len(mode))[..., 0])
+        (tmp_path / "labels").mkdir(exist_ok=True)
+        image.convert(mode).save(tmp_path / f"labels/{name}.png")
+    assert "which index has which colour" in messages(lamina.check(tmp_path), fatal=True)
+    save(tmp_path / "dataset.toml", '[labels]\n"#800000" = "nerve"')
+    assert lamina.check(tmp_path).to_frame("labels").cases.tolist() == [2, 2]
+
+
+def test_an_older_models_colours_are_still_scored_against_labelme_masks(tmp_path):
+    image = Image.fromarray(blocks((1,))[..., 0])
+    image.putpalette([0, 0, 0, 128, 0, 0])
+    save(tmp_path / "out/dataset.toml", '[labels]\n"#800000" = "label #800000"')
+    image.convert("RGB").save(tmp_path / "out/a.png")
+    image.save(tmp_path / "a.png")
+    assert lamina.evaluate(tmp_path / "out", tmp_path / "a.png").to_frame().dice.tolist() == [1]

@@ -71,6 +71,7 @@ def test_an_export_is_paired_by_its_references(export):
 
 @pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 @pytest.mark.parametrize("format", ["rtstruct", "per-label", "dicom-seg"])
+@pytest.mark.slow
 def test_an_export_is_learned_predicted_and_scored(export, model, tmp_path, format):
     out = tmp_path / "out"
     assert not lamina.predict(model, export, out, format=format).failures

@@ -24,6 +24,7 @@ HEADERS = {
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
+@pytest.mark.slow
 def test_500_damaged_files_each_end_in_a_result_or_a_named_refusal(tmp_path):
     command = [sys.executable, "-m", "tests.formats.corruptions", tmp_path, "500"]
     child = subprocess.run(

@@ -32,6 +32,13 @@ def test_any_mask_lands_on_any_scan(files, load_scan, load_mask):
     assert np.array_equal(as_mask(load_mask(files[1]), load_scan(files[0])).voxels, labels())
 
 
+def test_reading_and_writing_take_images_too(files, tmp_path):
+    image = nib.load(files[0])
+    assert np.array_equal(read_mask(files[1], like=image).voxels, labels())
+    lamina.formats.write_mask(sitk.ReadImage(files[1]), tmp_path / "out.nii", like=image)
+    assert np.array_equal(nib.load(tmp_path / "out.nii").dataobj, labels())
+
+
 def test_an_array_is_slices_rows_and_columns(files):
     scan = as_scan(intensities().T, spacing_mm=(0.7, 0.9, 2.5))
     assert np.array_equal(scan.voxels, intensities())

@@ -91,6 +91,7 @@ def pair(folder, scan_name, mask_name, random):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("scan_name", ORIENTED | FORMLESS)
+@pytest.mark.slow
 def test_every_pairing_lands_on_the_organ_or_is_refused_by_name(tmp_path, scan_name):
     random, outcomes = np.random.default_rng(list(scan_name.encode())), Counter()
     dicom = scan_name in ("series", "enhanced.dcm")

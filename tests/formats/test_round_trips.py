@@ -24,6 +24,7 @@ def save(path, voxels, affine):
 
 
 @pytest.mark.parametrize("ending", [".nii.gz", ".nrrd", ".mha", ""])
+@pytest.mark.slow
 def test_48_storage_orders_give_the_same_slices_and_one_mask_in_the_world(tmp_path, ending):
     voxels, affine = intensities(), oblique()
     # The phantom is axial and stored as radiologists view it, so its slices are its transpose.

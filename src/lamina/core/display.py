@@ -169,6 +169,7 @@ def html_figure(figure: "Figure", caption: str) -> str:
 
 
 def check_figure_ending(path: Path) -> None:
+    """Refuse a name whose ending is not that of a figure."""
     if path.suffix.lower() not in FIGURE_ENDINGS:
         raise LaminaError(
             f"{path} cannot be the figure. End its name in {', '.join(FIGURE_ENDINGS)}."

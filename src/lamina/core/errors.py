@@ -5,7 +5,7 @@ A finding is what a check found about one case, on its way to that case's row of
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal
@@ -67,6 +67,13 @@ def collect_findings() -> Iterator[list[Finding]]:
         yield findings
     finally:
         _collected.reset(token)
+
+
+@contextmanager
+def quiet_notes() -> Iterator[None]:
+    """Keep routine notes from being raised as warnings. Any outer collector still gets them."""
+    with nullcontext() if is_collecting() else collect_findings():
+        yield
 
 
 class LaminaError(Exception):

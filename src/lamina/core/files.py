@@ -41,7 +41,7 @@ _PATIENCE_SECONDS = 0.3  # outlasts a reader's look at the lock
 
 
 class FileHeldError(LaminaError):
-    """A file cannot be changed because another program has it open, as Windows enforces."""
+    """A file cannot be read or changed because another program has it open, as Windows enforces."""
 
 
 def retry_while_held(path: Path, action: Callable[[], _Result]) -> _Result:
@@ -56,7 +56,7 @@ def retry_while_held(path: Path, action: Callable[[], _Result]) -> _Result:
             if pause is not None:
                 time.sleep(pause)
     raise FileHeldError(
-        f"{path} is open in another program, such as Excel, or is read-only. It is unchanged. "
+        f"{path} is open in another program, such as Excel, or is protected. It is unchanged. "
         "Close it there, and try again."
     )
 
@@ -147,7 +147,7 @@ def read_text(path: Path) -> str:
                 f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MB for a table or "
                 "settings. Check that it is the right file."
             )
-        content = path.read_bytes()
+        content = retry_while_held(path, path.read_bytes)
     except OSError as error:
         raise LaminaError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     fix = 'Save it as UTF-8 text ("CSV UTF-8" in a spreadsheet).'
@@ -162,6 +162,7 @@ def read_text(path: Path) -> str:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Replace a file in one step, or leave it as it was."""
     with atomic(path) as scratch:
         scratch.write_bytes(content)
 

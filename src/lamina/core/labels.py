@@ -20,7 +20,13 @@ _PLACEHOLDER = re.compile(r"((segment|label|class)[ _-]?#?[0-9a-f]*\d[0-9a-f]*|#
 _CAMEL_HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{3})")
 _JOINED_SIDE = re.compile(r"(?:^|(?<=\w{3}))(left|right)")  # as in leftkidney, but not cleft
 _SIDES = ("left", "right")
-_OPPOSITES = (_SIDES, ("anterior", "posterior"), ("superior", "inferior"), ("inner", "outer"))
+_OPPOSITES = (
+    _SIDES,
+    *(("anterior", "posterior"), ("superior", "middle", "inferior"), ("inner", "outer")),
+    *(("medial", "lateral"), ("proximal", "distal"), ("ascending", "descending"), ("endo", "epi")),
+    *(("cavity", "wall"), ("core", "rim"), ("head", "body", "tail"), ("white", "gray")),
+    *(("peripheral", "transition", "central"), ("benign", "malignant"), ("edema", "necrosis")),
+)
 # These are left and right in name only: a mirrored heart still has its own two sides.
 _NOT_MIRRORED = re.compile(r"ventric|atri|coronary|heart|liver|hepatic")
 _MIRRORED_ALL_THE_SAME = re.compile(r"lateral")
@@ -109,7 +115,8 @@ _ORGANS = frozenset(
         cerebellum choroid colon cord cup disc duodenum esophagus eye fat femur gallbladder gcipl
         gcl heart hip hippocampus inl intestine ipl irf kidney lens liver lung mandible muscle
         myocardium onl opl ovary pancreas parotid prostate putamen rectum rib rnfl rpe sacrum skin
-        skull spleen srf stomach thalamus thyroid tibia trachea uterus vein ventricle vertebra""",
+        skull spleen srf stomach thalamus thyroid tibia trachea uterus vein ventricle vertebra
+        cartilage ligament meniscus nerve tendon tooth vessel""",
     )
 )
 _LESIONS = frozenset(("tumor", "lesion", "cancer", "mass", "nodule", "metastasis", "cyst", "scar"))
@@ -183,6 +190,8 @@ def _marks(name: str) -> list[str]:
 
 def _abbreviates(short: str, long: str) -> bool:
     """Whether `short` is the initials of `long`, or has its words cut short."""
+    if _contradict(short, long):  # LA is the left atrium, and so not the left adrenal
+        return False
     words, full = standard_name(short).split(), standard_name(long).split()
     for spelt in (words_of(long), full):
         if len(spelt) > 1 and "".join(words_of(short)) == "".join(word[0] for word in spelt):
@@ -200,6 +209,9 @@ def _may_be_cut_short(word: str) -> bool:
 def _contradict(first: str, second: str) -> bool:
     """Whether two names say that they are different structures."""
     one, other = ({*standard_name(name).split()} for name in (first, second))
+    counts = [re.findall(r"[1-9]\d*", name) for name in (first, second)]
+    if _marks(first) != _marks(second) or (all(counts) and counts[0] != counts[1]):
+        return True
     for pair in map(set, _OPPOSITES):
         if one & pair and other & pair and one & pair != other & pair:
             return True
@@ -217,6 +229,8 @@ def meaningful(names: Mapping[int, str]) -> dict[int, str]:
 
 
 class _Described(Protocol):
+    """What a `LabelTable` needs of a description."""
+
     @property
     def labels(self) -> Mapping[int, str]: ...
     @property
@@ -301,12 +315,13 @@ class LabelTable:
 
         Unmatched names pair by number, with a note, only if nothing speaks against it: their
         values were chosen (not `as_drawn`), every match keeps its value, and no name contradicts
-        the one at its number.
+        the one at its number. Two that share no word with theirs could be swapped, so do not pair.
         """
         names, moves = meaningful(names), self.match(meaningful(names))
         rest = {value: name for value, name in names.items() if value not in moves}
         by_number = not as_drawn and all(old == new for old, new in moves.items())
         by_number = by_number and not any(self._speaks_against(v, rest) for v in rest)
+        by_number = by_number and sum(self._is_unlike(v, name) for v, name in rest.items()) < 2
         for value, name in rest.items():
             if as_drawn and (namesake := self._as_listed(name)) is not None:
                 moves[value] = namesake  # two segments of one name, such as two lesions
@@ -355,6 +370,11 @@ class LabelTable:
         nearest = max(shared[v] for v in names if v in shared)
         return _contradict(names[value], self.names[value]) or nearest > shared[value]
 
+    def _is_unlike(self, value: int, name: str) -> bool:
+        """Whether this table has another name at that value, with no word in common."""
+        own = standard_name(self.names.get(value, name)).split()
+        return bool(value) and {*own}.isdisjoint(standard_name(name).split())
+
     def _note(self, note: str) -> None:
         self.notes[note] = None
 
@@ -401,7 +421,7 @@ def present_labels(mask: LabelMap) -> list[int]:
 
 
 def is_numbered_as_drawn(mask: LabelMap) -> bool:
-    """If not, a name is only Lamina's note beside values that are already the user's own."""
+    """Whether a mask's values are only the order of drawing, so that its names alone count."""
     return mask.source is None or mask.source.numbered_as_drawn
 
 

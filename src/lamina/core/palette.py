@@ -52,6 +52,7 @@ def label_colours(values: Iterable[int]) -> dict[int, Colour]:
 
 
 def is_colour(value: int) -> bool:
+    """Whether a label value stands for a colour of a picture."""
     return FIRST_COLOUR <= value < 2 * FIRST_COLOUR
 
 

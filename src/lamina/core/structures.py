@@ -134,7 +134,7 @@ def _without(mask: LabelMap, skipped: Mapping[int, str], background: int) -> Lab
 
 
 def _less_regions(mask: LabelMap, description: Description) -> LabelMap:
-    """Without the regions of Lamina's note in the file, since the description has the last word."""
+    """Drop the regions that the file's note lists, since the description's replace them."""
     listed = {label for labels in mask.overlaps.values() for label in labels}
     noted = {label for label in listed if label >= FIRST_REGION and label not in description.labels}
     left = {v: tuple(n for n in held if n not in noted) for v, held in mask.overlaps.items()}

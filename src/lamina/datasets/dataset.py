@@ -13,7 +13,7 @@ import numpy as np
 from lamina import formats
 from lamina.core.description import Description
 from lamina.core.display import Panel, counted, html_table, slices_figure, to_frame
-from lamina.core.errors import LaminaError, warn
+from lamina.core.errors import LaminaError, quiet_notes, warn
 from lamina.core.geometry import Geometry
 from lamina.core.labels import count_labels, moved
 from lamina.core.scan import LabelMap, Scan, panels_of
@@ -23,8 +23,7 @@ from lamina.datasets.case import Case, Split
 from lamina.datasets.numbering import Numbering
 from lamina.datasets.partial_labels import with_ignore, with_undrawn_slices
 from lamina.formats.finding import container_of
-from lamina.formats.objects import mask_as_described
-from lamina.formats.reading import read_listed, read_scan_of
+from lamina.formats.reading import mask_as_described, read_listed, read_scan_of
 from lamina.formats.table import DICOM, TIFF
 from lamina.formats.values import refuse_scan
 
@@ -115,6 +114,7 @@ class Dataset:
         modality = self.description.modality or scan.modality
         return replace(scan, geometry=self._spaced(scan.geometry), modality=modality)
 
+    @quiet_notes()
     def _read_image(self, path: Path, case: Case) -> Scan:
         """Only its mask tells whether a TIFF's three planes are colours or slices."""
         if case.label and formats.format_of(path) is TIFF and TIFF.module.may_be_slices(path):
@@ -155,6 +155,7 @@ class Dataset:
             )
         return self.described(mask, case)
 
+    @quiet_notes()
     def read_file(self, path: Path, like: Scan | LabelMap | None = None) -> LabelMap:
         """A mask before it is `described`, less any structures that need not be read at all."""
         own = self.numbering and self.numbering.own
@@ -245,6 +246,7 @@ class GivenMasks(Dataset):
     held: Mapping[Path, object] = field(default_factory=dict, compare=False)
     listed: bool = False
 
+    @quiet_notes()
     def read_file(self, path: Path, like: Scan | LabelMap | None = None) -> LabelMap:
         if path not in self.held:
             return super().read_file(path, like)
@@ -266,6 +268,7 @@ def is_present(path: Path) -> bool:
 
 
 def has_scan(case: Case) -> bool:
+    """Whether every file of the case's scan is there."""
     return bool(case.images) and all(map(is_present, case.images))
 
 

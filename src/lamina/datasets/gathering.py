@@ -167,7 +167,7 @@ def gather(
 def _under_reference(
     source: Dataset, reference: Dataset | None, leaders: dict[object, Dataset]
 ) -> Dataset:
-    """Sources share a numbering if their names come from one place: a heart is not a retina."""
+    """`source`, renumbered by the reference or by earlier sources that have the same labels."""
     if not source.numbering:
         lead = reference if reference and meaningful(reference.description.labels) else source
         key = frozenset(lead.description.labels.items())

@@ -93,7 +93,7 @@ def _merged(inputs: Sequence[Path], parts: list[Dataset]) -> Dataset:
 
 
 def _only_predicted(dataset: Dataset) -> bool:
-    """Predicting scans/ into masks/ makes no data set of their parent, which may hold others."""
+    """Whether the only masks are a model's, as when scans/ was predicted into masks/ beside it."""
     drawn = (case.label and case.author == "person" for case in dataset.cases)
     return dataset.layout == FOLDERS_LAYOUT and not any(drawn)
 
@@ -124,7 +124,10 @@ class _Walk:
 
 @dataclass
 class LooseScans:
-    """The choices of `open_inputs`. `picked` has each picked cine, and what sets its name apart."""
+    """Makes cases of scans that belong to no data set, with the choices of `open_inputs`.
+
+    `picked` has each short-axis cine that was chosen, and any suffix that sets its name apart.
+    """
 
     short_axis: bool
     stack: bool
@@ -150,7 +153,7 @@ class LooseScans:
         return tuple(listed)
 
     def renamed(self, case: Case) -> Case:
-        """An export's folders are named for nothing, or for the patient, so a cine is not."""
+        """Name a picked cine by its coded patient and visit, since its folder may name a person."""
         if case.file not in self.picked or not case.visit:
             return case
         words = (case.patient, case.visit, self.picked[case.file])
@@ -221,7 +224,7 @@ def _listed(choice: Choice) -> str:
 
 
 def _note_names(picked: list[Found], root: Path) -> None:
-    """Codes in the tables must not suggest that nothing there identifies anyone."""
+    """Warn if a path names its patient, since the tables hold paths beside their codes."""
     for scan in picked:
         if scan.outline and is_named_in(scan.path.relative_to(root.parent), scan.outline.exam):
             warn(

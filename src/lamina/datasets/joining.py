@@ -39,7 +39,7 @@ class _Part:
 
 @dataclass(frozen=True, repr=False)
 class Joined(Dataset):
-    """Each case is read by the data set that it came from."""
+    """Several data sets as one. Each case is read by the data set that it came from."""
 
     parts: Mapping[str, _Part] = field(default_factory=dict, compare=False, repr=False)
 
@@ -148,7 +148,7 @@ def _cases(part: _Part, joint: Description, pooled: bool) -> list[Case]:
 
 
 def _one_for_each_scan(listed: Sequence[tuple[_Part, Case]]) -> list[tuple[_Part, Case]]:
-    """Of two masks that are trusted alike, the later. Held-out patients keep independent ones."""
+    """Keep each scan's most trusted mask. A held-out patient keeps only masks drawn by hand."""
     seen: Counter[object] = Counter()
     first: dict[object, Case] = {}
     spellings: dict[str, str] = {}

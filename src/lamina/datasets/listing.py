@@ -16,7 +16,7 @@ from lamina.formats.table import DICOM
 
 TABLE_FILE = "cases.csv"
 FOLDS_FILE = "folds.json"
-LABELLING_NOTES = ".lamina-label.json"
+LABELLING_NOTES, JOURNALS = ".lamina-label.json", ".journal"  # in a folder of drawn masks
 
 # The two signs of a folder of predictions. Only `lamina.cohort` reads more of it than its table.
 _RECORDS = ".lamina"
@@ -127,7 +127,7 @@ def is_run(folder: Path) -> bool:
 
 
 def _is_contact_sheet(file: Path) -> bool:
-    """Those of Lamina 0.1.0 carry no mark, and are known by their name and their paper."""
+    """Whether `check` drew this picture. Older ones have no mark, only a name and a background."""
     try:
         with file.open("rb") as stream:
             if _FIGURE_MARK in stream.read(_HEAD_BYTES):

@@ -180,6 +180,7 @@ def is_named_in(path: Path, exam: Exam) -> bool:
 
 
 def study_code(exam: Exam) -> str:
+    """The code that stands for a DICOM study in tables."""
     return f"S-{_digest(*exam.key)[:8]}"
 
 
@@ -192,7 +193,7 @@ def _exam_of(path: Path) -> Exam | None:
 
 
 def _patient_codes(exams: Sequence[Exam | None]) -> list[str]:
-    """Two hospitals may give out one ID, so a birth date or an issuer that differs parts them."""
+    """A code for each exam's patient. One ID with two birth dates or issuers is two people."""
     seen = defaultdict(set)
     for known in filter(None, exams):
         seen[_person(known), "birth_date"].add(known.birth_date.strip("0"))
@@ -219,7 +220,7 @@ def _is_stated(text: str) -> bool:
 def _informed(
     cases: Sequence[Case], exams: Sequence[Exam | None], codes: Sequence[str], *, keep: bool
 ) -> tuple[Case, ...]:
-    """Cases are one person's if their names or their headers say so. `keep` trusts `patient`."""
+    """Fill in patients and visits from headers. With `keep`, a stated patient is not changed."""
     leaders: dict[str, str] = {}
 
     def leader(name: str) -> str:

@@ -151,7 +151,7 @@ def _described(dataset: Dataset) -> Dataset:
 
 
 def _as_export(path: Path) -> Dataset | None:
-    """This layout shows only in headers. To `predict`, such a folder is just a folder of scans."""
+    """A DICOM export with its masks. It is tried last, since only its headers give it away."""
     return open_export(path) if path.is_dir() and not is_run(path) else None
 
 

@@ -33,7 +33,10 @@ class Failure:
 
 @dataclass(frozen=True)
 class Pairing:
-    """`pairs` and `misses` hold (prediction, truth). A miss has no mask, and is also `failed`."""
+    """Which prediction goes with which true mask.
+
+    `pairs` and `misses` hold (prediction, truth). A miss has no mask, and is also `failed`.
+    """
 
     pairs: tuple[tuple[Case, Case], ...]
     failed: tuple[Failure, ...]
@@ -48,12 +51,13 @@ def is_predicted(dataset: Dataset) -> bool:
 
 
 def patient_of(*accounts: Case) -> str:
-    """The first stated patient among several accounts of a case. Unstated, it is its own."""
+    """The first patient that these listings of one case state, or else the case's own name."""
     stated = (case.patient for case in accounts if case.patient not in ("", case.name))
     return next(stated, accounts[-1].name)
 
 
 def no_mask(case: Case) -> Failure:
+    """The failure of a case that has no mask, with the cause if `predict` gave one."""
     message = case.prediction.message if case.prediction else ""
     return Failure(case.name, message or f"{case.file} has no mask. Predict or draw one.")
 

@@ -89,7 +89,7 @@ def _objection(outline: Outline) -> str:
 
 
 def _rank(outline: Outline) -> tuple[bool, bool, bool]:
-    """A name comes first: it is all that tells a heart on the right from a long-axis view."""
+    """How likely a cine is short-axis. Its name counts too, as some hearts lie on the right."""
     named = outline.view == "short axis"
     along = abs(_LONG_AXIS_LPS @ np.array(outline.normal))
     lies_so = bool(along >= np.cos(np.radians(_MOST_TILT_DEGREES)))

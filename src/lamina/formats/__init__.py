@@ -5,8 +5,7 @@ from lamina.core.scan import LabelMap, Scan
 from lamina.formats import limits
 from lamina.formats.filenames import Found, case_name, is_scan_file
 from lamina.formats.finding import find_scans
-from lamina.formats.objects import as_mask, as_scan
-from lamina.formats.reading import files_of, read_mask, read_scan
+from lamina.formats.reading import as_mask, as_scan, files_of, read_mask, read_scan
 from lamina.formats.table import format_of, mask_ending
 from lamina.formats.writing import write_mask, write_per_label, write_scan
 

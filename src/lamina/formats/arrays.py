@@ -19,6 +19,7 @@ _ONE_PICTURE = "two axes"
 
 
 def read(path: Path, *, mask: bool) -> Stored:
+    """The scan or the mask in an array file."""
     plane = None
     if ending(path) == ".npy":
         with path.open("rb") as file:
@@ -37,6 +38,7 @@ def read(path: Path, *, mask: bool) -> Stored:
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """Save the slices as `.npy`."""
     slices = stored.slices
     flat = stored.header == _ONE_PICTURE and slices.ndim == 3 and len(slices) == 1
     with scratch.open("wb") as file:

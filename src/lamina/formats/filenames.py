@@ -68,6 +68,7 @@ def is_dangling(path: Path) -> bool:
 
 
 def dangling_message(path: Path) -> str:
+    """What to tell the user of a link to a missing file."""
     return (
         f"{path} is a link to {path.readlink()}, which is missing. Fetch that file "
         "(`datalad get`, in a DataLad data set), or connect the drive that holds it."
@@ -112,6 +113,7 @@ def is_dicom(name: str, head: bytes) -> bool:
 
 
 def is_dicom_file(path: Path) -> bool:
+    """Whether this is a DICOM file, by its name or its first bytes."""
     return path.is_file() and is_dicom(path.name, b"" if ending(path) else _head(path))
 
 
@@ -144,6 +146,7 @@ def _head(path: Path) -> bytes:
 
 
 def is_picture(path: Path) -> bool:
+    """Whether a visible file has the ending of a picture."""
     row = format_of(path)
     return bool(row and row.picture and not is_hidden(path.name))
 

@@ -45,6 +45,7 @@ _LATERALITY, _BSCAN_FACTS, _LINE = 11, 10004, 10019  # types of record
 
 
 def read(path: Path, *, mask: bool) -> Stored:
+    """The B-scans of an export, as the device displays them."""
     if mask:
         raise LaminaError(f"{path} is an OCT scan, not a mask. Name the mask's own file.")
     return _read(path)[0]
@@ -100,6 +101,7 @@ def displayed(raw: np.ndarray, *, empty_above: float) -> np.ndarray:
 def as_stored(
     slices: np.ndarray, spacing_mm: tuple[float | None, ...], eye: str, raster: Raster | None
 ) -> Stored:
+    """B-scans with what the device states. A spacing that is not positive is unknown."""
     spacing = tuple(float(s) if s and 0 < s < math.inf else None for s in spacing_mm)
     stored = Stored.from_slices(slices, spacing, laterality=_EYES.get(eye), modality="oct")
     return replace(stored, geometry=replace(stored.geometry, raster=raster))
@@ -226,6 +228,7 @@ def _lines(images: list[ElementTree.Element], columns: int) -> dict[str, np.ndar
 
 
 def count_series(path: Path) -> int:
+    """The number of OCT series in an E2E archive."""
     with refusing(path), _open(path) as reader:
         return len(_oct_series(reader))
 

@@ -30,6 +30,7 @@ def check_shape(path: Path, shape: Iterable[int]) -> None:
 
 
 def check_header(path: Path, size_bytes: int) -> None:
+    """Refuse a header that is too large."""
     if size_bytes > MAX_HEADER_BYTES:
         raise LaminaError(
             f"{path} has a header of {size_bytes:,} bytes or more, and the limit is "

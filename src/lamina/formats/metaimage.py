@@ -50,6 +50,7 @@ _GIPL_HEADER_BYTES = 256
 
 
 def read(path: Path, *, mask: bool) -> Stored:
+    """The content of a `.mha` or `.mhd` file."""
     with ExitStack() as stack:
         file: Any = stack.enter_context(path.open("rb"))
         fields = _read_header(file, path)
@@ -70,11 +71,13 @@ def read(path: Path, *, mask: bool) -> Stored:
 
 
 def files(path: Path) -> list[Path]:
+    """The header, and any second file with its voxels."""
     with path.open("rb") as file:
         return [path, *_detached(_read_header(file, path), path)]
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """Save as one compressed `.mha` file."""
     stored, note = annotate(stored, path)
     voxels, geometry = stored.voxels, stored.geometry
     affine = LPS @ geometry.affine

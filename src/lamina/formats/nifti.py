@@ -10,7 +10,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from lamina.core.errors import Finding, LaminaError, record, warn
+from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import SAME_SPACING, Geometry
 from lamina.formats.limits import check_header
 from lamina.formats.stored import NOTE_KEY, Stored, annotate, as_volume, doubting_defaults, restore
@@ -33,6 +33,7 @@ class _Header:
 
 
 def read(path: Path, *, mask: bool) -> Stored:
+    """The content of a NIfTI file, with its scale factor applied."""
     with _open(path) as file:
         header = _read_header(file, path)
         voxels = read_voxels(file, path, header.get_data_shape(), header.get_data_dtype())
@@ -59,6 +60,7 @@ def with_header(voxels: np.ndarray, header: Any, path: Path) -> Stored:
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """Save as NIfTI. A mask on the grid of a NIfTI scan gets a copy of that scan's header."""
     own = stored.header
     copied = isinstance(own, _Header) and _same(own.geometry, stored.geometry)
     stored, note = annotate(stored, path)
@@ -129,7 +131,7 @@ def _geometry(header: Any, shape: Any, path: Path) -> Geometry:
         if _sform_lacks_scale(header):
             # No file is named, so that a data set of such files gets one note.
             cause = "A NIfTI sform has unit scale, as in ACDC, so its spacing is taken from pixdim."
-            record(Finding("spacing_from_pixdim", "note", cause))
+            warn(cause, "spacing_from_pixdim", "note")
             affine[:3, :3] *= pixdim
         elif qform is None and not np.allclose(lengths[given], pixdim[given], rtol=SAME_SPACING):
             warn(

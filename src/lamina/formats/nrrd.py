@@ -59,6 +59,7 @@ _TAGS = (
 
 
 def read(path: Path, *, mask: bool) -> Stored:
+    """The content of a NRRD file. Slicer's segments are merged into one label map."""
     with ExitStack() as stack:
         file: Any = stack.enter_context(path.open("rb"))
         header, keys = read_header(file, path)
@@ -83,11 +84,13 @@ def read(path: Path, *, mask: bool) -> Stored:
 
 
 def files(path: Path) -> list[Path]:
+    """The header, and any second file with its voxels."""
     with path.open("rb") as file:
         return [path, *_detached(read_header(file, path)[0], path)]
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """Save as one compressed `.nrrd` file."""
     stored, note = annotate(stored, path)
     write_with_keys(stored, scratch, {NOTE_KEY: note} if note else {})
 
@@ -189,6 +192,7 @@ def _units(header: Header, field: str, path: Path) -> list[float]:
 
 
 def escape(text: str) -> str:
+    """Text as the value of a key in the header."""
     return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", " ")
 
 
@@ -221,6 +225,7 @@ def _tidy(name: str, value: str) -> str:
 
 
 def read_segmentation(path: Path, *, mask: bool) -> Stored:
+    """A `.seg.nrrd` file, which may cover only part of its scan."""
     return replace(read(path, mask=mask), partial=True)
 
 
@@ -257,6 +262,7 @@ def merge_segments(stored: Stored, keys: dict[str, str], path: Path) -> Stored:
 
 
 def write_segmentation(stored: Stored, path: Path, scratch: Path) -> None:
+    """Save as a Slicer segmentation, with overlapping segments in separate layers."""
     if stored.voxels.ndim == 4:
         raise LaminaError(f"{path} cannot hold a mask with several frames. Use .nii.gz or .nrrd.")
     even, note = annotate(replace(stored, names={}, colours={}), path)

@@ -1,83 +1,25 @@
-"""Scans and masks in any form that a caller has: paths, nibabel and SimpleITK images, and arrays.
+"""Scans and masks that are already in memory: nibabel and SimpleITK images, and arrays.
 
 An image keeps its own order of axes in `voxels`, as its file would. A bare array is always
 [slice, row, column] or [row, column], with any frames, channels or colours last.
 """
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lamina.core.description import Description, MaskHeader
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry
 from lamina.core.scan import LabelMap, Scan, Source
-from lamina.formats.placing import place
-from lamina.formats.reading import checked_mask, checked_scan, read_mask, read_scan
 from lamina.formats.stored import LPS, Stored, as_volume, doubting_defaults
 from lamina.formats.table import ARRAYS, NIFTI
 
 Answer = Callable[[LabelMap], Any]  # gives a mask the kind of object that its scan came as
 
 _FEW_COLUMNS = 24
-
-
-def as_scan(image: Any, spacing_mm: Sequence[float] | None = None) -> Scan:
-    """Take a scan in any form.
-
-    Args:
-        image: A path, a `Scan`, a nibabel or SimpleITK image, or an array as [slice, row, column].
-        spacing_mm: (across, down[, between slices]), for an image that states none.
-
-    Example:
-        >>> import nibabel
-        >>> lamina.as_scan(nibabel.load("scan.nii.gz")).geometry.plane
-        'axial'
-    """
-    return scan_and_answer(image, spacing_mm)[0]
-
-
-def as_mask(mask: Any, like: Any = None, header: MaskHeader = "own") -> LabelMap:
-    """Take a mask in any form.
-
-    Args:
-        mask: A path, a `LabelMap`, a nibabel or SimpleITK image, or an array as
-            [slice, row, column].
-        like: Its scan, in any form. The mask comes back on that grid, or is refused.
-        header: As for `read_mask`.
-
-    Example:
-        >>> import nibabel
-        >>> lamina.as_mask(nibabel.load("mask.nii.gz"), like="scan.nii.gz").geometry.plane
-        'axial'
-    """
-    grid = like if like is None or isinstance(like, LabelMap) else as_scan(like)
-    if isinstance(mask, str | os.PathLike):
-        return read_mask(Path(mask), grid, header)
-    if isinstance(mask, Scan):
-        raise LaminaError(f"{mask.title} was read as a scan. Read a mask with `read_mask`.")
-    if not isinstance(mask, LabelMap):
-        stored, source, _ = _unpacked(mask, "mask")
-        return checked_mask(stored, source, grid, Description(mask_header=header))
-    return mask if grid is None else place(mask, grid, header)
-
-
-LabelMap.reader = as_mask
-
-
-def mask_as_described(
-    mask: Any, like: Scan | LabelMap | None, description: Description
-) -> LabelMap:
-    """A mask in memory, with the spacing and the `mask_header` of a description."""
-    if isinstance(mask, Scan | LabelMap):
-        own = as_mask(mask)
-        own = replace(own, geometry=own.geometry.with_spacing(description.spacing_mm))
-        return as_mask(own, like, description.mask_header)
-    return checked_mask(*_unpacked(mask, "mask")[:2], like, description)
 
 
 def is_image(thing: object) -> bool:
@@ -93,30 +35,6 @@ def file_behind(image: Any) -> Path | None:
     return Path(name) if name else None
 
 
-def scan_and_answer(image: Any, spacing_mm: Sequence[float] | None = None) -> tuple[Scan, Answer]:
-    """`as_scan`, with the function that turns a mask of that scan into an object like `image`."""
-    spacing = None if spacing_mm is None else np.ravel(spacing_mm).tolist()
-    spacing = Description.parse({"spacing_mm": spacing}, "The arguments").spacing_mm
-    answer: Answer = _unchanged
-    if isinstance(image, LabelMap):
-        raise LaminaError(f"{image.title} was read as a mask. Read a scan with `read_scan`.")
-    if isinstance(image, Scan):
-        scan = image
-    elif isinstance(image, str | os.PathLike):
-        scan = read_scan(Path(image))
-    else:
-        stored, source, answer = _unpacked(image, "scan")
-        scan = checked_scan(stored, source)
-    geometry = scan.geometry.with_spacing(spacing)
-    if spacing and geometry.known == scan.geometry.known and not scan.geometry.placeholder_spacing:
-        warn(f"{scan.title} has its own spacing ({geometry}), so `spacing_mm=` is not used.")
-    return replace(scan, geometry=geometry) if spacing else scan, answer
-
-
-def _unchanged(mask: LabelMap) -> LabelMap:
-    return mask
-
-
 def _library(thing: object) -> str | None:
     """By their libraries' names, so that neither is imported for the other's sake."""
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(thing).__mro__}
@@ -124,7 +42,7 @@ def _library(thing: object) -> str | None:
     return known.pop().partition(".")[0] if known else None
 
 
-def _unpacked(image: Any, role: str) -> tuple[Stored, Source, Answer]:
+def unpacked(image: Any, role: str) -> tuple[Stored, Source, Answer]:
     """The content of an image or an array. Its voxels are read-only, as they are the caller's."""
     library, file = _library(image), file_behind(image)
     title = file or Path(f"The {library} image" if library else "The array")

@@ -31,6 +31,8 @@ Reader = Callable[[Path, LabelMap | None], tuple[LabelMap, int | None]]
 
 
 class _Piece(NamedTuple):
+    """One structure, cropped to its bounding box."""
+
     label: int | None
     name: str
     colour: Colour | None
@@ -39,6 +41,7 @@ class _Piece(NamedTuple):
 
 
 def volumes_in(folder: Path) -> list[Path]:
+    """The visible NIfTI, NRRD and MetaImage files directly in a folder."""
     paths = (path for path in folder.iterdir() if not is_hidden(path.name))
     return sorted(
         path for path in paths if (row := format_of(path)) and row.volume and not path.is_dir()
@@ -125,6 +128,7 @@ def _is_whole(mask: LabelMap, stem: str, folder: Path) -> bool:
 
 
 def files(folder: Path) -> list[Path]:
+    """Every file that reading the folder reads."""
     return [own for path in volumes_in(folder) for own in _files_behind(path)]
 
 

@@ -100,6 +100,7 @@ def as_pixels(stored: Stored) -> tuple[np.ndarray, bool]:
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """Save one slice as PNG: grey, colour, or indexed if the mask has a palette."""
     slices, rgb = as_pixels(stored)
     if len(slices) > 1 or (slices.ndim == 4 and not rgb):
         raise LaminaError(f"{path} can hold one picture, not {slices.shape}. Use .tif or .nii.gz.")
@@ -166,6 +167,7 @@ def _open(path: Path) -> ImageFile.ImageFile:
 
 
 def note_turn(path: Path) -> None:
+    """Warn that a picture's EXIF orientation is not applied."""
     warn(
         f"{path} asks viewers to turn it. It is read, and its mask is written, as stored.",
         "not_turned",
@@ -188,6 +190,7 @@ def _read_deep(path: Path, decoder: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def read_stack(folder: Path, *, mask: bool, labels: Collection[int] = ()) -> Stored:
+    """A folder of numbered pictures, as one volume."""
     paths = stack_files(folder)
     if others := sorted({*filter(is_picture, folder.iterdir())} - {*paths}):
         names = ", ".join(other.name for other in others[:6])
@@ -215,4 +218,5 @@ def read_stack(folder: Path, *, mask: bool, labels: Collection[int] = ()) -> Sto
 
 
 def files_stack(folder: Path) -> list[Path]:
+    """The pictures that make up the volume, in order."""
     return stack_files(folder)

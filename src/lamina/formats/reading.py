@@ -1,14 +1,17 @@
 """One way in for every format, with the checks that they share."""
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
+
+import numpy as np
 
 from lamina.core.description import Description, MaskHeader
-from lamina.core.errors import LaminaError
+from lamina.core.errors import LaminaError, warn
 from lamina.core.palette import to_labels
 from lamina.core.scan import LabelMap, Scan, Source
 from lamina.core.structures import as_described, label_named, names_labels
@@ -21,6 +24,7 @@ from lamina.formats.filenames import (
     is_stack,
 )
 from lamina.formats.finding import container_of, dicom_series, find_scans, note_broken_links
+from lamina.formats.objects import Answer, unpacked
 from lamina.formats.placing import place
 from lamina.formats.segments import less_channels
 from lamina.formats.stored import Stored
@@ -49,7 +53,7 @@ def read_scan(path: str | Path) -> Scan:
         >>> scan.slices.shape == scan.geometry.slices_shape
         True
     """
-    return read_scan_of(Path(path), None)
+    return as_scan(path)
 
 
 def read_scan_of(path: Path, mask: LabelMap | None) -> Scan:
@@ -67,7 +71,7 @@ def checked_scan(stored: Stored, source: Source) -> Scan:
 
 def read_mask(
     path: str | Path,
-    like: Scan | LabelMap | None = None,
+    like: Any = None,
     header: MaskHeader = "own",
     structures: Sequence[str | Sequence[str]] | None = None,
 ) -> LabelMap:
@@ -75,8 +79,8 @@ def read_mask(
 
     Args:
         path: The mask's file, or a folder with a file for each structure.
-        like: Its scan. The mask comes back on that grid, or is refused with both grids shown.
-            An RTSTRUCT needs it.
+        like: Its scan, in any form that `as_scan` takes. The mask comes back on that grid, or is
+            refused with both grids shown. An RTSTRUCT needs it.
         header: "scan" says that the mask was drawn on `like` voxel for voxel. It then takes the
             scan's header if its own is lost, and is not refused where its order is in doubt.
             "radiological" says that a picture or an array shows the slices as `like.slices` does.
@@ -92,8 +96,83 @@ def read_mask(
         raise LaminaError(f'`header=` can be "own", "scan" or "radiological", not {header!r}.')
     description = Description() if structures is None else description_of(structures)
     description = description.model_copy(update={"mask_header": header})
-    mask = read_listed(Path(path), like, description)
+    grid = like if like is None or isinstance(like, LabelMap) else as_scan(like)
+    mask = mask_as_described(path, grid, description)
     return mask if structures is None else chosen(mask, description)
+
+
+def as_scan(image: Any, spacing_mm: Sequence[float] | None = None) -> Scan:
+    """Take a scan in any form.
+
+    Args:
+        image: A path, a `Scan`, a nibabel or SimpleITK image, or an array as [slice, row, column].
+        spacing_mm: (across, down[, between slices]), for an image that states none.
+
+    Example:
+        >>> import nibabel
+        >>> lamina.as_scan(nibabel.load("scan.nii.gz")).geometry.plane
+        'axial'
+    """
+    return scan_and_answer(image, spacing_mm)[0]
+
+
+def as_mask(mask: Any, like: Any = None, header: MaskHeader = "own") -> LabelMap:
+    """Take a mask in any form.
+
+    Args:
+        mask: A path, a `LabelMap`, a nibabel or SimpleITK image, or an array as
+            [slice, row, column].
+        like: Its scan, in any form. The mask comes back on that grid, or is refused.
+        header: As for `read_mask`.
+
+    Example:
+        >>> import nibabel
+        >>> lamina.as_mask(nibabel.load("mask.nii.gz"), like="scan.nii.gz").geometry.plane
+        'axial'
+    """
+    return read_mask(mask, like, header)
+
+
+LabelMap.reader = as_mask
+
+
+def mask_as_described(
+    mask: Any, like: Scan | LabelMap | None, description: Description
+) -> LabelMap:
+    """A mask in any form, read with the names, spacing and `mask_header` of a description."""
+    if isinstance(mask, str | os.PathLike):
+        return read_listed(Path(mask), like, description)
+    if isinstance(mask, Scan):
+        raise LaminaError(f"{mask.title} was read as a scan. Read a mask with `read_mask`.")
+    if isinstance(mask, LabelMap):
+        if mask.geometry.placeholder_spacing:
+            mask = replace(mask, geometry=mask.geometry.with_spacing(description.spacing_mm))
+        return mask if like is None else place(mask, like, description.mask_header)
+    return checked_mask(*unpacked(mask, "mask")[:2], like, description)
+
+
+def scan_and_answer(image: Any, spacing_mm: Sequence[float] | None = None) -> tuple[Scan, Answer]:
+    """`as_scan`, with the function that turns a mask of that scan into an object like `image`."""
+    spacing = None if spacing_mm is None else np.ravel(spacing_mm).tolist()
+    spacing = Description.parse({"spacing_mm": spacing}, "The arguments").spacing_mm
+    answer: Answer = _unchanged
+    if isinstance(image, LabelMap):
+        raise LaminaError(f"{image.title} was read as a mask. Read a scan with `read_scan`.")
+    if isinstance(image, Scan):
+        scan = image
+    elif isinstance(image, str | os.PathLike):
+        scan = read_scan_of(Path(image), None)
+    else:
+        stored, source, answer = unpacked(image, "scan")
+        scan = checked_scan(stored, source)
+    geometry = scan.geometry.with_spacing(spacing)
+    if spacing and geometry.known == scan.geometry.known and not scan.geometry.placeholder_spacing:
+        warn(f"{scan.title} has its own spacing ({geometry}), so `spacing_mm=` is not used.")
+    return replace(scan, geometry=geometry) if spacing else scan, answer
+
+
+def _unchanged(mask: LabelMap) -> LabelMap:
+    return mask
 
 
 def read_listed(path: Path, like: Scan | LabelMap | None, description: Description) -> LabelMap:

@@ -22,6 +22,7 @@ _FEW_STRUCTURES = 4
 
 
 def check_count(path: Path, count: int) -> None:
+    """Refuse a file with too many segments."""
     if count > MAX_LABELS:
         raise LaminaError(
             f"{path} has {count} segments, and the limit is {MAX_LABELS}. Merge or remove some."

@@ -106,6 +106,8 @@ def _has_default_grid(grid: Geometry) -> bool:
 
 
 class _Note(BaseModel):
+    """What Lamina adds to a header. `shape` and `steps` show whether the grid is still the same."""
+
     shape: tuple[int, int, int]
     steps: tuple[float, ...]
     known: tuple[bool, bool, bool] = (True, True, True)
@@ -156,6 +158,7 @@ def annotate(stored: Stored, path: Path) -> tuple[Stored, str]:
 
 
 def overlaps_in(text: str | None) -> Overlaps:
+    """The table of overlaps in a note."""
     return _Note.model_validate_json(text).overlaps if text else {}
 
 

@@ -41,7 +41,9 @@ def refusing(path: Path) -> Iterator[None]:
             f"{path} needs more memory than is free. If it is not damaged, crop it or free some."
         ) from error
     except PermissionError as error:
-        raise LaminaError(f"{path} may not be read. Check its permissions.") from error
+        raise LaminaError(
+            f"{path} may not be read. Close it in other programs, and check its permissions."
+        ) from error
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:200]
         raise LaminaError(

@@ -86,10 +86,12 @@ def _looks_own(file: Any, noted: Mapping[str, Any]) -> bool:
 
 
 def files(path: Path) -> list[Path]:
+    """The TIFF, and any JSON file with its spacing."""
     return [path, *_spacing_files(path, mask=False)]
 
 
 def write(stored: Stored, path: Path, scratch: Path) -> None:
+    """Save a page for each slice."""
     slices, rgb = pictures.as_pixels(stored)
     axes = "ZYX" + ("S" if slices.ndim == 4 else "")
     single, plane = len(slices) == 1, stored.plane_to_note(path)

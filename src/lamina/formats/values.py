@@ -131,7 +131,7 @@ def check_crisp(slices: np.ndarray, path: Path, *, picture: bool, named: bool) -
 
 
 def _is_blurred(slices: np.ndarray, picture: bool, jpeg: bool) -> bool:
-    """Real labels fill areas. Blur adds values that do not, and that lie between neighbours."""
+    """Whether many values fill no area and lie between their neighbours, as after blurring."""
     centre = slices[:, 1:-1, 1:-1]
     up, down = slices[:, :-2, 1:-1], slices[:, 2:, 1:-1]
     left, right = slices[:, 1:-1, :-2], slices[:, 1:-1, 2:]
@@ -166,7 +166,7 @@ def _real(voxels: np.ndarray, path: Path) -> np.ndarray:
 
 
 def refuse_scan(mask: LabelMap, counts: Mapping[int, int]) -> None:
-    """A scan has many values, and few of its voxels lie among their like. A blurred mask's do."""
+    """Refuse a scan that was given as a mask: it has many values, and nearly all lie in specks."""
     if len(counts) < SCAN_VALUES or mask.names:
         return
     thin = sum(counts[value] for value in thin_values(mask, counts))
@@ -178,6 +178,7 @@ def refuse_scan(mask: LabelMap, counts: Mapping[int, int]) -> None:
 
 
 def thin_values(mask: LabelMap, counts: Mapping[int, int]) -> set[int]:
+    """The values that lie mostly in rims and specks, and not in solid areas."""
     slices = mask.slices
     if min(slices.shape[1:3]) < 2:
         return set()

@@ -2,21 +2,22 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lamina.core.errors import LaminaError
 from lamina.core.files import atomic, atomic_folder
-from lamina.core.scan import LabelMap, Scan
-from lamina.formats.placing import place
+from lamina.core.scan import LabelMap
+from lamina.formats.reading import as_mask, as_scan
 from lamina.formats.stored import Stored
 from lamina.formats.table import ENDINGS, MASK_ENDINGS, PER_LABEL, SCAN_ENDINGS, ending
 from lamina.formats.values import integer_type
 
 
-def write_mask(mask: LabelMap, path: str | Path, like: Scan | None = None) -> None:
+def write_mask(mask: Any, path: str | Path, like: Any = None) -> None:
     """Write a mask in the format that the ending names.
 
     Args:
-        mask: The labels. A predicted mask knows its scan.
+        mask: The labels, in any form that `as_mask` takes. A predicted mask knows its scan.
         path: The file to write. ".dcm" is a DICOM SEG, and ".rtstruct.dcm" an RTSTRUCT.
         like: For any other mask, the scan whose grid and header it should have.
 
@@ -30,11 +31,11 @@ def write_mask(mask: LabelMap, path: str | Path, like: Scan | None = None) -> No
 LabelMap.writer = write_mask
 
 
-def write_per_label(mask: LabelMap, folder: str | Path, like: Scan | None = None) -> None:
+def write_per_label(mask: Any, folder: str | Path, like: Any = None) -> None:
     """Write a binary NIfTI file for each structure, named after it, as TotalSegmentator does.
 
     Args:
-        mask: The labels. A predicted mask knows its scan.
+        mask: The labels, in any form that `as_mask` takes. A predicted mask knows its scan.
         folder: A new or empty folder.
         like: For any other mask, the scan whose grid and header it should have.
 
@@ -48,9 +49,11 @@ def write_per_label(mask: LabelMap, folder: str | Path, like: Scan | None = None
         PER_LABEL.write(_stored(mask, like), Path(folder), scratch)
 
 
-def _stored(mask: LabelMap, like: Scan | None) -> Stored:
-    if like is not None:
-        mask = replace(place(mask, like), source=like.source)
+def _stored(given: Any, like: Any) -> Stored:
+    grid = like if like is None or isinstance(like, LabelMap) else as_scan(like)
+    mask = as_mask(given, grid)
+    if grid is not None:
+        mask = replace(mask, source=grid.source)
     dtype = integer_type(int(mask.voxels.min()), int(mask.voxels.max()))
     return Stored(
         mask.voxels.astype(dtype, copy=False),
@@ -64,16 +67,17 @@ def _stored(mask: LabelMap, like: Scan | None) -> Stored:
     )
 
 
-def write_scan(scan: Scan, path: str | Path) -> None:
+def write_scan(scan: Any, path: str | Path) -> None:
     """Write intensities in the format that the ending names, in their own type.
 
     Args:
-        scan: The intensities.
+        scan: The intensities, in any form that `as_scan` takes.
         path: The file to write.
 
     Example:
         >>> lamina.formats.write_scan(lamina.read_scan("scan.nii.gz"), "copy.mha")
     """
+    scan = as_scan(scan)
     voxels = scan.voxels.astype("float32") if scan.voxels.dtype == "float16" else scan.voxels
     header = scan.source and scan.source.header
     facts = scan.laterality, scan.modality, scan.rgb

@@ -27,7 +27,7 @@ from lamina.datasets.opening import recognise
 from lamina.labelling import migrations
 from lamina.labelling.structures import undrawn_value
 
-MASKS, VERSIONS, JOURNALS = "labels", "versions", ".journal"
+MASKS, VERSIONS = "labels", "versions"
 
 _OWN_COLUMNS = (AUTHOR_COLUMN, "decision", "note", "finished_slices")
 _SURVEYED_MASKS = 16

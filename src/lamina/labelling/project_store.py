@@ -18,11 +18,12 @@ from lamina.core.overlaps import labels_in
 from lamina.core.scan import LabelMap, Scan
 from lamina.core.settings import Settings
 from lamina.datasets import Case, Dataset
+from lamina.datasets.listing import JOURNALS
 from lamina.formats.values import integer_type
 from lamina.labelling import structures, tools
 from lamina.labelling.drawing import CaseState, Change, Drawing, with_frames
 from lamina.labelling.journal import Journal, Versions
-from lamina.labelling.project import JOURNALS, MASKS, VERSIONS, Project
+from lamina.labelling.project import MASKS, VERSIONS, Project
 from lamina.labelling.requests import Structures
 from lamina.labelling.store import Answer, Stamp, Store, stamp_of
 

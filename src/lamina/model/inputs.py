@@ -14,7 +14,7 @@ import numpy as np
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry
 from lamina.core.scan import LabelMap, Scan
-from lamina.formats.objects import scan_and_answer
+from lamina.formats.reading import scan_and_answer
 from lamina.model.info import ModelInfo
 
 RADIOLOGICAL = "radiological"

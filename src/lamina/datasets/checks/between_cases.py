@@ -102,7 +102,7 @@ def _is_constant(channel: Intensity) -> bool:
 
 
 def duplicate_problem(cases: Sequence[Case]) -> Problem:
-    """Never fatal: public sets have them, as ACDC does in its patients 74 and 76."""
+    """A warning of copies. It is no error, since public sets such as ACDC have some."""
     splits = sorted({case.split for case in cases if case.split})
     crossing = f", in {' and '.join(splits)}, which can inflate scores" if len(splits) > 1 else ""
     message = (
@@ -121,7 +121,7 @@ def leaks(groups: Sequence[Sequence[Case]]) -> Iterator[str]:
 
 
 def with_grey_in_colour(surveyed: Surveyed) -> tuple[Surveyed, list[Problem]]:
-    """Among colour pictures, a grey one is a picture that happens to have no colour."""
+    """Count grey pictures as colour if any picture is in colour, and warn if few are."""
     colour = [case.file for case, summary in surveyed if summary.rgb and case.label]
     grey = {case.name for case, s in surveyed if s.channels == 1 and s.plane is None}
     if not (colour and grey):
@@ -152,6 +152,7 @@ def odd_channels(surveyed: Surveyed) -> Iterator[Problem]:
 
 
 def odd_spacing(surveyed: Surveyed) -> Iterator[Problem]:
+    """Cases whose pixel size is unknown, or far from that of most."""
     steps = [(case, summary.spacing_mm[2]) for case, summary in surveyed]
     known = [step for _, step in steps if step]
     if not known:
@@ -179,6 +180,7 @@ def usual_plane(surveyed: Surveyed) -> Plane | None:
 
 
 def slice_normal(geometry: Geometry) -> np.ndarray:
+    """The unit vector across a grid's slices."""
     _, down, across = geometry.slicing.axes
     normal = np.cross(geometry.affine[:3, down], geometry.affine[:3, across])
     return normal / np.linalg.norm(normal)

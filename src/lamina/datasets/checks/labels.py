@@ -8,7 +8,7 @@ from pathlib import Path
 from lamina.core.description import Description, as_toml
 from lamina.core.labels import LabelTable, meaningful, mirror_pairs, name_key, same_name
 from lamina.core.overlaps import Combinations, Overlaps, labels_in
-from lamina.core.palette import Colour, label_text
+from lamina.core.palette import Colour, is_colour, label_colour, label_text
 from lamina.core.scan import Code, LabelMap, Modality
 from lamina.core.text import some
 from lamina.datasets.case import Case
@@ -135,7 +135,7 @@ def label_problems(
 
 @dataclass
 class StructureNames:
-    """Planners spell one organ in many ways, and contour only what a treatment needs."""
+    """The structures that each RTSTRUCT or folder names, to find other spellings and gaps."""
 
     left_out: Counter[str] = field(default_factory=Counter)
     codes: dict[str, Code] = field(default_factory=dict)
@@ -189,22 +189,32 @@ class StructureNames:
 
 @dataclass
 class Palettes:
-    """Indexed pictures whose indices are their labels must give each index one colour."""
+    """Where the indices of pictures are their labels, index and colour must always agree."""
 
-    first: dict[int, tuple[Colour, Path]] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)
+    first: dict[int, tuple[Colour, Path]] = field(default_factory=dict)  # by label
+    conflicts: list[tuple[Path, Path]] = field(default_factory=list)
 
     def look_at(self, file: Path, mask: LabelMap, present: set[int]) -> None:
         is_indexed = 0 in mask.colours and format_behind(mask.source).picture
-        for label in sorted(present & mask.colours.keys()) if is_indexed else ():
-            colour, other = self.first.setdefault(label, (mask.colours[label], file))
-            if colour != mask.colours[label] and not self.problems:
-                message = (
-                    f"{file} and {other} show the index {label} in different colours, so an editor "
-                    "may have renumbered one. Give them one palette, or name the colours under "
-                    '[labels] in dataset.toml, as in "#ff0000" = "liver".'
-                )
-                self.problems.append(Problem(file, message))
+        for label in sorted(present - {0}):
+            if is_colour(label) or (is_indexed and label in mask.colours):
+                colour = label_colour(label) if is_colour(label) else mask.colours[label]
+                self.first.setdefault(label, (colour, file))
+                self.conflicts += [
+                    (file, other)
+                    for value, (own, other) in self.first.items()
+                    if (value == label and own != colour)
+                    or (own == colour and is_colour(value) != is_colour(label))
+                ]
+
+    def problems(self) -> Iterator[Problem]:
+        for file, other in self.conflicts[:1]:
+            message = (
+                f"{file} and {other} disagree on which index has which colour, so an editor may "
+                "have converted one. Give them one palette, or name the colours under [labels] in "
+                'dataset.toml, as in "#800000" = "liver".'
+            )
+            yield Problem(file, message)
 
 
 def under_one_table(

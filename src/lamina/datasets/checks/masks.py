@@ -175,6 +175,7 @@ def missing_organs(surveyed: Surveyed, description: Description) -> Iterator[Pro
 
 
 def drawn_after_all(surveyed: Surveyed) -> Iterator[Problem]:
+    """Masks that hold a label which their row lists as undrawn."""
     if masks := [c.label for c, s in surveyed if c.label and {*c.undrawn} & {*s.label_voxels}]:
         message = (
             f"{some(masks, 3)}: a label that cases.csv lists as undrawn is drawn there, but is "

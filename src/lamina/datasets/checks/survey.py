@@ -93,7 +93,7 @@ def check(
         *between_cases.odd_channels(surveyed),
         *between_cases.odd_spacing(surveyed),
         *conflicts,
-        *reader.palettes.problems,
+        *reader.palettes.problems(),
         *reader.structures.problems(dataset.root, description),
         *label_problems(dataset, description, surveyed, whole),
         *reader.signs.problems(),
@@ -217,7 +217,7 @@ class CaseReader:
 
 
 def guess_modality(scan: Scan) -> Modality | None:
-    """Only CT shows in its values: air lies near −1000 and fills a good part of the scan."""
+    """`ct` if air near −1000 fills a good part of the scan. No other modality can be told."""
     sample = scan.voxels[::4, ::4, ::2]
     air = ((sample < AIR_HU) & (sample > -1100)).mean()
     return "ct" if scan.geometry.oriented and air > 0.02 and sample.max() > 0 else None

@@ -3,19 +3,20 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from lamina import formats
 from lamina.core.description import Description
-from lamina.core.errors import LaminaError
+from lamina.core.errors import Finding, LaminaError
 from lamina.core.files import path_from_cell, refuse_if_locked
 from lamina.core.tables import Table, read_table
 from lamina.core.text import folded, some
 from lamina.datasets.case import COLUMNS, SYNONYMS, Author, Case
 from lamina.datasets.dataset import Dataset, Problem
 from lamina.datasets.layouts.dicom_export import with_slices_alone
-from lamina.datasets.listing import TABLE_FILE, as_on_disk
+from lamina.datasets.listing import JOURNALS, TABLE_FILE, as_on_disk
 from lamina.datasets.splits import parse_split
 
 CHANNEL_SEPARATOR = "|"
@@ -96,8 +97,24 @@ def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset
                 "Fill in every row; a merged cell is saved in its first row only."
             )
             problems.append(Problem(path, message, fatal=False))
-    listed = with_slices_alone(cases, path.parent)
+    listed = with_slices_alone(_with_unwritten_edits(cases, path.parent, problems), path.parent)
     return Dataset(path.parent, TABLE_FILE, Description(), listed, tuple(problems))
+
+
+def _with_unwritten_edits(cases: list[Case], folder: Path, problems: list[Problem]) -> list[Case]:
+    """Mark each case whose latest strokes are still in the journal of `lamina label`."""
+    waiting = {file.parent.name for file in (folder / JOURNALS).glob("*/*.edits")}
+    marked = []
+    for case in cases:
+        if case.name in waiting:
+            message = (
+                f"{case.name} has strokes that are not yet in its mask. Run "
+                f"`lamina label {folder}` and close it, which writes them."
+            )
+            problems.append(Problem(case.file, message, fatal=False))
+            case = replace(case, findings=(Finding("unwritten_edits", "invalid", message),))
+        marked.append(case)
+    return marked
 
 
 def _author(row: dict[str, str]) -> Author:

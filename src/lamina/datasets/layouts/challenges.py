@@ -70,6 +70,7 @@ _VALID = {"synapse": set(), "acdc": {19, 21, 29, 33, 41, 50, 61, 71, 76, 80}}
 
 
 def open_acdc(root: Path) -> Dataset | None:
+    """A folder for each patient, with its annotated frames and `Info.cfg`."""
     top = subfolders(root).get("database", root)
     parents: list[tuple[Path, Split | None]] = [(top, None)]
     parents += [

@@ -107,6 +107,7 @@ def are_slice_masks(masks: Sequence[Path]) -> bool:
 
 
 def alone(file: Path) -> Path:
+    """The path that stands for one DICOM file, without the rest of its series."""
     from lamina.formats import dicom
 
     return dicom.alone(file)

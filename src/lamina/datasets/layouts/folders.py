@@ -135,6 +135,7 @@ def _groups(
 
 
 def open_folders(root: Path) -> Dataset | None:
+    """The data set of a folder of scans beside a folder of masks, or None if there is none."""
     cases: list[Case] = []
     problems: list[Problem] = []
     places = list(_places(root))
@@ -322,7 +323,7 @@ def without_scans(masks: list[Found]) -> list[Found]:
 
 
 def _are_structures(names: list[str]) -> bool:
-    """A name that ends in a number may be a patient's, as `gtv_1` and `gtv_2` are."""
+    """Whether enough names are anatomical. One like `gtv_1` may be a patient's, so is not."""
     plain = [name for name in names if not name[-1:].isdigit()]
     if len(plain) < 2:
         return False

@@ -36,17 +36,21 @@ _CHANNEL = re.compile(r"(.+)_([0-9]{4})")
 
 
 class _Foreign(Settings):
-    """Another program's file, whose other keys are none of our business."""
+    """Another program's file, whose other keys are ignored."""
 
     model_config = ConfigDict(extra="ignore")
 
 
 class ListedCase(_Foreign):
+    """A case as the Decathlon lists it."""
+
     image: str
     label: str | None = None
 
 
 class CaseFiles(_Foreign):
+    """A case as nnU-Net v2 lists it."""
+
     images: tuple[str, ...]
     label: str
 
@@ -58,6 +62,8 @@ def _if_cases(value: object) -> object:
 
 
 class Manifest(_Foreign):
+    """The content of `dataset.json`."""
+
     dataset: Annotated[dict[str, CaseFiles], BeforeValidator(_if_cases)] = {}
     labels: dict[str, Any] = {}
     channel_names: dict[int, str] = {}
@@ -74,15 +80,19 @@ class Manifest(_Foreign):
 
 
 class Fold(_Foreign):
+    """One entry of `splits_final.json`."""
+
     train: tuple[_Name, ...]
     val: tuple[_Name, ...]
 
 
 def read_manifest(path: Path) -> Manifest:
+    """Read a `dataset.json`."""
     return Manifest.parse(_read_json(path, dict, "an object with labels"), path)
 
 
 def read_folds(path: Path) -> list[Fold]:
+    """Read a `splits_final.json`."""
     folds = _read_json(path, list, "a list of {train, val}")
     return [Fold.parse(fold, f"{path}, fold {number}") for number, fold in enumerate(folds)]
 
@@ -95,6 +105,7 @@ def _read_json(path: Path, kind: type, wanted: str) -> Any:
 
 
 def describe(manifest: Manifest, file: Path) -> Description:
+    """The labels, regions and modality that a `dataset.json` states."""
     names: dict[int, str] = {}
     regions = {}
     for key, item in manifest.labels.items():
@@ -135,6 +146,7 @@ def _is_whole(text: str) -> bool:
 
 
 def open_nnunet(root: Path) -> Dataset | None:
+    """The data set in `imagesTr` and `labelsTr`, or None if there is none."""
     file = root / MANIFEST_FILE
     if "imagestr" not in subfolders(root) and not _lists_its_files(file):
         return None
