@@ -132,6 +132,7 @@ def test_true_days_and_order(tmp_path, column, cells, days):
         "2, 10",
         "T0, T1, T2",
         "pre, post",
+        "V1, V2, follow-up",
         "pre-op, post-op",
         "baseline, follow-up 1, FU2",
         "first, 2nd, third",
@@ -150,7 +151,15 @@ def test_names_put_visits_in_order(visits):
 
 
 @pytest.mark.parametrize(
-    "visits", ["a, b", "visit 3, week 2", "S-00000001, S-00000002", "baseline, x"]
+    "visits",
+    [
+        "a, b",
+        "visit 3, week 2",
+        "S-00000001, S-00000002",
+        "baseline, x",
+        "pre, post, month 3",
+        "baseline, EOT, follow-up",
+    ],
 )
 def test_other_names_do_not(visits):
     assert not in_order([(name, None) for name in visits.split(", ")]).known

@@ -1,5 +1,6 @@
 """A reader's decisions and corrections govern every table."""
 
+import nibabel as nib
 import numpy as np
 import pytest
 
@@ -158,6 +159,18 @@ def test_scores_are_of_the_predictions_and_agreement_of_the_table(tmp_path):
     assert lamina.evaluate(truth, cohort).mean["dice"] == 1
     edv = measure(cohort, truth=truth).agreement[0]
     assert (edv.quantity, edv.bias, edv.left_out) == ("lv_edv_ml", 0, ("b",))
+
+
+@pytest.mark.filterwarnings("error::lamina.LaminaWarning")
+def test_what_reading_finds_in_a_cohort_reaches_the_row_and_not_the_terminal(tmp_path):
+    cohort = cohort_of(tmp_path, {"a": BEAT})
+    for file in ("a.nii", "scans/a.nii"):
+        nib.save(nib.Nifti1Image(BEAT.repeat(4, axis=2), None), cohort.folder / file)
+    (row,) = measure(cohort).heart
+    assert (row.lv_edv_ml, row.findings[0].code) == (None, "placeholder_spacing")
+    assert row.lv_ejection_fraction_percent == pytest.approx(
+        100 - 100 * lv_ml(stack(20)) / lv_ml(stack(26))
+    )
 
 
 def test_numbers_follow_a_mask_in_memory_with_its_partner(tmp_path):

@@ -115,10 +115,14 @@ def show(result: "Measurements") -> None:
                 title + (f" ({SHOWN_ROWS} of {len(rows)} rows)" if len(rows) > SHOWN_ROWS else ""),
             )
     say(f"{result.summary}.")
-    routine = Counter(code for row in result.cases for code in {f.code for f in row.routine_events})
-    if routine:
-        counts = (f"{code.replace('_', ' ')} ({count})" for code, count in sorted(routine.items()))
-        say(f"Routine: {', '.join(counts)}.")
+    warned = [[f for f in row.findings if f.severity == "warning"] for row in result.cases]
+    for title, findings in (
+        ("Routine events", [row.routine_events for row in result.cases]),
+        ("Cases with other findings, which the tables list", warned),
+    ):
+        if codes := Counter(code for own in findings for code in {f.code for f in own}):
+            counts = (f"{code.replace('_', ' ')} ({n})" for code, n in sorted(codes.items()))
+            say(f"{title}: {', '.join(counts)}.")
     _show_withheld(result)
     lines = [f"Note: {note}" for note in result.notes]
     failures = [f"Failed: {failure.case}: {failure.message}" for failure in result.failed]

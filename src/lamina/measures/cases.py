@@ -1,7 +1,8 @@
 """Measuring one case: all that can be said of one mask, before it meets the others of its visit."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from lamina.cohort.case import CohortCase, Ruling
 from lamina.core.description import Description
-from lamina.core.errors import Finding, LaminaError
+from lamina.core.errors import Finding, LaminaError, LaminaWarning, collect_findings
 from lamina.core.geometry import Geometry
 from lamina.core.overlaps import has_label
 from lamina.core.scan import LabelMap, Scan
@@ -73,6 +74,15 @@ class CaseMeasures:
         return [row for row in self.regions if row.frame in (None, 1)]
 
 
+@contextmanager
+def reading_again(quietly: bool = True) -> Iterator[list[Finding]]:
+    """Collect findings, without repeating the warnings that the first reading of a scan gave."""
+    with collect_findings() as found, warnings.catch_warnings():
+        if quietly:
+            warnings.simplefilter("ignore", LaminaWarning)
+        yield found
+
+
 def read_case(
     source: Dataset, case: Case, intensity: bool
 ) -> tuple[Scan | None, LabelMap, list[str]]:
@@ -93,7 +103,7 @@ def read_case(
 def read_predicted(source: Dataset, case: CohortCase) -> LabelMap | None:
     """The model's own mask, if it is needed to tell which frames of a cine a reader meant."""
     if case.edited_frames and not case.frames and case.predicted not in (None, case.label):
-        with suppress(LaminaError):
+        with suppress(LaminaError), reading_again():
             return source.read_mask(replace(case, label=case.predicted, mask_digest=""))
     return None
 

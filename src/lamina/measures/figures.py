@@ -21,6 +21,7 @@ from lamina.core.overlaps import has_label
 from lamina.core.palette import label_colour
 from lamina.core.scan import LabelMap, Scan
 from lamina.datasets.dataset import has_scan
+from lamina.measures.cases import reading_again
 from lamina.measures.dictionary import unit_of
 from lamina.measures.methods import Flow
 from lamina.measures.retinal import ALL_LAYERS, RADII_MM, WHOLE_COVERAGE, sector_names
@@ -147,7 +148,7 @@ def overlay(tables: Tables) -> "Figure | None":
     middle_first = sorted(enumerate(sound), key=lambda pair: abs(pair[0] - (len(sound) - 1) / 2))
     readable = (name for _, name in middle_first if has_scan(tables.sources[name][1]))
     for _, name in zip(range(_SCANS_TRIED), readable, strict=False):
-        with suppress(LaminaError):
+        with suppress(LaminaError), reading_again():
             return _overlay(_moments(tables, name), by_case[name])
     return None
 

@@ -21,6 +21,7 @@ from lamina.measures.cases import (
     measure_case,
     read_case,
     read_predicted,
+    reading_again,
     with_rulings,
 )
 from lamina.measures.results import Measurements, is_results_figure
@@ -67,9 +68,10 @@ def measure(
         'volumes-heart.csv'
     """
     given_eye = parse_eye(eye)
-    sources, cohorts = _open(masks)
-    true = None if truth is None else as_truth(truth)
-    reference = true if dataset is None else _as_reference(dataset)
+    with collect_findings():  # so that routine events are not raised as warnings
+        sources, cohorts = _open(masks)
+        true = None if truth is None else as_truth(truth)
+        reference = true if dataset is None else _as_reference(dataset)
     cases, notes = gather(sources, reference)
     cases = [(source, case) for source, case in cases if not is_results_figure(case.label)]
     if not cases:
@@ -92,12 +94,13 @@ def measure(
         models=tuple(model for cohort in cohorts for model in cohort.models),
         sources={case.name: (source, case) for source, case in cases},
     )
-    if reports:
-        problems = _write_reports(result.sources, verdicts, Path(reports))
+    with reading_again():
+        problems = _write_reports(result.sources, verdicts, Path(reports)) if reports else ()
         result = replace(result, notes=(*result.notes, *problems))
-    read_twice = [cohort.folder for cohort in cohorts if cohort.has_second_reading]
-    result = with_readers(result, measured, verdicts, read_twice, centre)
-    return with_agreement(result, measured, verdicts, true, centre) if true else result
+        read_twice = [cohort.folder for cohort in cohorts if cohort.has_second_reading]
+        result = with_readers(result, measured, verdicts, read_twice, centre)
+    with collect_findings():
+        return with_agreement(result, measured, verdicts, true, centre) if true else result
 
 
 def _open(masks: AnyMasks) -> tuple[list[Dataset], list[Cohort]]:
@@ -133,7 +136,7 @@ def _measure_file(
     if case.label is None:
         return failed_case(case, description, no_mask(case).message)
     try:
-        with collect_findings() as found:
+        with reading_again(quietly=case.folder is not None) as found:  # `predict` has warned
             wanted = intensity and case.decision not in ("flagged", "excluded")
             scan, mask, notes = read_case(source, case, wanted)
         has_layers = description.layers and not {*description.layers} & {*mask.undrawn}

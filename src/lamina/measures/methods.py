@@ -42,6 +42,9 @@ _OTHER_CODES = {
     "scan_changed": "the scan changed after it was segmented",
     "unfamiliar_scan": "the scan is unlike those that the model learned from",
     "other_modality": "the scan is of another modality than the model's",
+    "missing_slices": "slices of the series are missing",
+    "missing_phases": "phases of the cine are missing",
+    "placeholder_spacing": "the voxel size is a placeholder",
     "unreadable_correction": "the correction could not be read",
 }
 _LEGENDS = {
@@ -158,7 +161,9 @@ def _model(model: Mapping[str, Any]) -> str:
         facts.append(f"trained on {data}")
     elif cases := model.get("provenance", {}).get("training_cases"):
         facts.append(f"trained on {counted(cases, 'scan')}")
-    facts.append(f"SHA-256 digest {_plain(model['digest'])}")
+    if citation := model.get("citation"):
+        facts.append(_plain(citation))
+    facts.append(f"file digest {_plain(model['digest'])}")
     return " ".join(filter(None, ["the model", _plain(model["name"]), f"({'; '.join(facts)})"]))
 
 

@@ -38,6 +38,7 @@ _STAGES = {
     _LATER: r"follow ?up|fu|post ?\D*|after\D*|stress|re ?scan|re ?test|mid\D*|interim",
     _LAST: r"final|last|exit|eo[ts]|end( of \D+)?",
 }
+_KINDS = {"fu": r"follow ?up|fu", "eot": r"eot|end of (treatment|therapy)"}
 _UNIT_DAYS = {
     "hours?|hrs?|h": 1 / 24,
     "days?|d": 1,
@@ -185,7 +186,8 @@ def _rank(name: str) -> _Rank | None:
         is_later = re.fullmatch(_STAGES[_LATER], words)
         return _LATER if is_later else _COUNTED, words, tuple(map(float, numbers))
     name = re.sub(r" (visit|scan|exam|mri)$", "", name)
-    return next(((n, "", ()) for n, words in _STAGES.items() if re.fullmatch(words, name)), None)
+    kind = next((kind for kind, words in _KINDS.items() if re.fullmatch(words, name)), "")
+    return next(((n, kind, ()) for n, words in _STAGES.items() if re.fullmatch(words, name)), None)
 
 
 def _comparable(ranks: Sequence[_Rank]) -> bool:
@@ -194,7 +196,9 @@ def _comparable(ranks: Sequence[_Rank]) -> bool:
     later = {kind for stage, kind, _ in ranks if stage == _LATER}
     before_zero = any(stage == _COUNTED and counts[0] < 0 for stage, _, counts in ranks)
     has_first = any(stage == _FIRST for stage, _, _ in ranks)
-    return len(counted) <= 1 and len(later) <= 1 and not (before_zero and has_first)
+    # "post" may lie on either side of month 3, and a follow-up on either side of a treatment's end.
+    is_open = (counted and later - {"fu"}) or {"fu", "eot"} <= {kind for _, kind, _ in ranks}
+    return len(counted) <= 1 and len(later) <= 1 and not (before_zero and has_first) and not is_open
 
 
 def _days_named(
