@@ -27,6 +27,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "browser" in getattr(item, "fixturenames", ()):
             item.add_marker("slow")
+            item.add_marker("browser")
 
 
 def pytest_runtest_setup(item):
