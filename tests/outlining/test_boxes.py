@@ -55,6 +55,9 @@ def test_clicks_take_away_and_add(weights):
     assert less[left].mean() > 0.9
     assert less[right].mean() < 0.1
     assert segmenter.segment(encoded, [sam.Click(48, 80)])[48, 80]
+    # SAM itself overrules a click in the middle of a plain disc.
+    disc = segmenter.encode(picture(left), (35, 17, 61, 43))
+    assert not segmenter.segment(disc, [sam.Click(48, 30, inside=False)])[48, 30]
 
 
 @pytest.mark.parametrize(

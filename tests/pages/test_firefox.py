@@ -16,7 +16,7 @@ from tests.pages.test_box import ORGAN, Threshold
 from tests.pages.test_review import cohort_of, lesion
 from tests.report.builders import TWO_LABELS, save
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.browser]
 
 
 @pytest.fixture(scope="module")

@@ -29,6 +29,7 @@ _CROP_OVER_BOX = 2.5
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SLACK = 0.04  # of a box's side: what readers leave around a structure, and SAM does not expect
 _ELLIPSE_LOGITS, _ELLIPSE_RADIUS = 1.5, 0.92  # the prior at the box's centre, and where it is 0
+_CLICK_REACH, _CLICK_CONTRAST = 0.25, 0.15  # of half a box, and of the window
 _AIR_HU, _TISSUE_MARGIN_HU = -500, 200
 
 Box = tuple[int, int, int, int]  # first row, first column, and the row and column past the last
@@ -50,6 +51,7 @@ class EncodedBox:
     shape: tuple[int, int]
     box: Box
     crop: tuple[slice, slice]
+    pixels: np.ndarray  # of the crop, in grey from 0 to 1
     embeddings: "list[Tensor]"
 
 
@@ -133,13 +135,14 @@ class BoxSegmenter:
         shape = image.shape[0], image.shape[1]
         box = clipped(box, shape)
         crop = _crop_around(box, shape, spacing or (1, 1))
-        pixels = torch.from_numpy(_windowed(image[crop], image[box[0] : box[2], box[1] : box[3]]))
-        pixels = torch.atleast_3d(pixels).expand(-1, -1, 3).permute(2, 0, 1)[None]
+        shown = np.atleast_3d(_windowed(image[crop], image[box[0] : box[2], box[1] : box[3]]))
+        pixels = torch.from_numpy(shown).expand(-1, -1, 3).permute(2, 0, 1)[None]
         pixels = functional.interpolate(pixels, (_SIDE, _SIDE), mode="bicubic", antialias=True)
         mean, std = torch.tensor([_IMAGENET_MEAN, _IMAGENET_STD])[..., None, None]
         with torch.inference_mode(), self._hardware.autocast():
             embeddings = self._network.get_image_embeddings((pixels.clamp(0, 1) - mean) / std)
-        return EncodedBox(shape, box, crop, [each.float().contiguous() for each in embeddings])
+        embeddings = [each.float().contiguous() for each in embeddings]
+        return EncodedBox(shape, box, crop, shown.mean(axis=2), embeddings)
 
     def segment(self, encoded: EncodedBox, clicks: Sequence[Click] = ()) -> np.ndarray:
         """The structure in the box, as booleans of the slice's shape, refined by any `clicks`."""
@@ -157,8 +160,11 @@ class BoxSegmenter:
         centre, half = bounds.mean(axis=0), (bounds[1] - bounds[0]) / 2
         down, across = (rows + 0.5 - centre[0]) / half[0], (columns + 0.5 - centre[1]) / half[1]
         # Where SAM is in doubt, the ellipse in the box decides.
-        inside = logits + _ELLIPSE_LOGITS * (1 - (down**2 + across**2) / _ELLIPSE_RADIUS**2) > 0
-        inside &= (np.abs(down) < 1) & (np.abs(across) < 1)
+        logits += _ELLIPSE_LOGITS * (1 - (down**2 + across**2) / _ELLIPSE_RADIUS**2)
+        for click in clicks:
+            near = ((rows - click.row) / half[0]) ** 2 + ((columns - click.column) / half[1]) ** 2
+            logits += _correction(logits, encoded.pixels, near, click.inside)
+        inside = (logits > 0) & (np.abs(down) < 1) & (np.abs(across) < 1)
         if not inside.any() and not clicks:
             inside = down**2 + across**2 < 1
         outline = np.zeros(encoded.shape, bool)
@@ -202,6 +208,21 @@ def clipped(box: Sequence[float], shape: tuple[int, int]) -> Box:
         f"The box {tuple(box)} holds no pixel of a slice of {shape[0]} rows and {shape[1]} "
         "columns. Give its first row and column, then the row and column past its last."
     )
+
+
+def _correction(
+    logits: np.ndarray, pixels: np.ndarray, distances: np.ndarray, inside: bool
+) -> np.ndarray | float:
+    """What makes `logits` obey a click that SAM overruled, there and in like pixels around it.
+
+    `distances` from the click are squared, in half sides of the box.
+    """
+    at, sign = np.unravel_index(distances.argmin(), distances.shape), 1 if inside else -1
+    if sign * logits[at] > 0:
+        return 0.0
+    unlike = (pixels - pixels[at]) / _CLICK_CONTRAST
+    reach = np.exp(-(distances / _CLICK_REACH**2 + unlike**2) / 2)
+    return (sign * max(1.0, abs(logits[at])) - logits[at]) * reach
 
 
 def _crop_around(box: Box, shape: tuple[int, int], spacing: Spacing) -> tuple[slice, slice]:
