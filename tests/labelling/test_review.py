@@ -108,6 +108,20 @@ def test_undo_takes_back_decisions_and_strokes_in_turn(masks, serve):
         assert (answer["case"]["status"], table(masks)["a"]) == (row[0], row)
 
 
+def test_taking_work_back_leaves_another_readers_decision_standing(masks, serve):
+    cohort = lamina.open_cohort(masks)
+    cohort.flag("a", "two\nlines", reader="AB")
+    cohort.accept("b", reader="AB")
+    reader = serve(masks, review, reader="CD")
+    reader.ask("decide", case="a", decision="accepted")
+    assert reader.ask("decide", case="a", decision="")["case"]["status"] == "flagged"
+    assert reader.ask("note", case="a", was="two\nlines", note="one")["case"]["note"] == "one"
+    for action, body in (("decide", {"decision": "flagged"}), ("edit", STROKE)):
+        reader.ask(action, id=action, case="b", **body)
+        row = reader.ask("undo", case="b", of=action)["case"]
+        assert (row["status"], row["reader"]) == ("accepted", "AB")
+
+
 def test_changes_that_come_again_after_a_restart_apply_once(masks, serve):
     reader = serve(masks, review)
     reader.ask("edit", id="1", case="a", **STROKE)

@@ -253,6 +253,8 @@ def test_a_mask_and_a_decision_lapse_with_their_scan(tmp_path, serve, restart):
     reader.ask("decide", case="a", decision="accepted")
     accepted = stored(reader)
     save(tmp_path / "scans/a.nii.gz", block(SHAPE))
+    problems = check(open_dataset(reader.folder)).problems
+    assert any(own.fatal and "has changed since" in own.message for own in problems)
     with pytest.warns(lamina.LaminaWarning, match="has changed since it was drawn"):
         reader = serve(tmp_path / "scans") if restart else reader
         reader.ask("open", case="a")

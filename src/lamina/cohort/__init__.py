@@ -6,7 +6,7 @@ No other package knows how that folder is laid out. This one needs no torch.
 from lamina.cohort.case import STATUSES, CohortCase, Status, held_by, least_settled, status_of
 from lamina.cohort.cohort import Cohort
 from lamina.cohort.corrections import Version
-from lamina.cohort.decisions import Decision
+from lamina.cohort.decisions import Decision, rulings
 from lamina.cohort.opening import (
     is_cohort,
     open_cohort,
@@ -31,6 +31,7 @@ __all__ = [
     "open_for_training",
     "open_predictions",
     "open_reviewed",
+    "rulings",
     "status_of",
     "store_checks",
     "voxel_digest",

@@ -9,8 +9,8 @@ from time import monotonic
 
 import numpy as np
 
-from lamina.cohort import Cohort, CohortCase, voxel_digest
-from lamina.core.errors import LaminaError
+from lamina.cohort import Cohort, CohortCase, rulings, voxel_digest
+from lamina.core.errors import LaminaError, collect_findings
 from lamina.core.files import refuse_if_locked
 from lamina.datasets import Case, Dataset
 from lamina.formats.values import integer_type
@@ -59,6 +59,7 @@ class CohortStore(Store):
         case = self.case(name)
         return CaseState(
             decision=case.decision or "",
+            rulings=len(rulings(self.cohort.history(name))),
             note=case.note,
             frames=case.frames and (case.frames[0] - 1, case.frames[1] - 1),
         ).but(edited=self._edited.get(name, frozenset()))
@@ -69,6 +70,7 @@ class CohortStore(Store):
         return {
             "name": name,
             "patient": case.patient,
+            "visit": case.visit,
             "status": case.qc_status,
             "decision": case.decision or "",
             "note": case.note,
@@ -188,7 +190,8 @@ class CohortStore(Store):
         for finding in case.findings:
             if finding.code == "scan_changed":
                 raise LaminaError(finding.message)
-        scan = cohort.read_scan(name)
+        with collect_findings():  # the case has them already, and routine ones need no printing
+            scan = cohort.read_scan(name)
         if case.label or case.corrected:
             voxels = cohort.read_mask(name, scan).voxels
         else:  # the model failed, but the reader may draw it by hand
@@ -219,7 +222,12 @@ class CohortStore(Store):
                 changed = change.changed
                 where = [own + at for own, at in zip(changed.nonzero(), change.corner, strict=True)]
                 cohort.edit(name, where, change.after[changed], reader=reader, edit_id=edit_id)
-            if state.decision != old.decision:
+            for _ in range(old.rulings - state.rulings):  # an undo, which lets an earlier one count
+                cohort.take_back(name, reader=reader)
+            if change and state.decision != old.decision:
+                cohort.save_edits(name)  # the mask may be one again that a decision was made on
+            is_ruled = (cohort[name].decision or "") == state.decision
+            if state.decision != old.decision and not is_ruled:
                 shown = self._open[name].voxels if name in self._open and not change else None
                 self._decide(name, state, shown)
             if state.note != old.note:
@@ -240,8 +248,7 @@ class CohortStore(Store):
         elif state.decision == "excluded":
             cohort.exclude(name, state.note, reader=reader)
         else:
-            while cohort.refresh(name).decision:
-                cohort.take_back(name, reader=reader)
+            cohort.take_back(name, reader=reader)
 
     def _write(self, name: str) -> None:
         with self.cohort.writing():

@@ -108,6 +108,7 @@ class CaseState(Settings):
 
     Attributes:
         decision: The reader's decision.
+        rulings: In a review, how many decisions stand, one over the other.
         note: The reader's note.
         author: Who made the mask.
         frames: End-diastole and end-systole, counted from 0, once they are fixed.
@@ -117,6 +118,7 @@ class CaseState(Settings):
     """
 
     decision: Decision = ""
+    rulings: int = 0
     note: str = ""
     author: Author = "person"
     frames: tuple[int, int] | None = None

@@ -33,7 +33,7 @@ from lamina.viewer.stack import Stack
 from lamina.viewer.tables import case_panels
 
 _FIRST_PROPOSALS = 200  # slices, whose first proposal is kept until they are finished
-_MEASURED_MASKS = 200
+_MEASURED_CASES = 150
 _RENAMED_MODEL = ".starting-model.safetensors"
 _LEARNING_PAUSE_SECONDS = 3.0
 
@@ -183,7 +183,7 @@ class ReviewSession(Session):
 
     def __init__(self, store: CohortStore, box: BoxTool, training: TrainingProcess | None) -> None:
         super().__init__(store, box, training)
-        self._measured: OrderedDict[object, CaseMeasures] = OrderedDict()
+        self._measured: OrderedDict[str, tuple[object, CaseMeasures]] = OrderedDict()
         self._was_listed = False
         self._measuring, self._layer_cache = Lock(), LayerCache()
         if training:
@@ -297,16 +297,16 @@ class ReviewSession(Session):
         with store.lock:
             drawing = store.drawing(name) if store.opened(name) else None
             mask_key, case = drawing.revision if drawing else cohort.stamp(name), store.case(name)
-            key = name, mask_key, case.frames
-            if known := self._measured.get(key):
-                return replace(known, case=case)
+            key, known = (mask_key, case.frames), self._measured.get(name)
+            if known and known[0] == key:
+                return replace(known[1], case=case)
             mask = drawing.mask(drawing.voxels.copy("F")) if drawing else cohort.read_mask(name)
         if drawing:
             mask = store.dataset.described(mask, case)
         is_unsettled = case.edited_frames and case.predicted and not case.frames
         predicted = cohort.read_prediction(name) if is_unsettled and mask.frame_count > 1 else None
         with self._measuring:
-            self._measured[key] = measured = measure_case(
+            measured = measure_case(
                 case,
                 mask,
                 cohort.description,
@@ -315,7 +315,8 @@ class ReviewSession(Session):
                 quick=True,
                 layer_cache=self._layer_cache,
             )
-            if len(self._measured) > _MEASURED_MASKS:
+            self._measured[name] = key, measured
+            if len(self._measured) > _MEASURED_CASES:
                 self._measured.popitem(last=False)
         return measured
 

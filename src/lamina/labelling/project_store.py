@@ -371,7 +371,7 @@ class ProjectStore(Store):
             facts = {"scan": work.scan, "scan_stamp": work.scan_stamp}
             work.write(record.model_copy(update=facts | {"state": state, "applied": applied}))
             if self.project.owns(case.label):
-                case = case.with_cells({"scan_digest": work.scan})
+                case = case.with_cells({"scan_digest": f"#{work.scan}"})
             self.project.update(_with_state(case, state))
             if is_blank:
                 file.unlink()

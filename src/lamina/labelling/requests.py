@@ -145,7 +145,7 @@ class Note(Action):
     """A case's note, and the text that it `was` when the reader began to type."""
 
     note: NoteText
-    was: NoteText = ""
+    was: str = ""
 
 
 class Choice(Action):

@@ -210,7 +210,8 @@ def _listen(port: int | None, usual_port: int) -> socket.socket:
     try:
         return socket.create_server((_LOOPBACK, port or 0))
     except (OSError, OverflowError) as error:
-        raise LaminaError(f"Port {port} cannot be used: {error}. Give `port=` another.") from None
+        cause = str(error).rstrip(".")
+        raise LaminaError(f"Port {port} cannot be used: {cause}. Give `port=` another.") from None
 
 
 def _starting_model(
