@@ -49,7 +49,9 @@ SERVER = """if True:
 def server(command, data, pause="", weights=""):
     arguments = [sys.executable, "-c", SERVER, command, data, str(pause), weights]
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        reader = Reader(process.stdout.readline().decode().strip())
+        if not (address := process.stdout.readline().decode().strip()):
+            raise SystemExit("The server did not start.")
+        reader = Reader(address)
         reader.process = process
         yield reader
 

@@ -176,7 +176,10 @@ def test_a_stroke_writes_only_itself_and_outlasts_a_kill(tmp_path, serve, unhurr
         reader.draw(STROKE, case="a", slice=1)
         (new,) = contents(reader.folder).items() - before.items()
         written.append(len(new[1]))
-        reader = serve(as_if_killed(root))
+        data = as_if_killed(root)
+        stale = lamina.measure(data.with_name("scans-labelled")).rows
+        assert {(row.qc_status, row.voxels) for row in stale} == {("withheld", None)}
+        reader = serve(data)
         assert np.array_equal(voxels(reader.folder / "labels/a.nii.gz")[:2], [FINISHED, STROKE])
     assert written[0] == written[1] < 1000
 
@@ -267,6 +270,16 @@ def test_a_mask_and_a_decision_lapse_with_their_scan(tmp_path, serve, restart):
     assert np.array_equal(voxels(latest), accepted)
     titles = [own["title"] for own in reader.ask("versions", case="a")["versions"]]
     assert titles == ["Drawn on another scan"] * 2
+
+
+def test_a_copy_without_its_hidden_files_still_notices_a_new_scan(tmp_path, serve):
+    reader = serve(scans(tmp_path))
+    reader.draw(FINISHED, case="a", slice=1)
+    serve.stop()
+    shutil.rmtree(reader.folder / ".journal")
+    save(tmp_path / "scans/a.nii.gz", block(SHAPE))
+    with pytest.warns(lamina.LaminaWarning, match="has changed since it was drawn"):
+        assert (shown(serve(tmp_path / "scans")) == UNDRAWN).all()
 
 
 def test_versions_are_compressed_and_bounded_and_keep_the_first(tmp_path, serve, monkeypatch):

@@ -189,6 +189,7 @@ def open_project(data: Path, folder: Path, learned: Description | None = None) -
         update={"ignore": undrawn_value(description), "drawn": "all"}  # each row says its own
     )
     cases = _joined(dataset.cases, source.cases) if source else dataset.cases
+    cases = tuple(replace(case, findings=()) for case in cases)  # unwritten edits are written now
     migrations.index_versions(folder / VERSIONS, description.foreground)
     project = Project(replace(dataset, description=description, cases=cases), notes)
     project.save()

@@ -277,7 +277,7 @@ class ProjectStore(Store):
         work, scan_stamp = self._work_of(name), self._scan_stamp(name)
         scan = self.dataset.read_scan(self.case(name))
         digest = scan.digest
-        if work.scan not in ("", digest):
+        if (work.scan or self._digest_in_table(name)) not in ("", digest):
             self._retire(name)
         elif work.record.mask and not self.project.owns(self.case(name).label):
             self._take_up(name)
@@ -292,6 +292,11 @@ class ProjectStore(Store):
         if self.project.owns(case.label) and not work.record.scan:
             self._mark_unsaved(name)  # so that a later change of its scan is noticed
         return drawing
+
+    def _digest_in_table(self, name: str) -> str:
+        """The digest of the scan that was drawn on, for a copy that lacks the hidden records."""
+        cell = self.case(name).cells.get("scan_digest", "")
+        return cell[1:] if cell.startswith("#") else ""
 
     def _drawing(self, scan: Scan, mask: LabelMap | None) -> Drawing:
         if mask:
