@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
 
 class Net(nn.Module):
-    """Two maps, and what users' code does: an unused layer, a shared one, and `view`."""
+    """Two maps, and what users' code does: an unused layer, a shared one, `view`, a kept map."""
 
     multiple = 2
 
@@ -37,6 +37,7 @@ class Net(nn.Module):
     def forward(self, images):
         fine = self.first(images).relu()
         fine = fine.view(fine.size(0), -1).view_as(fine)
+        self.kept = [fine]
         return [self.heads[0](self.down(fine).relu()), self.heads[1](fine)]
 
 

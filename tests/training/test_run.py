@@ -54,6 +54,7 @@ def test_python_shows_progress_and_a_run_of_six_steps_no_score(phantoms, tmp_pat
     with pytest.warns(LaminaWarning, match="only 6 steps.*`minutes=` or `epochs=`"):
         run = lamina.train(phantoms, tmp_path, epochs=1, config=SMALL | {"batch": 11})
     shown = capsys.readouterr().err
+    assert "Dice" not in shown
     assert "32 rows × 32 columns" in shown and "Training      [" in shown and "100%" in shown
     assert command(["train", str(phantoms), "--out", str(tmp_path), "--resume"]) == 0
     texts = capsys.readouterr().out, repr(run), run._repr_html_()

@@ -1,11 +1,14 @@
 """What every network offers to training and prediction, and the adapter for a user's own."""
 
 from collections.abc import Sequence
-from typing import Literal
+from contextlib import nullcontext
+from copy import deepcopy
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lamina.core.errors import LaminaError
 
@@ -124,6 +127,23 @@ class OwnNetwork(Network):
 def _whole_number(module: nn.Module, attribute: str) -> int | None:
     value = getattr(module, attribute, None)
     return value if isinstance(value, int) and value > 0 else None
+
+
+def copy_network(network: Network) -> Network:
+    """A deep copy, also of a module that keeps maps of its last call, as MONAI's DynUNet does."""
+    with _DetachingCopies() if network.is_own else nullcontext():
+        return deepcopy(network)
+
+
+class _DetachingCopies(TorchFunctionMode):
+    """Lets `deepcopy` take tensors that are part of a graph, which torch refuses."""
+
+    def __torch_function__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
 
 
 def resize(maps: Tensor, size: Sequence[int], mode: Interpolation = "bilinear") -> Tensor:

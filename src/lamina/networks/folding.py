@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from lamina.networks.base import Network
+from lamina.networks.base import Network, copy_network
 from lamina.networks.cascade import DoublingConv, Normed
 
 # timm's blocks call their parts by hand, so only their source shows what feeds what. They are
@@ -41,7 +41,7 @@ def fold_for_inference(network: Network) -> Network:
         >>> lamina.networks.fold_for_inference(network).training
         False
     """
-    folded = copy.deepcopy(network).eval()
+    folded = copy_network(network).eval()
     for module in [] if network.is_own else list(folded.modules()):
         for name, child in list(module.named_children()):
             if isinstance(child, Normed):

@@ -3,13 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lamina.networks.base import Network
+from lamina.networks.base import Network, copy_network
 from lamina.runtime.hardware import times_transposed
 from lamina.training.plan import Recipe
 
@@ -126,7 +125,7 @@ class EMA:
     """
 
     def __init__(self, network: Network, span: int) -> None:
-        self.followed, self.network, self.span = network, deepcopy(network), span
+        self.followed, self.network, self.span = network, copy_network(network), span
 
     @torch.no_grad()
     def update(self, steps: int) -> None:
