@@ -1,6 +1,8 @@
 """Data flows down the package's layout, and imports point only up it."""
 
 import ast
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import lamina
@@ -31,6 +33,7 @@ LAYOUT = (
     "__main__",
     "__init__",
 )
+MODULES = {str(file) for file in SOURCE.rglob("*.py")}
 TORCH = {"torch", "torchvision", "timm", "triton"}
 
 
@@ -60,6 +63,19 @@ def test_imports_point_up():
         if parts[0] == "lamina" and parts[1:] and rank(parts[1]) > rank(place)
     }
     assert not downward
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and for type checking count too."""
+    graph = defaultdict(set)
+    for file, _, parts in imports():
+        if parts[0] == "lamina":
+            homes = (SOURCE.joinpath(*parts[1:end]) for end in range(len(parts), 0, -1))
+            files = (each for home in homes for each in (home / "__init__.py", Path(f"{home}.py")))
+            # On Windows and macOS, `is_file` would take the class Scan for the module scan.
+            graph[SOURCE / file].add(next(each for each in files if str(each) in MODULES))
+    assert len(graph) > 100
+    TopologicalSorter(graph).prepare()  # raises CycleError, which names the modules
 
 
 def test_nothing_above_the_networks_imports_torch():

@@ -4,6 +4,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from lamina.core import __version__ as __version__
+
 if TYPE_CHECKING:
     from lamina.cohort import open_cohort
     from lamina.cohort.opening import check
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from lamina.studies import study
     from lamina.training import Patches, train
 
-__version__ = "0.2.0"
 __all__ = [
     "Finding",
     "Geometry",

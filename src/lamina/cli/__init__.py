@@ -10,8 +10,8 @@ from importlib import import_module
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
-from lamina import __version__
 from lamina.cli.terminal import say
+from lamina.core import __version__
 from lamina.core.errors import LaminaError, LaminaWarning
 
 COMMANDS = (

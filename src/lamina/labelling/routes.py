@@ -15,7 +15,7 @@ from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lamina import __version__
+from lamina.core import __version__
 from lamina.core.errors import LaminaError
 from lamina.core.files import FileHeldError
 from lamina.labelling import requests

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lamina import __version__
 from lamina.cohort import Status
+from lamina.core import __version__
 from lamina.core.display import counted
 from lamina.measures.checks import CODES
 from lamina.measures.rows import WITH_NUMBERS, CaseStatus, Tables

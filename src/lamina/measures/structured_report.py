@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lamina import __version__, formats
+from lamina import formats
+from lamina.core import __version__
 from lamina.core.description import Description
 from lamina.core.errors import LaminaError
 from lamina.core.files import atomic

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from lamina import __version__, formats
+from lamina import formats
 from lamina.cohort.case import CohortCase, held_by
 from lamina.cohort.cases_table import written_case
 from lamina.cohort.cohort import Cohort
@@ -28,6 +28,7 @@ from lamina.cohort.writing import (
     with_chosen_series,
     with_scan,
 )
+from lamina.core import __version__
 from lamina.core.description import Description
 from lamina.core.errors import Finding, LaminaError, collect_findings
 from lamina.core.files import digest, lock_folder, path_as_cell, path_from_cell

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lamina import __version__
 from lamina.cohort import STATUSES, open_reviewed
-from lamina.core import files
+from lamina.core import __version__, files
 from lamina.core.description import Description
 from lamina.core.errors import Finding, LaminaError, collect_warnings
 from lamina.core.palette import label_colours, label_text

@@ -13,7 +13,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.uid import UID, SecondaryCaptureImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds, validate_value
 
-from lamina import __version__
+from lamina.core import __version__
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry
 from lamina.core.palette import label_text

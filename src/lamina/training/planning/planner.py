@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lamina import __version__
+from lamina.core import __version__
 from lamina.core.errors import LaminaError, warn
 from lamina.datasets import Dataset, check
 from lamina.model.info import Architecture, Decoding, ModelInfo
