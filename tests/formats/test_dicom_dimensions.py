@@ -358,3 +358,12 @@ def test_numbered_volumes_of_repeated_b_values_are_channels_of_one_scan(tmp_path
         tmp_path, lambda k, t: {"DiffusionBValue": 800.0 * (t % 2), "TemporalPositionIndex": t + 1}
     )
     assert read_scan(tmp_path).voxels[0, 0].tolist() == [[0, 2, 1, 3]] * 3
+
+
+@pytest.mark.parametrize("name", ["AcquisitionNumber", "AcquisitionTime"])
+def test_a_ct_whose_numbers_or_times_are_shuffled_stays_one_scan(tmp_path, name):
+    for k, value in enumerate(np.random.default_rng(0).permutation(40)):
+        save_image(
+            tmp_path / f"{k}.dcm", np.full((3, 4), k), (0, 0, k), **{name: f"1000{value:02}"}
+        )
+    assert read_scan(tmp_path).voxels[0, 0].tolist() == list(range(40))

@@ -186,7 +186,7 @@ def _passes(stack: Stack, groups: _Groups) -> _Groups:
     if len(groups) == 1:
         return whole
     slabs = [_Slab(group, stack.setup) for group in groups]
-    near_mm = place_tolerance_mm(stack.setup)
+    near_mm, thickness_mm = place_tolerance_mm(stack.setup), stack.setup.kind.thickness_mm
     per_slice = all(len(slab.depths) == 1 for slab in slabs)
     moves = np.diff([slab.depths[0] for slab in slabs])
     if per_slice and (moves * np.sign(moves[0]) > near_mm).all():  # one sweep: the usual case
@@ -194,21 +194,25 @@ def _passes(stack: Stack, groups: _Groups) -> _Groups:
     timed = any(slab.is_timed for slab in slabs)
     if (per_slice and stack.is_cine) or (not timed and _has_frames(stack)):
         return whole
-    if _are_packages(slabs):
+    fewest = _FEWEST_FRAMES_CT if ct else _FEWEST_FRAMES
+    repeated = per_slice and not timed and median(map(len, stack.places)) >= fewest
+    if repeated or _are_packages(slabs):
         return whole
     passes = _joined(slabs, np.inf if per_slice else _LONGEST_JOIN_STEPS)
     if per_slice and len(slabs) == len(stack.places):
-        # A number for each slice, in whatever order they were taken.
-        apart = ct and all(len(slab.depths) > 2 for slab in passes)
+        # A number or time for each slice, in whatever order. In CT, even sweeps whose slices
+        # overlap are a scan each.
+        overlap = _Slab(stack.images, stack.setup).step_mm < 0.9 * (thickness_mm or np.inf)
+        sweeps = all(slab.is_even for slab in passes) and _follow_each_other(passes, groups)
+        apart = ct and overlap and sweeps
     elif per_slice and not timed and not _follow_each_other(passes, groups):
         apart = False
     elif not timed and all(slab.lies_on(passes[0]) for slab in passes):
         contrasts = [len(by_contrast(slab.images)) for slab in passes]
         channels = len(by_contrast(stack.images)) == sum(contrasts)
-        apart = len(passes) < (_FEWEST_FRAMES_CT if ct else _FEWEST_FRAMES) and not channels
+        apart = len(passes) < fewest and not channels
     else:  # a time series that lacks images stays whole, to be refused
-        many = len(passes) >= (_FEWEST_FRAMES_CT if ct else _FEWEST_FRAMES)
-        many |= len(by_contrast(stack.images)) >= len(passes) > 1
+        many = len(passes) >= fewest or len(by_contrast(stack.images)) >= len(passes) > 1
         apart = timed or not many or not _lack_a_few(passes)
     return [slab.images for slab in passes] if apart else whole
 
@@ -260,6 +264,12 @@ class _Slab:
     @cached_property
     def step_mm(self) -> float:
         return median(b - a for a, b in pairwise(self.depths)) if self.depths[1:] else 0
+
+    @property
+    def is_even(self) -> bool:
+        """Whether it has three or more slices, and lacks at most a tenth between its ends."""
+        span_mm = self.depths[-1] - self.depths[0]
+        return len(self.depths) > 2 and span_mm <= 1.1 * self.step_mm * (len(self.depths) - 1)
 
     def lies_on(self, other: "_Slab") -> bool:
         near_mm = place_tolerance_mm(self.plane)
