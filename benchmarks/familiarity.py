@@ -57,6 +57,8 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", LaminaWarning)
     model = load_model(arguments.model)
+    if model.info.reviewer is None:
+        parser.error("this model has no review score, as its training did not finish")
     sets = {"/".join(path.parts[-2:]): scans_in(path, arguments.most) for path in arguments.scans}
     if arguments.imitations:
         sets |= {kind: imitations(arguments.imitations, kind) for kind in CHANGES}

@@ -60,6 +60,14 @@ def test_a_finding_withholds_its_own_row_until_a_reader_rules(project, finds_b_f
     assert b.voxels == (noise(1) > 30).sum()
 
 
+def test_findings_do_not_follow_a_cohort_s_cases_into_another(project, finds_b_foreign):
+    cases = lamina.open_cohort(project.predict()).dataset
+    save(project.scans / "b.nii.gz", noise(7))
+    assert not lamina.predict(
+        project.root / "bone", cases, project.root / "new", threads=1
+    ).withheld
+
+
 def test_a_withheld_case_gets_no_dicom_report_of_its_sizes(project, finds_b_foreign):
     for seed, name in enumerate("ab"):
         save_series(project.root / "series" / name, noise(seed), oblique())

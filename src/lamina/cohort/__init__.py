@@ -3,10 +3,18 @@
 No other package knows how that folder is laid out. This one needs no torch.
 """
 
-from lamina.cohort.case import STATUSES, CohortCase, Status, held_by, least_settled, status_of
 from lamina.cohort.cohort import Cohort
 from lamina.cohort.corrections import Version
-from lamina.cohort.decisions import Decision, rulings
+from lamina.cohort.decisions import (
+    STATUSES,
+    CohortCase,
+    Decision,
+    Status,
+    held_by,
+    least_settled,
+    rulings,
+    status_of,
+)
 from lamina.cohort.opening import (
     is_cohort,
     open_cohort,

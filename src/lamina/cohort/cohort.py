@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from lamina import formats
-from lamina.cohort.case import STATUSES, CohortCase, Ruling
-from lamina.cohort.cases_table import image_cell, images_in
 from lamina.cohort.corrections import Stroke, Version
-from lamina.cohort.decisions import Action, Decision, rulings
+from lamina.cohort.decisions import STATUSES, Action, CohortCase, Decision, Ruling, rulings
 from lamina.cohort.records import (
+    image_cell,
+    images_in,
     mask_digest,
     voxel_digest,
 )

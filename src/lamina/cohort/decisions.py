@@ -1,9 +1,9 @@
-"""The log of what readers did: the cohort's audit trail. It only grows.
+"""Readers' decisions: the status that they give a case, and the log that is their audit trail.
 
-The log is kept as one JSON object a line among the records, out of a spreadsheet's reach.
-`decisions.csv` shows the same rows. A spreadsheet may hold that file open, sort it, reformat it or
-save an older copy over it, and no decision changes: the file is brought up to date at the next
-chance.
+The log only grows. It is kept as one JSON object a line among the records, out of a spreadsheet's
+reach, and `decisions.csv` shows the same rows. A spreadsheet may hold that file open, sort it,
+reformat it or save an older copy over it, and no decision changes: the file is brought up to date
+at the next chance.
 """
 
 import csv
@@ -15,15 +15,29 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from lamina.cohort.records import short_hash
-from lamina.core.errors import LaminaError
+from lamina.core.errors import Affects, Finding, LaminaError
 from lamina.core.files import as_cell, write_bytes
 from lamina.core.tables import read_table
+from lamina.datasets.case import Case
+
+Status = Literal["failed", "flagged", "withheld", "excluded", "unreviewed", "corrected", "accepted"]
+# From the least settled to the most.
+STATUSES: tuple[Status, ...] = (
+    "failed",
+    "flagged",
+    "withheld",
+    "excluded",
+    "unreviewed",
+    "corrected",
+    "accepted",
+)
+Ruling = Literal["accepted", "flagged", "excluded"]
 
 DECISIONS_FILE = "decisions.csv"
 
@@ -43,6 +57,92 @@ Action = Literal[
 ]
 DIGESTS = ("scan", "mask", "voxels")
 DIGEST_MARK = "#"  # keeps a spreadsheet from reading a digest such as 12e45 as a number
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CohortCase(Case):
+    """A case with what the checks found and what readers decided.
+
+    Its `label` is the file of the mask that counts: the correction, else the prediction.
+
+    Attributes:
+        findings: Everything that was found about the case.
+        checks: Those of the findings that come from checks on results.
+        decision: `accepted`, `flagged` or `excluded`, if a reader's decision is in force.
+        corrected: Whether the mask that counts is a reader's correction.
+        predicted: The file of the model's own mask.
+        reader: Who made the decision, the correction or the note.
+        note: The reader's note.
+        frames: End-diastole and end-systole, counted from 1, if a reader chose them.
+        edited_frames: The frames that a reader changed, counted from 1.
+        review_score: From 0 to 1, higher for predictions to look at first.
+        mask_digest: Identifies the file of the mask that counts.
+        scan_digest: Identifies the scan.
+        folder: The cohort's folder. It is None in a second reading, which stores no checks.
+    """
+
+    checks: tuple[Finding, ...] = ()
+    decision: Ruling | None = None
+    corrected: bool = False
+    predicted: Path | None = None
+    reader: str = ""
+    note: str = ""
+    frames: tuple[int, int] | None = None
+    edited_frames: tuple[int, ...] = ()
+    review_score: float | None = None
+    mask_digest: str = ""
+    scan_digest: str = ""
+    folder: Path | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        return f"<case {self.name}: {self.qc_status}>"
+
+    @property
+    def qc_status(self) -> Status:
+        """One of `unreviewed`, `accepted`, `corrected`, `withheld`, `flagged`, `excluded` and
+        `failed`."""
+        if self.decision == "excluded":
+            return "excluded"
+        if self.label is None and not self.corrected:
+            return "failed"
+        if self.decision == "flagged":
+            return "flagged"
+        if not self._overruled or "all" in held_by(self.findings, overruled=True):
+            return status_of(self.findings)
+        return "corrected" if self.corrected else "accepted"
+
+    @property
+    def held(self) -> frozenset[Affects]:
+        """The kinds of number that may not be written for this case."""
+        if self.qc_status in ("excluded", "failed", "flagged"):
+            return frozenset(["all"])
+        return held_by(self.findings, self._overruled)
+
+    def with_checks(self, checks: Iterable[Finding]) -> Self:
+        """The case with these findings of the checks on results, in place of the stored ones."""
+        new = tuple(dict.fromkeys(checks))
+        others = (finding for finding in self.findings if finding not in self.checks)
+        return replace(self, findings=tuple(dict.fromkeys((*others, *new))), checks=new)
+
+    @property
+    def _overruled(self) -> bool:
+        return self.corrected or self.decision == "accepted"
+
+
+def held_by(findings: Iterable[Finding], overruled: bool = False) -> frozenset[Affects]:
+    """The kinds of number that `findings` hold back, before or after a reader overrules them."""
+    severities = ("invalid",) if overruled else ("withhold", "invalid")
+    return frozenset(finding.affects for finding in findings if finding.severity in severities)
+
+
+def status_of(findings: Iterable[Finding]) -> Status:
+    """The status of a mask on which no reader has ruled."""
+    return "withheld" if held_by(findings) else "unreviewed"
+
+
+def least_settled(statuses: Iterable[Status]) -> Status:
+    """The status of a row that is made from several cases."""
+    return min(statuses, key=STATUSES.index)
 
 
 def now(seconds: float | None = None) -> str:

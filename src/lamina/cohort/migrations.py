@@ -18,10 +18,18 @@ from pathlib import Path
 import numpy as np
 
 from lamina import formats
-from lamina.cohort.cases_table import Rows, image_cell, images_in
 from lamina.cohort.cohort import Cohort
 from lamina.cohort.decisions import Action, Decision, now
-from lamina.cohort.records import Record, Records, ScanDigest, mask_digest, short_hash
+from lamina.cohort.records import (
+    Record,
+    Records,
+    Rows,
+    ScanDigest,
+    image_cell,
+    images_in,
+    mask_digest,
+    short_hash,
+)
 from lamina.cohort.state import SCAN_CHANGED
 from lamina.core.description import DESCRIPTION_FILE, Description, read_description
 from lamina.core.errors import LaminaError

@@ -9,10 +9,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from lamina.cohort import migrations
-from lamina.cohort.case import CohortCase
 from lamina.cohort.cohort import Cohort
 from lamina.cohort.corrections import CORRECTED
-from lamina.cohort.decisions import DECISIONS_FILE
+from lamina.cohort.decisions import DECISIONS_FILE, CohortCase
 from lamina.core.errors import LaminaError
 from lamina.datasets.case import Case
 from lamina.datasets.checks import survey

@@ -17,16 +17,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from lamina.cohort.case import CohortCase, Ruling
-from lamina.cohort.cases_table import read_listing
 from lamina.cohort.corrections import CORRECTED, Corrections, Stroke
-from lamina.cohort.decisions import DECISIONS_FILE, Decision, DecisionLog, rulings
+from lamina.cohort.decisions import (
+    DECISIONS_FILE,
+    CohortCase,
+    Decision,
+    DecisionLog,
+    Ruling,
+    rulings,
+)
 from lamina.cohort.records import (
     Record,
     Records,
     ScanDigest,
     frame_sums,
     mask_digest,
+    read_listing,
     scan_digest,
     short_hash,
     voxel_digest,

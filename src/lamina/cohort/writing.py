@@ -11,28 +11,26 @@ from typing import Any, Literal
 
 from lamina import formats
 from lamina.cohort import migrations
-from lamina.cohort.cases_table import (
-    OWNED,
-    PENDING,
-    case_cells,
-    image_cell,
-    images_in,
-    is_coded,
-    rows_in_table,
-    write_table,
-)
 from lamina.cohort.cohort import Cohort
 from lamina.cohort.corrections import CORRECTED
 from lamina.cohort.records import (
+    OWNED,
+    PENDING,
     RECORDS,
     Record,
     Records,
     Row,
     ScanDigest,
+    case_cells,
     frame_sums,
+    image_cell,
+    images_in,
+    is_coded,
     not_ours,
+    rows_in_table,
     scan_digest,
     short_hash,
+    write_table,
 )
 from lamina.cohort.state import INPUTS_FILE, MODELS_FILE, SECOND_READING, chosen_series, read_state
 from lamina.core.description import (

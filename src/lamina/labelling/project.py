@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from lamina.cohort.cases_table import image_cell
+from lamina.cohort.records import image_cell
 from lamina.core.description import DESCRIPTION_FILE, Description, read_description
 from lamina.core.errors import LaminaError
 from lamina.core.files import path_as_cell, path_from_cell, write_csv, write_json

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from lamina.cohort.case import CohortCase, Ruling
+from lamina.cohort.decisions import CohortCase, Ruling
 from lamina.core.description import Description
 from lamina.core.errors import Finding, LaminaError, LaminaWarning, collect_findings
 from lamina.core.geometry import Geometry

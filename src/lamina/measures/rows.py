@@ -10,7 +10,7 @@ from functools import cache
 from statistics import fmean
 from typing import Any, Literal, TypeVar
 
-from lamina.cohort.case import CohortCase, Status, least_settled
+from lamina.cohort.decisions import CohortCase, Status, least_settled
 from lamina.core.errors import Affects, Finding
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset

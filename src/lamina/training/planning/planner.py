@@ -16,7 +16,7 @@ from lamina.model.info import Architecture, Decoding, ModelInfo
 from lamina.model.preprocessing import Preprocessing, Window
 from lamina.networks import NetworkChoice, check_network, is_own, rebuild_network
 from lamina.networks.base import Network
-from lamina.prediction.splits import validation_digest
+from lamina.prediction.batch import validation_digest
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import (
     BENCHMARKS,
