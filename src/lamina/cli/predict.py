@@ -9,7 +9,12 @@ from cyclopts import Parameter
 
 from lamina.cli.terminal import say
 from lamina.core.text import some
-from lamina.runtime.machine import Precision, keep_freed_memory, without_collection
+from lamina.runtime.machine import (
+    Precision,
+    import_nibabel_alone,
+    keep_freed_memory,
+    without_collection,
+)
 
 if TYPE_CHECKING:
     from lamina.prediction import Predictions
@@ -74,6 +79,7 @@ def predict(
         How many of the CPU's cores to use. By default, all.
     """
     with without_collection():
+        import_nibabel_alone()
         from lamina import prediction
         from lamina.cli.progress import Bar
         from lamina.model.locating import is_shipped, shipped_models

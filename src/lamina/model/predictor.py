@@ -281,16 +281,17 @@ class Model:
 
     def _frames(self, scan: Scan, review: bool, uncertainty: bool) -> Iterator[Segmenter]:
         """Each frame, segmented. One that was seen whole gives the next ones their crop."""
-        inference, crop, margin = self._inference, None, self.info.decoding.cine_margin
-        is_cine = self.info.preprocessing.frames(scan) > 1
+        inference, margin = self._inference, self.info.decoding.cine_margin
+        is_cine, crop, first = self.info.preprocessing.frames(scan) > 1, None, None
         for stacks in self._prepared(scan):
             new = partial(Segmenter, self.info, stacks[0], review, uncertainty)
             if not is_cine:
                 crop = Crop.scout(inference, stacks)
-            found = crop.segment(inference, stacks, new) if crop else None
+            found = crop.segment(inference, stacks, partial(new, first)) if crop else None
             if found is None:
                 found = inference.run(stacks, new)
                 crop = Crop.around(found, inference, stacks, margin) if is_cine else None
+                first = found.evidence().profile if review and self.precision == "int8" else None
             yield found
 
     @cached_property

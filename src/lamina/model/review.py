@@ -239,8 +239,13 @@ def _log_pieces(profile: Profile) -> list[float | None]:
     return [float(np.log(count)) if count else None for count in profile.pieces]
 
 
-def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Profile:
-    """Describe classes[slice, row, column] and the stack that they label."""
+def profile(
+    stack: Stack, classes: np.ndarray, foreground: Sequence[int], like: Profile | None = None
+) -> Profile:
+    """Describe classes[slice, row, column] and the stack that they label.
+
+    The appearance of a cine's frame may be taken from another frame's profile, `like`.
+    """
     stride = int(np.ceil(np.sqrt(classes.size / _SAMPLED_VOXELS)))
     sample = np.ascontiguousarray(classes[:, ::stride, ::stride])
     box = bounds_of(is_among(sample, foreground)) or (slice(0), slice(0), slice(0))
@@ -252,6 +257,17 @@ def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Pro
         for found in components(held, foreground)
     }
     occupied = np.flatnonzero(areas.any(axis=1)) if areas.any() else np.arange(len(sample))
+    return Profile(
+        appearance=like.appearance if like else _appearance(stack, classes, foreground, occupied),
+        sizes=tuple(float(np.log(a[a > 0].mean() * pixel)) if a.any() else None for a in areas.T),
+        pieces=tuple(counts.get(index, 0) for index in foreground),
+    )
+
+
+def _appearance(
+    stack: Stack, classes: np.ndarray, foreground: Sequence[int], occupied: np.ndarray
+) -> tuple[float | None, ...]:
+    """Texture, quantiles and the classes' mean intensities, in a few of the `occupied` slices."""
     places = (np.arange(_SAMPLED_SLICES) + 0.5) / _SAMPLED_SLICES * len(occupied)
     chosen = np.unique(occupied[places.astype(int)])
     pixels = np.concatenate([stack.images(slice(n, n + 1), None)[:, 0] for n in chosen])
@@ -261,14 +277,10 @@ def profile(stack: Stack, classes: np.ndarray, foreground: Sequence[int]) -> Pro
     )
     labels = classes[chosen].take(rows, axis=1).take(columns, axis=2)
     under = [pixels[labels == index] for index in foreground]
-    return Profile(
-        appearance=(
-            *(_texture(pixels, scale) for scale in TEXTURE_SCALES),
-            *_quantiles(pixels[..., ::2, ::2]),
-            *(float(values.mean()) if values.size else None for values in under),
-        ),
-        sizes=tuple(float(np.log(a[a > 0].mean() * pixel)) if a.any() else None for a in areas.T),
-        pieces=tuple(counts.get(index, 0) for index in foreground),
+    return (
+        *(_texture(pixels, scale) for scale in TEXTURE_SCALES),
+        *_quantiles(pixels[..., ::2, ::2]),
+        *(float(values.mean()) if values.size else None for values in under),
     )
 
 

@@ -20,7 +20,7 @@ from lamina.model.arrays import (
 from lamina.model.info import ModelInfo
 from lamina.model.postprocessing import disorder, keep_largest, ordered_classes, remove_small
 from lamina.model.preprocessing import Stack, chunks
-from lamina.model.review import Evidence, profile
+from lamina.model.review import Evidence, Profile, profile
 
 # How many logits are held at once, on the scan's own grid.
 _NATIVE_LOGITS = {"cpu": 2**22, "cuda": 2**27, "mps": 2**25}
@@ -30,12 +30,18 @@ class Segmenter:
     """A decoder that gives each voxel its class, and gathers the evidence for the review score.
 
     It holds a byte for each voxel, so memory follows the scan and not the number of classes.
+    A frame that `looks_like` another of its cine is spared the measuring of its appearance.
     """
 
     def __init__(
-        self, info: ModelInfo, stack: Stack, review: bool = True, uncertainty: bool = False
+        self,
+        info: ModelInfo,
+        stack: Stack,
+        review: bool = True,
+        uncertainty: bool = False,
+        looks_like: Profile | None = None,
     ) -> None:
-        self.info, self.stack = info, stack
+        self.info, self.stack, self.looks_like = info, stack, looks_like
         self.classes: np.ndarray = np.empty(stack.volume.shape[:3], np.uint8)
         self.uncertainty = np.empty_like(self.classes) if uncertainty else None
         self.doubt = Doubt(len(info.values)) if review else None
@@ -108,7 +114,7 @@ class Segmenter:
             doubt=self.doubt.doubt(foreground),
             disagreement=self.doubt.disagreement(foreground),
             disorder=self.reordered / max(1, self.labelled),
-            profile=profile(self.stack, self.classes, foreground),
+            profile=profile(self.stack, self.classes, foreground, self.looks_like),
         )
         return self._evidence
 

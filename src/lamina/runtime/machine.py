@@ -80,6 +80,19 @@ def without_collection() -> Iterator[None]:
         gc.enable()
 
 
+def import_nibabel_alone() -> None:
+    """Load nibabel without its DICOM reader, which is two thirds of its start-up and never used.
+
+    Commands call this, and the library does not.
+    """
+    if "pydicom" not in sys.modules:
+        sys.modules["pydicom"] = None  # type: ignore[assignment]  # so that importing it fails
+        try:
+            import nibabel  # noqa: F401
+        finally:
+            del sys.modules["pydicom"]
+
+
 def keep_freed_memory() -> None:
     """Keep freed memory in the process, on Linux. Commands call this, and the library does not.
 

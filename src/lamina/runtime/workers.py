@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 from lamina.core.errors import LaminaWarning
-from lamina.runtime.machine import keep_freed_memory, without_collection
+from lamina.runtime.machine import import_nibabel_alone, keep_freed_memory, without_collection
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _busy = threading.Lock()
@@ -97,6 +97,7 @@ def serve() -> None:
     try:
         keep_freed_memory()
         with without_collection():
+            import_nibabel_alone()
             function = pickle.loads(messages.get())
         reply: tuple[Any, list[str]] = None, []
         while True:
