@@ -62,6 +62,17 @@ def trained(phantoms, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def quantised(trained, phantoms, tmp_path_factory):
+    """That model's file, with an 8-bit network."""
+    from lamina.model.quantisation import quantise
+
+    file = tmp_path_factory.mktemp("int8") / "small.safetensors"
+    outcome = quantise(trained.model, phantoms, file)
+    assert outcome.kept, outcome
+    return file
+
+
+@pytest.fixture(scope="session")
 def browser():
     """One for all tests, since a thread can run Playwright only once at a time."""
     from playwright.sync_api import expect, sync_playwright

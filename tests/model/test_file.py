@@ -65,3 +65,14 @@ def test_corrupted_models_load_or_are_refused(trained, tmp_path):
 def test_the_file_holds_no_path_and_no_case_name(trained, phantoms):
     text = json.dumps(read_metadata(trained.model))
     assert phantoms.name not in text and "phantom01" not in text
+
+
+def test_a_file_of_the_first_format_opens_with_its_decoding(trained, tmp_path):
+    def as_first_written(values, _):
+        del values["axis_code"], values["quantisation"]
+        values["format_version"] = 1
+        values["decoding"] = {"favour": {"1": 0.7}, "least_piece": {"2": 20}}
+        values["provenance"]["settings"]["learned_weights"] = True
+
+    decoding = lamina.load_model(altered(trained, tmp_path / "old", as_first_written)).info.decoding
+    assert (decoding.logit_bias, decoding.min_component_size) == ({1: 0.7}, {2: 20})

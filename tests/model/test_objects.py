@@ -1,12 +1,18 @@
 """A scan in memory gives the mask that its file gives, as an object of its own kind."""
 
+from dataclasses import replace
+
 import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import torch
 
 import lamina
 from lamina import LaminaError, LaminaWarning
+from lamina.model.inference import Member
+from lamina.model.info import ModelInfo
+from lamina.model.predictor import Model
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
@@ -80,15 +86,98 @@ def test_pictures_keep_their_shape_and_the_caller_s_array_is_untouched(model, ph
 
 def test_mistakes_are_named(model, phantoms):
     file = phantoms / "images/phantom01_frame01.nii.gz"
-    with pytest.warns(LaminaWarning, match="48 slices of only 4 columns"):
+    with pytest.raises(LaminaError, match="as nibabel's are"):
         model.predict(nib.load(file).get_fdata())
     with pytest.warns(LaminaWarning, match="spacing_mm is not used"):
         model.predict(nib.load(file), spacing_mm=(1, 1, 1))
     for scan, spacing, words in (
-        ([[1, 2]], None, "A list cannot"),
+        ([[1, 2]], None, "int cannot"),
         (np.zeros(5), None, r"shape \(5,\)"),
         (np.zeros((9, 9)), (1, 0), "spacing_mm"),
         (np.zeros((9, 9), complex), None, "complex"),
     ):
         with pytest.raises(LaminaError, match=words):
             model.predict(scan, spacing_mm=spacing)
+
+
+def towards_the_corner(images):
+    """A network that knows its left from its right: it labels what lies past a bright pixel."""
+    lit = images.clip(0, 1).cumsum(2).cumsum(3) - 0.5
+    return np.concatenate([-lit, lit], axis=1)
+
+
+def sided_model(axis_code, plane="axial"):
+    view = {"plane": plane, "normalisation": "range"}
+    values = {"network": {"name": "unet"}, "values": (0, 1), "description": {"modality": "mr"}}
+    info = ModelInfo(**values, preprocessing=view, axis_code=axis_code)
+    return Model((Member(info, towards_the_corner),), None)
+
+
+def stored_as(code):
+    voxels = np.zeros((30, 32, 34), np.float32)
+    voxels[9, 11, 20] = 1
+    image = sitk.GetImageFromArray(voxels)
+    image.SetSpacing((1.1, 1.1, 1.1))
+    return sitk.DICOMOrient(image, code)
+
+
+@pytest.mark.parametrize("code", ["RAS", "LPS", "PIR", "SLA"])
+@pytest.mark.parametrize("plane", ["axial", "sagittal"])
+def test_an_array_stored_as_the_training_scans_gives_its_image_s_mask(code, plane):
+    image, model = stored_as(code), sided_model(code, plane)
+    array, wanted = map(sitk.GetArrayFromImage, (image, model.predict(image)))
+    assert wanted.any() and np.array_equal(model.predict(array, spacing_mm=[1.1] * 3), wanted)
+    unknown = sided_model(None, plane)
+    with pytest.raises(LaminaError, match="`orientation="):
+        unknown.predict(array, spacing_mm=[1.1] * 3)
+    assert np.array_equal(unknown.predict(array, spacing_mm=[1.1] * 3, orientation=code), wanted)
+
+
+def test_a_scan_s_own_slices_need_no_orientation():
+    scan, model = lamina.formats.as_scan(stored_as("RAS")), sided_model("RAS")
+    assert np.array_equal(model.predict(scan.slices), model.predict(scan).slices)
+
+
+def test_training_records_how_its_scans_are_stored(model, phantoms):
+    image = nib.load(phantoms / "images/phantom01_frame01.nii.gz")
+    assert model.info.axis_code == "".join(nib.aff2axcodes(image.affine))
+
+
+def test_a_list_gives_a_list_and_each_call_takes_any_image(model, file):
+    kinds = [file, nib.load(file), sitk.ReadImage(file)]
+    masks = model.predict(kinds)
+    assert [type(mask) for mask in masks] == [lamina.LabelMap, nib.Nifti1Image, sitk.Image]
+    assert all(np.array_equal(model.segment(each).mask.voxels, masks[0].voxels) for each in kinds)
+    assert lamina.load_model(model) is model
+
+
+def test_probabilities_lie_as_the_mask_does(model, file):
+    member = model.members[0]
+    raw = member.info.decoded(largest_only=(), min_component_size={})
+    model = replace(model, members=(replace(member, info=raw),))
+    for image, array_of in [
+        (file, lambda mask: mask.voxels),
+        (nib.load(file), lambda mask: mask.dataobj),
+        (sitk.ReadImage(file), sitk.GetArrayFromImage),
+    ]:
+        chances, mask = model.probabilities(image), array_of(model.predict(image))
+        assert chances.shape == (*mask.shape, 4) and (chances.argmax(-1) == mask).mean() > 0.999
+        np.testing.assert_allclose(chances.sum(-1), 1, atol=1e-5)
+
+
+def test_the_module_gives_the_model_s_logits_and_can_be_trained(trained, phantoms):
+    model = lamina.load_model(trained.model, "cpu", "float32", flips=False)
+    scan = lamina.read_scan(phantoms / "images/phantom01_frame01.nii.gz")
+    images = next(model.info.preprocessing.prepare(scan)).slab(slice(0, 4))[..., :32, :32]
+    logits = model.module(images)
+    torch.testing.assert_close(logits, model.members[0].engine(images), atol=1e-3, rtol=0)
+    logits.sum().backward()
+    assert all(weight.grad is not None for weight in model.module.parameters())
+
+
+def test_a_model_describes_itself_briefly_and_escapes_names(model):
+    assert len(repr(model)) < 100 and "unet, 3 label(s)" in repr(model)
+    names = model.info.description.model_copy(update={"labels": {1: "<b>"}})
+    info = model.info.model_copy(update={"description": names})
+    page = replace(model, members=(replace(model.members[0], info=info),))._repr_html_()
+    assert "1 &lt;b&gt;" in page and f"{info.validation.dice:.3f}" in page

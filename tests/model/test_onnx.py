@@ -8,6 +8,8 @@ from lamina import LaminaError, LaminaWarning
 from lamina.model import onnx as exporting
 from lamina.runtime.hardware import Hardware
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def exported(trained, tmp_path_factory):

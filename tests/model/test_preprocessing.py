@@ -79,3 +79,16 @@ def test_stated_channels_are_not_segmented_as_frames():
 def test_an_absurd_resampling_is_refused():
     with pytest.raises(LaminaError, match="limit is 8192"):
         images_of(Preprocessing(spacing_mm=(0.004, 0.02)), scan_of(np.zeros((1, 512, 512)), (1, 1)))
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.int16, np.int32, np.float32])
+def test_z_scores_are_of_the_values_between_two_percentiles(kind):
+    voxels = (np.random.default_rng(0).gamma(2, 15, (31, 37, 3)) % 250).astype(kind)
+    voxels -= 0 if kind is np.uint8 else 40
+    (window,) = next(
+        Preprocessing().prepare(Scan(voxels, Geometry.unoriented(voxels.shape)))
+    ).windows
+    low, high = np.percentile(voxels.astype(float), [0.1, 99.9])
+    inside = voxels.astype(float).clip(low, high)
+    found = window.low, window.high, window.centre, window.width
+    assert found == pytest.approx((low, high, inside.mean(), inside.std()), rel=1e-12)

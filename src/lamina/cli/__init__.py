@@ -76,6 +76,7 @@ def main() -> None:
     # Read when torch loads. By default its idle threads spin for so long that, if another program
     # holds one core, each step takes ten times as long or more.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # or it searches every package
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     status = run(sys.argv[1:])

@@ -21,8 +21,8 @@ def quantise(
     network
         Your own network, as module:Class, if the model has one.
     """
-    from lamina.model.quantisation import quantise_on
+    from lamina.model import quantisation
 
-    outcome = quantise_on(model, data, out, network)
+    outcome = quantisation.quantise(model, data, out, network)
     say(str(outcome))
     return 0 if outcome.kept else 1

@@ -114,12 +114,13 @@ def resize(maps: Array, size: Size, box: Box = WHOLE) -> Array:
 def best_class_resized(logits: Array, size: Size, box: Box = WHOLE) -> Array:
     """`best_class(resize(logits, size, box))`.
 
-    A weighted mean of four pixels whose best class is the same has that best class too. So with
-    NumPy only the pixels on a boundary between classes are resampled, which are a few in a hundred.
+    A weighted mean of four pixels whose best class is the same has that best class too. So on a
+    CPU only the pixels on a boundary between classes are resampled, which are a few in a hundred.
     """
-    plain = not isinstance(logits, np.ndarray) or logits.shape[2:] == size
+    plain = getattr(logits.device, "type", "cpu") != "cpu" or logits.shape[2:] == size
     if plain or _shrinks(logits, size) or logits.shape[1] > 255:
         return best_class(resize(logits, size, box))
+    given, logits = logits, np.ascontiguousarray(to_numpy(logits))
     rows, down = (part[box[0]] for part in _taps(logits.shape[2], size[0], False))
     columns, across = (part[box[1]] for part in _taps(logits.shape[3], size[1], False))
     top, left = rows[0, 0], columns[0, 0]
@@ -128,7 +129,7 @@ def best_class_resized(logits: Array, size: Size, box: Box = WHOLE) -> Array:
     differs[:, :, :-1] = coarse[:, :, :-1] != coarse[:, :, 1:]
     differs[:, :-1] |= differs[:, 1:] | (coarse[:, :-1] != coarse[:, 1:])
     if np.count_nonzero(differs) > _MOST_BOUNDARY * differs.size:
-        return best_class(resize(logits, size, box))
+        return best_class(resize(given, size, box))
     coarse[differs] = 255
     classes = coarse.take(columns[:, 0] - left, axis=2).take(rows[:, 0] - top, axis=1)
     places = np.flatnonzero(classes == 255)
@@ -138,7 +139,7 @@ def best_class_resized(logits: Array, size: Size, box: Box = WHOLE) -> Array:
     first = _blend(logits[n, :, above, before], logits[n, :, below, before], down)
     second = _blend(logits[n, :, above, after], logits[n, :, below, after], down)
     classes.flat[places] = _blend(first, second, across).argmax(axis=1)
-    return classes
+    return like(classes, given)
 
 
 def resized_columns(

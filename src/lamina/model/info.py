@@ -81,6 +81,7 @@ class Quantisation(Settings):
         cases: How many scans were compared.
         dice_loss: The fall in mean Dice, which is negative for a gain.
         worst_loss: The largest fall in any one scan's Dice.
+        ejection_change: The largest change in an ejection fraction, in points, if there are any.
         reason: Why it was not kept.
         multiple: What the rows and columns of its images are padded to a multiple of.
     """
@@ -89,15 +90,20 @@ class Quantisation(Settings):
     cases: int = 0
     dice_loss: float | None = None
     worst_loss: float | None = None
+    ejection_change: float | None = None
     reason: str = ""
     multiple: Multiple = 32
 
     def __str__(self) -> str:
         if not self.kept:
             return f"The model has no 8-bit network: {self.reason}."
+        change = self.ejection_change
+        ejection = (
+            "" if change is None else f", and no ejection fraction by over {change:.2f} points"
+        )
         return (
             f"On a CPU the model predicts in 8 bits, which changes its Dice by "
-            f"{-(self.dice_loss or 0):+.4f} over {self.cases} validation scan(s)."
+            f"{-(self.dice_loss or 0):+.4f} over {self.cases} validation scan(s){ejection}."
         )
 
 
@@ -151,7 +157,10 @@ class ModelInfo(Settings):
         """Whether slices may lie any way up: the model learned from pictures with no orientation,
         or from slices that were mirrored both ways, with no label that has a side.
         """
-        if self.preprocessing.plane is None and self.axis_code is None:
+        # The first models recorded no plane at all, though they learned from oriented scans.
+        told = "plane" in self.preprocessing.model_fields_set
+        oriented = not told and self.description.modality in ("ct", "mr")
+        if self.preprocessing.plane is None and self.axis_code is None and not oriented:
             return True
         settings = self.provenance.get("settings")
         changes = settings.get("augmentation") if isinstance(settings, dict) else None
@@ -210,7 +219,7 @@ class ModelInfo(Settings):
             if np.iinfo(kind).min <= min(self.values) and max(self.values) <= np.iinfo(kind).max
         )
         if kind is np.uint8 and self.values == tuple(range(len(self.values))):
-            return classes.astype(kind)
+            return classes.astype(kind, copy=False)
         result, table = np.empty(classes.shape, kind), np.array(self.values, kind)
         for n, plane in enumerate(classes):  # indexing widens to 64 bits, so a plane at a time
             result[n] = table.take(plane)

@@ -71,21 +71,23 @@ def _default_code(array: np.ndarray, info: ModelInfo) -> str:
     """The orientation of an array that came with none."""
     steps = [step for step, size in zip(array.strides[:3], array.shape, strict=False) if size > 1]
     in_rows = min(steps, default=1) > 0 and steps == sorted(steps, reverse=True)
-    in_columns = min(steps, default=1) > 0 and steps == sorted(steps)  # as nibabel's are
-    is_slices_view = not (in_rows or in_columns or array.flags.writeable)  # a `Scan.slices`
-    if info.ignores_orientation or is_slices_view:
+    in_columns = not in_rows and min(steps) > 0 and steps == sorted(steps)  # as nibabel's are
+    if not (in_rows or in_columns or array.flags.writeable):  # a `Scan.slices` that had to turn
         return RADIOLOGICAL
-    if info.axis_code is None:
-        cause = "this model does not record one that all its training scans were stored in"
-    elif not in_rows:
-        cause = "this one is flipped or transposed, as nibabel's are"
-    else:
-        if info.axis_code != _IN_RADIOLOGICAL_VIEW.get(info.preprocessing.plane or ""):
+    if info.axis_code and in_rows:
+        usual = _IN_RADIOLOGICAL_VIEW.get(info.preprocessing.plane or "")
+        if info.axis_code != usual and not info.ignores_orientation:
             warn(
                 f"Arrays are taken to be stored as the training scans were, in {info.axis_code}. "
                 "If one is not, give its `orientation=`."
             )
         return info.axis_code
+    slices_last = in_columns and array.ndim > 2 and 4 < array.shape[2] < min(array.shape[:2])
+    if info.ignores_orientation and not slices_last:  # which, if four or fewer, may be colours
+        return RADIOLOGICAL
+    cause = "this model does not record one that all its training scans were stored in"
+    if info.axis_code or info.ignores_orientation:
+        cause = "this one is flipped or transposed, as nibabel's are"
     raise LaminaError(
         f"An array has no orientation, and {cause}. Give the image itself. Or give the array as "
         "[slice, row, column], with the sides that its columns, rows and slices run towards, as in "

@@ -11,6 +11,7 @@ yet rounded (GPTQ; Frantar et al., ICLR 2023). The bias takes up the mean error 
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,22 +31,29 @@ _EXTENSIONS = "com.microsoft"  # the domain of onnxruntime's own operators
 _SAMPLES = 128  # of each convolution's inputs, from each image
 _MOST_TAPS = 1200  # in a filter whose errors are passed on; the cost grows with their cube
 _DAMPING = 0.01
-_EQUALISATION = 0.75  # at 1 each channel would fill the range, and new scans would overflow it
 _MOST_GAIN = 16  # by which a channel is rescaled
 _FAST_INPUTS = 4  # onnxruntime's fast convolution takes input channels in fours
 
 
-def to_int8(model: ModelProto, inputs: Iterable[np.ndarray], multiple: int = 1) -> bytes:
-    """The graph from "images" to "logits" in 8 bits, calibrated on the images `inputs`.
+def to_int8(
+    source: ModelProto, inputs: Iterable[np.ndarray], multiple: int = 1, equalisation: float = 0.75
+) -> bytes:
+    """A graph from "images" to "logits", in 8 bits.
 
-    It will be given only images whose width is a multiple of `multiple`.
+    Args:
+        source: The graph in float32.
+        inputs: The images to calibrate on, each as a batch of one.
+        multiple: What the width of every image that the graph will be given is a multiple of.
+        equalisation: How far weak channels are amplified. At 1 each fills its map's range, and
+            leaves no room for a scan that excites it more.
     """
+    model = deepcopy(source)
     _number_names(model.graph)
     graph = _Graph(model.graph)
     if not graph.convolutions:
         raise LaminaError("its network has no convolution")
     maps = _calibrate(model, graph, inputs)
-    _equalise(graph, maps)
+    _equalise(graph, maps, equalisation)
     writer = _Writer(graph, maps, multiple)
     for node in graph.nodes:
         writer.write(node)
@@ -149,8 +157,7 @@ def _calibrate(model: ModelProto, graph: _Graph, inputs: Iterable[np.ndarray]) -
     """Run the float32 graph, to find the maps' ranges and sample the convolutions' inputs."""
     read = (convolution.node.input[0] for convolution in graph.convolutions.values())
     names = list(dict.fromkeys([*read, *graph.in_bytes]))
-    probe = ModelProto()
-    probe.CopyFrom(model)
+    probe = deepcopy(model)
     del probe.graph.output[:]
     probe.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
     engine = OnnxEngine(probe.SerializeToString(), Path("The graph"))
@@ -193,7 +200,7 @@ def _sampled(maps: np.ndarray, convolution: _Convolution, random: np.random.Gene
     return windows[:, *places].swapaxes(0, 1)
 
 
-def _equalise(graph: _Graph, maps: dict[str, _Map]) -> None:
+def _equalise(graph: _Graph, maps: dict[str, _Map], strength: float) -> None:
     """Amplify the weak channels of each map, and weaken the weights that read them to match.
 
     Maps that are joined by sums, pooling or upsampling are amplified alike.
@@ -220,7 +227,7 @@ def _equalise(graph: _Graph, maps: dict[str, _Map]) -> None:
             continue
         reaches = np.array([np.maximum(maps[name].high, -maps[name].low) for name in group])
         shares = (reaches / reaches.max(axis=1, keepdims=True).clip(1e-12)).max(axis=0)
-        gains = np.minimum(shares.clip(1e-12) ** -_EQUALISATION, _MOST_GAIN)
+        gains = np.minimum(shares.clip(1e-12) ** -strength, _MOST_GAIN)
         for name in group:
             maps[name].low, maps[name].high = maps[name].low * gains, maps[name].high * gains
             if writer := graph.convolutions.get(name):

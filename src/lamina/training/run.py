@@ -16,7 +16,7 @@ from lamina.datasets.listing import FOLDS_FILE
 from lamina.model.file import read_info, read_weights, write_model
 from lamina.model.locating import locate
 from lamina.model.predictor import Model
-from lamina.model.quantisation import CALIBRATION_SCANS, quantise
+from lamina.model.quantisation import store_int8, try_int8
 from lamina.networks import NetworkChoice, check_network, is_own, name_of
 from lamina.networks.base import Network
 from lamina.runtime.hardware import Hardware
@@ -225,7 +225,9 @@ def _fit(plan: Plan, dataset: Dataset, folder: RunFolder, context: _Context) -> 
         write_model(folder.model, info, weights)
         if budget.quantises and not learned_nothing(info.validation, position.step):
             watcher.advance("Quantising", 0)
-            _quantise(folder, dataset, cases, held_out, budget.end - clock(), context.network)
+            deadline = monotonic() + budget.end - clock()
+            tried = try_int8(folder.model, dataset, cases, held_out, context.network, deadline)
+            store_int8(folder.model, *tried, out=folder.model)
             watcher.advance("Quantising", 1)
         text = methods(plan, info, dataset, [position.step], network=context.network)
         write_text(folder.path / METHODS_FILE, text)
@@ -343,20 +345,6 @@ def _fill(cache: Cache, dataset: Dataset, cases: Sequence[Case], context: _Conte
             "run began. It goes on with the new files, and keeps what it learned from the old."
         )
     return changed
-
-
-def _quantise(
-    folder: RunFolder,
-    dataset: Dataset,
-    cases: Sequence[Case],
-    held_out: Sequence[Case],
-    seconds: float,
-    network: NetworkChoice | None,
-) -> None:
-    """Calibrate 8-bit prediction on training cases, and check it on the `held_out` ones."""
-    sample = cases[:: max(1, len(cases) // CALIBRATION_SCANS)]
-    scans, pairs = map(dataset.read_scan, sample), map(dataset.read, held_out)
-    quantise(folder.model, scans, pairs, network, deadline=monotonic() + seconds)
 
 
 def _validate(
