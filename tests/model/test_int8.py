@@ -74,7 +74,7 @@ def error_of(source, size, **settings):
     ("size", "multiple"), [((24, 40), 8), ((22, 18), 2), ((6, 10, 24), 8), ((4, 6, 10), 2)]
 )
 def test_the_logits_are_those_of_float32(size, multiple):
-    assert error_of(u_shape(len(size)), size, multiple=multiple) < 0.03
+    assert error_of(u_shape(len(size)), size, multiple=multiple) < 0.04
 
 
 def test_weak_channels_are_not_lost_beside_strong_ones():

@@ -1,6 +1,7 @@
 """A scan in memory gives the mask that its file gives, as an object of its own kind."""
 
 from dataclasses import replace
+from functools import partial
 
 import nibabel as nib
 import numpy as np
@@ -64,30 +65,37 @@ def test_an_array_takes_its_spacing_as_across_down_and_between(model, phantoms):
     assert np.array_equal(model.predict(scan.slices, spacing_mm=(across, down, between)), wanted)
     wide = np.repeat(scan.slices, 2, axis=2)
     right, swapped = (
-        (model.predict(wide, spacing_mm=spacing)[:, :, ::2] != wanted).mean()
+        (
+            model.predict(wide, spacing_mm=spacing, orientation="radiological")[:, :, ::2] != wanted
+        ).mean()
         for spacing in ((across / 2, down), (down, across / 2))
     )
     assert right < 0.02 < swapped
 
 
 def test_pictures_keep_their_shape_and_the_caller_s_array_is_untouched(model, phantoms):
+    predict = partial(model.predict, orientation="radiological")
     grey = lamina.read_scan(phantoms / "images/phantom01_frame01.nii.gz").slices[1].astype(float)
     grey = np.round(255 * (grey - grey.min()) / np.ptp(grey))
-    wanted = model.predict(grey)
+    wanted = predict(grey)
     assert wanted.shape == grey.shape and wanted.any()
     colour = np.dstack([grey] * 3).astype(np.uint8)
-    assert (model.predict(colour) == wanted).mean() > 0.999
+    assert (predict(colour) == wanted).mean() > 0.999
     picture = model.predict(sitk.GetImageFromArray(colour, isVector=True))
     assert (sitk.GetArrayFromImage(picture) == wanted).mean() > 0.999
     grey[0, 0] = np.nan
-    model.predict(grey)
+    predict(grey)
     assert np.isnan(grey[0, 0])
 
 
 def test_mistakes_are_named(model, phantoms):
     file = phantoms / "images/phantom01_frame01.nii.gz"
     with pytest.raises(LaminaError, match="as nibabel's are"):
-        model.predict(nib.load(file).get_fdata())
+        sided_model("RAS").predict(nib.load(file).get_fdata())
+    with pytest.raises(LaminaError, match="as nibabel's are"):
+        lamina.load_model("cardiac-mri").predict(np.zeros((10, 90, 80), np.uint8).T)
+    with pytest.raises(LaminaError, match="'LPP' is no orientation"):
+        model.predict(np.zeros((4, 9, 9)), orientation="LPP")
     with pytest.warns(LaminaWarning, match="spacing_mm is not used"):
         model.predict(nib.load(file), spacing_mm=(1, 1, 1))
     for scan, spacing, words in (
@@ -133,14 +141,22 @@ def test_an_array_stored_as_the_training_scans_gives_its_image_s_mask(code, plan
     assert np.array_equal(unknown.predict(array, spacing_mm=[1.1] * 3, orientation=code), wanted)
 
 
-def test_a_scan_s_own_slices_need_no_orientation():
-    scan, model = lamina.formats.as_scan(stored_as("RAS")), sided_model("RAS")
-    assert np.array_equal(model.predict(scan.slices), model.predict(scan).slices)
+@pytest.mark.parametrize("stored", ["RAS", "LPS"])
+@pytest.mark.parametrize("learned", ["RAS", None])
+def test_a_scan_s_own_slices_need_no_orientation(stored, learned):
+    scan, model = lamina.formats.as_scan(stored_as(stored)), sided_model(learned)
+    wanted = model.predict(scan).slices
+    assert np.array_equal(model.predict(scan.slices), wanted)
+    assert np.array_equal(model.predict(scan.slices[9]), wanted[9]) and wanted[9].any()
+    with pytest.raises(LaminaError, match="`orientation="):
+        sided_model(None).predict(scan.slices[:, ::-1])
 
 
-def test_training_records_how_its_scans_are_stored(model, phantoms):
-    image = nib.load(phantoms / "images/phantom01_frame01.nii.gz")
-    assert model.info.axis_code == "".join(nib.aff2axcodes(image.affine))
+def test_a_model_of_scans_in_mixed_orders_asks_for_the_orientation(model, phantoms):
+    orders = {nib.aff2axcodes(nib.load(file).affine) for file in phantoms.glob("images/*")}
+    assert len(orders) > 1
+    with pytest.raises(LaminaError, match="does not record one"):
+        model.predict(np.zeros((4, 40, 48)))
 
 
 def test_a_list_gives_a_list_and_each_call_takes_any_image(model, file):

@@ -32,7 +32,8 @@ def test_predicting_in_8_bits_loads_neither_torch_nor_scipy_s_parts(quantised, p
     script = f"""
 import sys
 from lamina.cli import run
-assert run(["predict", {str(quantised)!r}, {str(phantoms / SCAN)!r}, "--out", "o", "--device=cpu"]) == 0
+files = {str(quantised)!r}, {str(phantoms / SCAN)!r}
+assert run(["predict", *files, "--out", "masks", "--device", "cpu"]) == 0
 print("LOADED", *{{"torch", "onnx", "scipy.ndimage", "matplotlib", "pydicom"}} & sys.modules.keys())
 """
     said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)

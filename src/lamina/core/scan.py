@@ -25,6 +25,22 @@ Code = tuple[str, str, str]  # a scheme, a value and its meaning: ("SCT", "10200
 _SLICES_SHOWN = 4
 
 
+class _InView:
+    """The `base` of the array that `slices` gives, by which `is_in_view` knows it again."""
+
+    def __init__(self, slices: np.ndarray) -> None:
+        self.slices, self.__array_interface__ = slices, slices.__array_interface__
+
+
+def is_in_view(array: np.ndarray) -> bool:
+    """Whether `array` is some scan's `slices`, or a part of them that is not turned or mirrored."""
+    base: Any = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    steps = base.slices.strides if isinstance(base, _InView) else ()
+    return array.strides in (steps, steps[1:], steps[:3], steps[1:3])
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """The file behind a grid, and what it leaves open.
@@ -86,7 +102,7 @@ class _Voxels:
     @property
     def slices(self) -> np.ndarray:
         """A view of the voxels as [slice, row, column] and any fourth axis."""
-        return self.geometry.to_slices(self.voxels)
+        return np.asarray(_InView(self.geometry.to_slices(self.voxels)))
 
     @property
     def components(self) -> int:

@@ -2,7 +2,8 @@
 
 A bare array says nothing of the patient's left and right, and a model that is shown a mirrored scan
 gives a wrong mask. So an array gets the orientation that the caller names, or else the one that all
-the training scans were stored in. If there is neither, it is refused.
+the training scans were stored in. If there is neither, it is refused, unless it is a scan's own
+`slices` or the model takes slices any way up.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry
-from lamina.core.scan import LabelMap, Scan
+from lamina.core.scan import LabelMap, Scan, is_in_view
 from lamina.formats.reading import scan_and_answer
 from lamina.model.info import ModelInfo
 
@@ -69,11 +70,11 @@ def take_scan(
 
 def _default_code(array: np.ndarray, info: ModelInfo) -> str:
     """The orientation of an array that came with none."""
+    if is_in_view(array):
+        return RADIOLOGICAL
     steps = [step for step, size in zip(array.strides[:3], array.shape, strict=False) if size > 1]
     in_rows = min(steps, default=1) > 0 and steps == sorted(steps, reverse=True)
     in_columns = not in_rows and min(steps) > 0 and steps == sorted(steps)  # as nibabel's are
-    if not (in_rows or in_columns or array.flags.writeable):  # a `Scan.slices` that had to turn
-        return RADIOLOGICAL
     if info.axis_code and in_rows:
         usual = _IN_RADIOLOGICAL_VIEW.get(info.preprocessing.plane or "")
         if info.axis_code != usual and not info.ignores_orientation:
