@@ -5,11 +5,14 @@ import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from pkgutil import resolve_name
+from typing import Any
 
 import lamina
 
 PAGE = Path(__file__).with_name("api.md")
+RETURNED = (
+XX)
 _SECTION = re.compile(
     r"^(Args|Attributes|Returns|Raises|Example):\n((?:(?:    .*)?(?:\n|$))+)", re.M
 )
@@ -19,8 +22,7 @@ def page() -> str:
     public = {name: getattr(lamina, name) for name in lamina.__all__}
     functions = {name: each for name, each in public.items() if inspect.isfunction(each)}
     classes = {name: each for name, each in public.items() if inspect.isclass(each)}
-    returned = {each.__name__: each for each in _returned(list(public.values()))}
-    results = {name: each for name, each in sorted(returned.items()) if name not in classes}
+    results = {name.rpartition(":")[2]: resolve_name(f"lamina.{name}") for name in RETURNED}
     parts = [
         "# API reference",
         "This page is made from the docstrings, by `python docs/make_api.py`. "
@@ -38,14 +40,6 @@ def page() -> str:
                 parts.append(f"```text\n{_call(prefix + name, each)}\n```")
             parts += [_markdown(inspect.getdoc(each) or ""), *_members(each)]
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def _returned(public: list[Any]) -> Iterator[type]:
-    """Lamina's own classes that a public function returns."""
-    for function in filter(inspect.isfunction, public):
-        only = type("Only", (), {"__annotations__": {"it": function.__annotations__["return"]}})
-        hint = get_type_hints(only, function.__globals__)["it"]
-        yield from (t for t in (hint, *get_args(hint)) if t.__module__.startswith("lamina"))
 
 
 def _members(owner: Any) -> Iterator[str]:
