@@ -12,7 +12,17 @@ import lamina
 
 PAGE = Path(__file__).with_name("api.md")
 RETURNED = (
-XX)
+    "datasets.checks.result:CheckResult",
+    "training.result:Trained",
+    "model.predictor:Model",
+    "prediction.batch:Predictions",
+    "cohort.cohort:Cohort",
+    "cohort.case:CohortCase",
+    "measures.results:Measurements",
+    "scoring.results:Evaluation",
+    "scoring.comparison_results:MethodComparison",
+    "studies.results:StudyResults",
+)
 _SECTION = re.compile(
     r"^(Args|Attributes|Returns|Raises|Example):\n((?:(?:    .*)?(?:\n|$))+)", re.M
 )
