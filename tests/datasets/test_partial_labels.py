@@ -1,12 +1,14 @@
 """Masks that are drawn in part are read, split, scored and measured only where they are drawn."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from lamina import LaminaError, evaluate, measure
 from lamina.datasets import assign_splits, check, open_dataset, read_description, write_description
 from lamina.datasets.checks.result import in_words
-from tests.datasets.builders import messages, noise, save
+from tests.datasets.builders import blocks, messages, noise, save
 
 SHAPE = (40, 40, 20)
 THICK, CUBIC = np.diag([1.0, 1, 5, 1]), np.diag([2.0, 2, 2, 1])
@@ -208,3 +210,16 @@ def test_check_notices_an_organ_that_many_masks_lack(tmp_path):
     assert not warnings_of(table(tmp_path, rows, described=NAMES.replace("left kidney", "tumour")))
     assert not warnings_of(table(tmp_path, zip(masks, ["", "", 2, 2], strict=True), "undrawn"))
     assert "is drawn there" in warnings_of(table(tmp_path, [(organs(), "2")], "undrawn"))
+
+
+@pytest.mark.parametrize(("stated", "unlabelled"), [("", [1, 3]), ('drawn = "all"', [])])
+def test_the_empty_frames_of_a_cine_are_not_learned_as_background(tmp_path, stated, unlabelled):
+    drawn = np.stack([blocks(), blocks(()), blocks((2, 1)), blocks(())], axis=-1)
+    save(tmp_path / "images/a.nii", noise(0, drawn.shape))
+    save(tmp_path / "labels/a.nii", drawn)
+    save(tmp_path / "dataset.toml", stated)
+    dataset = open_dataset(tmp_path)
+    dataset = replace(dataset, description=check(dataset).description)  # as training reads it
+    voxels = dataset.read_mask(dataset.cases[0]).voxels
+    assert np.flatnonzero((voxels == -1).all(axis=(0, 1, 2))).tolist() == unlabelled
+    assert np.array_equal(voxels[..., ::2], drawn[..., ::2])

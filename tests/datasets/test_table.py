@@ -1,9 +1,10 @@
 import pytest
 
+import lamina
 from lamina import LaminaError
 from lamina.core.files import write_csv
 from lamina.datasets import check, open_dataset, open_masks
-from tests.datasets.builders import messages, save, volumes
+from tests.datasets.builders import blocks, messages, noise, save, volumes
 
 CLEAN = "image,label,patient,split\ni/a.png,l/a.png,Zoë,train\ni/b c.png,l/b c.png,007,valid\n"
 SAVED_AS = {
@@ -115,3 +116,45 @@ def test_a_table_says_who_made_each_mask_and_which_is_flagged(tmp_path):
     cases = open_dataset(tmp_path).cases
     assert [case.author for case in cases] == ["corrected", "person", "accepted"]
     assert [case.flagged for case in cases] == [False, True, False]
+
+
+def visits_of(root, heading, cells, tail=""):
+    """Two scans of one patient, the later one first. It has twice the volume."""
+    lines = [f"image,label,patient,{heading}"]
+    for n, (values, cell) in enumerate(zip([(1, 1), (1,)], cells, strict=True)):
+        save(root / f"a{n}.nii", noise(n))
+        save(root / f"m{n}.nii", blocks(values))
+        lines.append(f"a{n}.nii,m{n}.nii,P,{cell}")
+    save(root / "cases.csv", "\n".join([*lines, tail]))
+    return lamina.measure(root, intensity=False).visits
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "days"),
+    [
+        ("visit_day", ("20240201", "20240131"), 1),
+        ("visit_day", ("20240201.0", "20240131.0"), 1),
+        ("visit_day", ("20240201093000", "20240131101500"), 1),
+        ("visit_day", ("Day 180", "D-7"), 187),
+        ("visit_day", ("2 weeks", "baseline"), 14),
+        ("Study Day", ("180", "0"), 180),
+        ("Timepoint", ("Month 6", "Baseline"), None),
+        ("Session", ("10", "2"), None),
+    ],
+)
+def test_visits_in_any_usual_spelling_keep_their_order_and_days(tmp_path, heading, cells, days):
+    first, second = visits_of(tmp_path, heading, cells)
+    assert (first.cases, second.cases, second.days_since_first) == (("a1",), ("a0",), days)
+
+
+@pytest.mark.parametrize("cells", [("02/03/2024", "01/03/2024"), ("240201", "240131")])
+def test_days_that_cannot_be_read_are_named_and_never_averaged(tmp_path, cells):
+    visits = visits_of(tmp_path, "visit_day", cells)
+    assert [visit.days_since_first for visit in visits] == [None, None]
+    assert all("cell_not_read" in [one.code for one in visit.findings] for visit in visits)
+
+
+@pytest.mark.parametrize("total", ["TOTAL:,,2 scans,350", ",,Mean,175", "n = 2,,,175 ± 0"])
+def test_a_row_of_totals_is_no_case(tmp_path, total):
+    visits_of(tmp_path, "Body Height (cm)", ("175", "175"), total)
+    assert [case.height_cm for case in open_dataset(tmp_path).cases] == [175, 175]

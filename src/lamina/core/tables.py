@@ -26,7 +26,7 @@ _MISSING = frozenset(
 _TOTAL = re.compile(
     r"(grand |sub ?)?(totals?|totale|totaal|sum|summe|summa|somme|somma|suma|soma|gesamt\w*"
     r"|ergebnis|razem|mean|average|avg|median|mittelwert|moyenne|media|promedio|count|anzahl"
-    r"|итого|всего|合计|合計|总计|합계|平均)\b(?![_-]?\d)[^/\\.]*"
+    r"|n(?= ?=)|итого|всего|合计|合計|总计|합계|平均)\b(?![_-]?\d)[^/\\.]*"
 )
 _SPREAD = re.compile(r"sd|std|stdev|min|max|n")  # below a total; alone, they may be initials
 
@@ -98,6 +98,8 @@ _MONTHS = (
     *("jan|jän|ene|gen", "f[eé][bv]", "m[aä]r|mrz|mrt", "a[pvb]r", "ma[yig]|mei", "jun|juin|giu"),
     *("jul|juil|lug", "aug|ao[uû]|ago", "se[pt]", "o[ck]t|ott|out", "nov", "d[eé][cz]|dic"),
 )
+# With any time after it, or the ".0" of a column that a program took for numbers.
+_DICOM_DATE = r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[.,]0+|[ _t]?\d{6}(?:\.\d+)?)?"
 _SERIAL_DAYS = range(20_000, 80_000)  # a date in a cell with no date format: 1954 to 2119
 _SERIAL_EPOCH = datetime(1899, 12, 30)
 
@@ -106,7 +108,7 @@ def _date_readings(text: str) -> dict[bool, date]:
     """The date that `text` means if its day comes first (True) and if its month does (False)."""
     text = _CLOCK.sub("", text.strip()).casefold()
     orders: dict[bool, Sequence[object]] = {}
-    if match := re.fullmatch(r"((?:19|20)\d\d)(\d\d)(\d\d)", text) or re.fullmatch(
+    if match := re.fullmatch(_DICOM_DATE, text) or re.fullmatch(
         r"(\d{4})[-/.年년] ?(\d\d?)[-/.月월] ?(\d\d?)[.日일]?", text
     ):
         orders = dict.fromkeys((True, False), match.groups())
@@ -406,8 +408,11 @@ def _split_off_totals(rows: list[Row], required: Collection[str]) -> tuple[list[
     totals: list[Row] = []
     for row in rows:
         words = [cell.casefold() for cell in row.cells if cell and not _is_figure(cell)]
-        if len(words) > 1:
-            is_total = False
+        if len(words) > 1:  # such as "Total, 12 scans", where a file would be named
+            first = next(filter(None, row.cells))
+            is_total = bool(_TOTAL.fullmatch(first.casefold())) and bool(required)
+            is_total = is_total and all(row.get(key, "") in ("", first) for key in required)
+            is_total = is_total and not any(re.search(r"[/\\]|\.[a-z]", word) for word in words)
         elif words:
             below_a_total = bool(totals and totals[-1].line > data[-1].line)
             is_total = bool(

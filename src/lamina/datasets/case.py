@@ -49,7 +49,12 @@ _UNITS: dict[str, dict[str, float]] = {
     "weight_kg": {"kg": 1, "g": 0.001, "lb": 0.45359237, "lbs": 0.45359237},
     "heart_rate_bpm": {"bpm": 1, "/min": 1},
     "age_years": {"years": 1, "yrs": 1, "y": 1, "months": 1 / 12, "m": 1 / 12},
-    "visit_day": {"days": 1, "d": 1},
+    "visit_day": {
+        **dict.fromkeys(("days", "day", "d"), 1),
+        **dict.fromkeys(("weeks", "week", "wk", "w"), 7),
+        **dict.fromkeys(("months", "month", "mo", "m"), 365.25 / 12),
+        **dict.fromkeys(("years", "year", "yr", "y"), 365.25),
+    },
 }
 # Columns that give a field in another unit, or in none.
 _OTHER_UNITS = {
@@ -71,6 +76,11 @@ SYNONYMS = {
         "sex": "gender, patient sex",
         "age_years": "age, age y, age yr, age yrs, patient age",
         "heart_rate_bpm": "heart rate, hr bpm",
+        "height": "body height, patient height, patient size",
+        "height_cm": "body height cm, patient height cm",
+        "height_m": "body height m, patient height m",
+        "weight": "body weight, patient weight",
+        "weight_kg": "body weight kg, patient weight kg",
         "height_in": "height inches",
         "weight_lb": "weight lbs",
     }.items()
@@ -382,11 +392,20 @@ def _visit(row: Row) -> str:
 
 
 def _visit_day(row: Row) -> float | datetime.date | None:
-    text = row["visit_day"]
+    """A number of days, or a date. `Day 7`, `6 months` and `baseline` are numbers of days."""
+    text = row["visit_day"].casefold()
     if is_date(text):
         return row.date("visit_day")
+    if text in ("baseline", "bl"):
+        return 0
+    if (match := re.fullmatch(r"([a-z]+)[ _]?([+-]?\d+)", text)) and match[1] in _UNITS[
+        "visit_day"
+    ]:
+        return int(match[2]) * _UNITS["visit_day"][match[1]]
     if re.fullmatch(r"[1-9]\d?\.\d{3}", text) and not (row.table and row.table.decimal_mark()):
         raise ValueError(f"it could be thousands; write {text.replace('.', '')} or {text}0")
+    if re.fullmatch(r"\d{6}", text) and len({*text}) > 1:
+        raise ValueError("it is too many days; if it is a date, write it as 2024-01-31")
     return _quantity("visit_day", row)
 
 

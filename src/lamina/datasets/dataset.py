@@ -21,7 +21,7 @@ from lamina.core.structures import as_described, names_labels
 from lamina.core.text import some
 from lamina.datasets.case import Case, Split
 from lamina.datasets.numbering import Numbering
-from lamina.datasets.partial_labels import with_ignore, with_undrawn_slices
+from lamina.datasets.partial_labels import with_ignore, with_undrawn_frames, with_undrawn_slices
 from lamina.formats.finding import container_of
 from lamina.formats.reading import mask_as_described, read_listed, read_scan_of
 from lamina.formats.table import DICOM, TIFF
@@ -220,6 +220,8 @@ class Dataset:
             mask = as_described(mask, self.description, self.dropped)
         if case and case.drawn == "slices":
             mask = with_undrawn_slices(mask, self.description)
+        elif case:
+            mask = with_undrawn_frames(mask, case, self.description)
         if case and case.undrawn:
             moves = self.numbering.moves if self.numbering else {}
             undrawn = [moves.get(value, value) for value in case.undrawn]

@@ -21,7 +21,7 @@ from lamina.datasets.listing import TABLE_FILE
 from lamina.datasets.names import named
 from lamina.datasets.numbering import combined, renumbered
 from lamina.datasets.opening import open_dataset
-from lamina.datasets.partial_labels import with_ignore
+from lamina.datasets.partial_labels import with_ignore, with_undrawn_frames
 from lamina.datasets.splits import assign_splits
 
 Data = str | Path | Dataset | Sequence[str | Path | Dataset]
@@ -52,6 +52,7 @@ class Joined(Dataset):
         mask = moved(part.dataset.read_mask(case, scan), part.moves, description.background[0])
         if not names_labels(part.dataset.description):  # a check may have numbered them by name
             mask = as_described(mask, description, ())
+        mask = with_undrawn_frames(mask, case, description)
         undrawn = description.with_regions(case.undrawn)
         return replace(with_structures(mask, description), undrawn=undrawn)
 

@@ -14,6 +14,7 @@ from datetime import date
 from pathlib import Path
 
 from lamina import formats
+from lamina.core.tables import column_key, is_missing
 from lamina.core.text import folded, safe_name, some
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import Dataset, Problem
@@ -30,6 +31,11 @@ _PATIENT = re.compile(
     r"(.*?(?<![a-z])(?:patient|subject|subj|sub|pat)[ _-]?\d+)[ _.-].+"
     r"|(.*\d.*?)[ _.-](?:slice|frame|b-?scan)[ _-]?\d+",
     re.IGNORECASE,
+)
+# Headings of the user's own columns that say when a scan was taken.
+_VISIT_COLUMN = re.compile(
+    r"(visit|session|time_?point|follow_?up|(redcap_)?event)(_?(name|id|number|no|label))?"
+    r"|((study|visit|follow_?up)_?)?(?P<unit>day|week|month)s?(_(since|from|after)_\w+)?"
 )
 # Words that tell one examination, or one reading of it, from another.
 _VISIT = re.compile(
@@ -74,7 +80,18 @@ def patient_in(name: str) -> str:
 
 
 def visit_in(case: Case) -> str:
-    """The visit that words such as `baseline` state in a case's name or folder, or nothing."""
+    """The visit of a case that has no `visit`, or nothing.
+
+    It is a day or date that could not be read, so that two such are never taken for one visit; or
+    the user's own column, such as `timepoint`; or words such as `baseline` in its name or folder.
+    """
+    unread = (case.unread[name].cells for name in ("visit_day", "date") if name in case.unread)
+    if cells := [cell for own in unread for cell in own.values()]:
+        return cells[0]
+    for heading, cell in case.extra.items():
+        if (match := _VISIT_COLUMN.fullmatch(column_key(heading))) and not is_missing(cell):
+            is_count = match["unit"] and re.fullmatch(r"-?\d{1,5}", cell)
+            return f"{match['unit']} {cell}" if is_count else cell
     words = _VISIT.findall(f"{case.file.parent.name}/{case.name}")
     return " ".join(dict.fromkeys(word.casefold() for word in words))
 

@@ -1,4 +1,4 @@
-"""Masks that are drawn in part: on some slices only, or for some labels only."""
+"""Masks that are drawn in part: on some slices or frames only, or for some labels only."""
 
 import re
 from dataclasses import replace
@@ -81,6 +81,31 @@ def with_undrawn_slices(mask: LabelMap, description: Description) -> LabelMap:
     voxels = mask.voxels.astype(np.result_type(mask.voxels, np.min_scalar_type(ignore)))
     np.copyto(voxels, ignore, where=empty)
     return replace(mask, voxels=voxels)
+
+
+def undrawn_frames(mask: LabelMap, case: Case, description: Description) -> np.ndarray:
+    """Which frames of a cine a person left empty, as when only two phases are contoured."""
+    if case.author != "person" or mask.components == 1 or is_stated_complete(case, description):
+        return np.zeros(mask.components, bool)
+    blank = blank_value(description)
+    empty = np.array([not (frame.voxels != blank).any() for frame in mask.frames()])
+    return empty & (not empty.all())
+
+
+def with_undrawn_frames(mask: LabelMap, case: Case, description: Description) -> LabelMap:
+    """`mask` with `ignore` throughout its `undrawn_frames`, if the description has that value."""
+    ignore = description.ignore
+    if ignore is None or not (empty := undrawn_frames(mask, case, description)).any():
+        return mask
+    voxels = mask.voxels.astype(np.result_type(mask.voxels, np.min_scalar_type(ignore)))
+    voxels[..., empty] = ignore
+    return replace(mask, voxels=voxels)
+
+
+def is_stated_complete(case: Case, description: Description) -> bool:
+    """Whether the case's row or its data set says `drawn = "all"`."""
+    stated = "drawn" in description.model_fields_set or case.bookkeeping.get("drawn")
+    return bool(stated) and case.drawn == "all"
 
 
 def drawn_axis(mask: LabelMap, marked: np.ndarray) -> int:

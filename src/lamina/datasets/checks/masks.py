@@ -86,8 +86,7 @@ class PartialSigns:
         counts: Mapping[int, int],
         description: Description,
     ) -> None:
-        stated = "drawn" in description.model_fields_set or case.bookkeeping.get("drawn")
-        if case.author != "person" or (stated and case.drawn == "all"):
+        if case.author != "person" or partial_labels.is_stated_complete(case, description):
             return
         file, rest = case.label or case.file, max(counts, key=counts.__getitem__)
         if description.ignore in counts:

@@ -33,6 +33,7 @@ from lamina.datasets.checks.labels import (
 from lamina.datasets.checks.masks import PartialSigns, check_values, drawn_after_all, missing_organs
 from lamina.datasets.checks.result import CheckResult
 from lamina.datasets.dataset import Dataset, Problem, is_present
+from lamina.datasets.partial_labels import undrawn_frames, with_ignore
 from lamina.formats.filenames import dangling_message, is_dangling
 
 AIR_HU = -900
@@ -66,6 +67,9 @@ def check(
     for case in dataset.cases:
         if splits is None or case.split in splits or case.name in added:
             reader.read(case)
+            if reader.skips_frames:  # an empty frame is unlabelled, which needs a value
+                partial = replace(dataset, description=with_ignore(dataset.description))
+                return check(partial, splits, plane, unlabelled=unlabelled)
     conflicts = list(name_conflicts(reader.names))
     listed = sum(bool(case.label) for case, _ in reader.surveyed) == len(reader.structures.held)
     if conflicts and listed and (labels := reader.structures.as_labels()):
@@ -124,6 +128,7 @@ class CaseReader:
     stated: dict[Modality, Path] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     palettes: Palettes = field(default_factory=Palettes)
+    skips_frames: bool = False
     said: set[str] = field(default_factory=set)
     normals: dict[str, np.ndarray] = field(default_factory=dict)
     orders: dict[str, list[Path]] = field(default_factory=dict)
@@ -165,6 +170,8 @@ class CaseReader:
                 self.signs.look_at(case, scan, mask, summary.label_voxels, description)
                 if mask.source and mask.source.order_taken:
                     self.orders.setdefault(mask.source.order_taken, []).append(case.label)
+                if description.ignore is None:
+                    self.skips_frames |= bool(undrawn_frames(mask, case, description).any())
                 self.overlaps[case.name] = mask.overlaps
                 present = {*labels_in(summary.label_voxels, mask.overlaps)}
                 present -= description.region_labels.keys()

@@ -23,6 +23,7 @@ CHANNEL_SEPARATOR = "|"
 AUTHOR_COLUMN = "made_by"
 
 _NAME_BYTES = 255
+_TOLD_IN_THE_ROW = ("visit_day", "date", "age_years")  # measuring has its own checks of the others
 
 
 def open_table(path: Path) -> Dataset:
@@ -89,6 +90,9 @@ def from_rows(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Dataset
                 flagged=_is_flagged(row),
             ).with_cells(row)
         )
+        if unread := [text for name, text in cases[-1].faults.items() if name in _TOLD_IN_THE_ROW]:
+            findings = (Finding("cell_not_read", "warning", text) for text in unread)
+            cases[-1] = replace(cases[-1], findings=tuple(findings))
     for column, lines in blank.items():
         if lines and (column == "patient" or len(lines) < len(cases)):
             outcome = "count as other patients" if column == "patient" else "may be trained on"
@@ -112,7 +116,9 @@ def _with_unwritten_edits(cases: list[Case], folder: Path, problems: list[Proble
                 f"`lamina label {folder}` and close it, which writes them."
             )
             problems.append(Problem(case.file, message, fatal=False))
-            case = replace(case, findings=(Finding("unwritten_edits", "invalid", message),))
+            case = replace(
+                case, findings=(*case.findings, Finding("unwritten_edits", "invalid", message))
+            )
         marked.append(case)
     return marked
 
