@@ -74,6 +74,17 @@ def test_polygon_lasso_brush_fill_and_eraser_with_undo(desk):
     check((0, 5, 5, 7, 6))
 
 
+def test_a_stroke_is_saved_though_the_browser_sends_no_pointerup(desk):
+    page, hand, mask = desk
+    tool(page, "brush", size=1)
+    swallow = "t => addEventListener(t, e => e.stopPropagation(), {capture: true, once: true})"
+    for kind in ("pointerup", "lostpointercapture"):
+        page.evaluate(swallow, kind)
+    hand.drag((2.5, 2.5), (6.5, 2.5), button="right")
+    page.mouse.move(*hand.at((6.5, 9.5)))
+    assert np.array_equal(mask(), picture((0, 2, 2, 3, 7)))
+
+
 def test_a_brush_is_as_wide_as_its_size(desk):
     page, hand, mask = desk
     for size, left in ((1, 2), (2, 7), (3, 13), (4, 20), (6, 30)):

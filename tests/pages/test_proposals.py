@@ -83,7 +83,7 @@ def test_accept_asks_when_proposals_are_off_and_takes_them_when_they_are_on(stud
 
 
 @pytest.mark.parametrize(
-    ("name", "button", "kept"), [("e", "yes", ()), ("f", "other", (ORGAN, STRAY))]
+    ("name", "button", "kept"), [("e", "other", ()), ("f", "yes", (ORGAN, STRAY))]
 )
 def test_unseen_proposals_are_accepted_only_on_request(studio, name, button, kept):
     page, hand = studio.page, studio.begin(name)

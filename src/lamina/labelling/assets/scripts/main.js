@@ -104,7 +104,7 @@ function watch(overview, { editor, cases, slices, boxTool, measurements }) {
     const place = (!document.hidden && editor.place) || null;
     const status = await ask("status", { place }, LOOK_PATIENCE_MS);
     await outbox.adopt();
-    showModel(status);
+    showModel(status, editor.isReview);
     boxTool.setWeights(status.box);
     if (outbox.pending.length || editor.stroke) return;
     const renamed = JSON.stringify(status.structures) !== JSON.stringify(overview.structures);

@@ -45,6 +45,7 @@ export function answered(dialog) {
 /** Resolves to "yes", to "other" if that second way is offered and taken, or to "". */
 export function confirmed(title, paragraphs, yes, other = "") {
   Object.assign($("question-other"), { textContent: other, hidden: !other });
+  $("question-yes").classList.toggle("primary", !other);
   $("question-title").textContent = title;
   showMessages($("question-text"), paragraphs);
   $("question-yes").textContent = yes;

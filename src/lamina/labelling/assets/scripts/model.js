@@ -10,6 +10,7 @@ const STATES = {
   settled: "It has learned all that you drew.",
   failed: "Training has stopped. You can go on drawing, and your work is still saved.",
 };
+const WAITING_FOR_REVIEW = "It learns from the cases that you accept or correct.";
 
 function chart(curve) {
   const low = Math.min(0.5, Math.floor(10 * Math.min(...curve)) / 10);
@@ -39,10 +40,11 @@ function showMatch(match) {
   $("match").replaceChildren(figure, curve.length > 1 ? chart(curve) : "", advice(match));
 }
 
-export function showModel({ training, match, trouble, finished_slices: finished }) {
+export function showModel({ training, match, trouble, finished_slices: finished }, isReview) {
   if ($("training").dataset.state !== training.state) {
     $("training").dataset.state = training.state;
-    $("training").textContent = STATES[training.state];
+    const isWaiting = isReview && training.state === "waiting";
+    $("training").textContent = isWaiting ? WAITING_FOR_REVIEW : STATES[training.state];
   }
   $("finished-count").textContent = `${count(finished, "slice")} finished`;
   showMessages($("trouble"), [training.message, trouble]);

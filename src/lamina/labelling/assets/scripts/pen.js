@@ -29,6 +29,9 @@ export class Pen {
     panes.addEventListener("pointermove", (event) => this.#move(event));
     panes.addEventListener("pointerup", (event) => this.#up(event));
     panes.addEventListener("lostpointercapture", (event) => this.#up(event));
+    // A pointerup can go astray, so any sign of a release ends the press and saves the stroke.
+    addEventListener("mouseup", () => this.#release());
+    addEventListener("blur", () => this.#release());
     panes.addEventListener("pointerleave", () => this.#show((this.#over = null)));
     panes.addEventListener("dblclick", () => this.close());
     palette.addEventListener("change", () => {
@@ -69,6 +72,7 @@ export class Pen {
 
   #down(event) {
     const { editor, palette } = this;
+    this.#up(event);
     if (this.#press) return event.stopPropagation();
     const pane = paneOf(editor, event);
     // A Mac's Ctrl+click is its right button.
@@ -130,6 +134,7 @@ export class Pen {
   }
 
   #move(event) {
+    if (!event.buttons) this.#up(event);
     const pane = this.#press?.pane ?? paneOf(this.editor, event);
     const pointAt = (sample) => voxelAt(pane.view.place, pointIn(pane, sample));
     this.#over = pane && { pane, point: pointAt(event) };
@@ -144,9 +149,13 @@ export class Pen {
     this.#show();
   }
 
-  #up(event) {
+  #up({ pointerId }) {
+    if (this.#press?.id === pointerId) this.#release();
+  }
+
+  #release() {
     const press = this.#press;
-    if (press?.id !== event.pointerId) return;
+    if (!press) return;
     this.#press = null;
     press.release?.();
     this.#show();

@@ -264,14 +264,18 @@ export class Decision {
     const isAllSeen = stack.slices === 1 && hasLabels && !isHidden;
     if (!stack.is_cine && (!left || isAllSeen)) return isProposed ? "proposals" : "background";
     const where = count(left, "unfinished slice") + (stack.is_cine ? " and the other frames" : "");
-    const words = [
-      `In ${where}, whatever you did not draw will count as background.`,
-      isProposed && "Or it can take the model's proposals, also where you have not looked at them.",
-      isHidden && "The model's proposals are switched off, so none of them is kept.",
-    ];
-    const ways = isProposed ? ["Only my drawing", "With the proposals"] : ["Accept"];
-    const answer = await confirmed(`Accept all of ${editor.item.name}?`, words, ...ways);
-    return { yes: "background", other: "proposals" }[answer] ?? null;
+    const title = `Accept all of ${editor.item.name}?`;
+    const start = `In ${where}, whatever you did not draw`;
+    if (!isProposed) {
+      const off = isHidden && "The model's proposals are switched off, so none of them is kept.";
+      const words = [`${start} will count as background.`, off];
+      return (await confirmed(title, words, "Accept")) ? "background" : null;
+    }
+    const words = [`${start} takes the model's proposal, even on slices that you have not seen.`];
+    const isBegun = this.cases.current.has_mask;
+    if (isBegun) words.push("With only your drawing, it counts as background instead.");
+    const answer = await confirmed(title, words, "With proposals", isBegun && "Only my drawing");
+    return { yes: "proposals", other: "background" }[answer] ?? null;
   }
 
   async #exclude() {

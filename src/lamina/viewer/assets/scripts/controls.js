@@ -266,6 +266,7 @@ function wirePointer(viewer) {
     pressed = { pane, point: pointIn(pane, event), moved: 0 };
   });
   on("pointermove", (event) => {
+    if (!event.buttons) pressed = null; // its pointerup went astray
     const pane = paneOf(viewer, event);
     over = pane && { pane, point: pointIn(pane, event) };
     if (pane && pressed?.pane === pane) drag(event, over.point);
