@@ -328,7 +328,7 @@ def _from_json(values: dict[str, Any]) -> Decision:
 
 def _cells(entry: int, row: Decision) -> list[object]:
     cells = vars(row) | {"edited_frames": " ".join(map(str, row.edited_frames)), "entry": entry}
-    cells |= {column: cells[column] and DIGEST_MARK + cells[column] for column in DIGESTS}
+    cells |= {column: cells[column] and f"{DIGEST_MARK}{cells[column]}" for column in DIGESTS}
     return [as_cell(cells[column]) for column in SHOWN_COLUMNS]
 
 
