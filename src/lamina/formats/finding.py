@@ -90,7 +90,7 @@ def _folders(root: Path, skip: Callable[[Path], bool]) -> Iterator[tuple[Path, l
         folders[:] = sorted(n for n in folders if not (is_hidden(n) or skip(folder / n)))
         with os.scandir(folder) as entries:
             links = {entry.name for entry in entries if entry.is_symlink()}
-        scans, others, has_slice = [], [], False
+        scans, others, has_slice = list[Path](), list[Path](), False
         for file in sorted(files):
             if has_slice and file not in links and ending(file) in _SLICE_ENDINGS:
                 continue
