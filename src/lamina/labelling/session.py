@@ -50,7 +50,7 @@ class _Step:
 
 
 class Session(ABC):
-    """The requests that drawing and reviewing share. Each public method answers one.
+    """The requests that drawing and reviewing share. Each is answered by the method of its name.
 
     Args:
         store: Where the masks are kept.
