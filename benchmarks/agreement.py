@@ -36,7 +36,7 @@ def main() -> None:
     }
     for precision in arguments.precisions:
         model = load_model(arguments.model, arguments.device, precision, flips=False)
-        models[f"fast, {model.hardware.dtype}"] = model
+        models[f"fast, {model.precision}"] = model
     masks = {name: [m.predict(scan).voxels for scan, _ in cases] for name, m in models.items()}
     rows = []
     for name, own in masks.items():

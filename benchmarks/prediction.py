@@ -1,9 +1,6 @@
 """A scan to a mask: the published way, or MONAI's sliding window for the U-Net, against Lamina."""
 
-import os
-import sys
 import tempfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +12,6 @@ from benchmarks.models import as_scan, blobs, write_untrained
 from benchmarks.published import published_network, published_predict
 from lamina import load_model
 from lamina.model.file import read_model
-from lamina.model.inference import Engine, Member
 from lamina.model.onnx import export
 from lamina.networks.base import Network
 from lamina.runtime.machine import keep_freed_memory
@@ -46,23 +42,12 @@ def sliding_window(network: Network, volume: np.ndarray) -> np.ndarray:
     return torch.cat(masks).cpu().numpy()
 
 
-def openvino_engine(path: Path) -> Engine:
-    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
-    sys.modules["openvino_telemetry"] = None
-    import openvino
-
-    settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    compiled = openvino.Core().compile_model(path, "CPU", settings)
-    return lambda images: torch.from_numpy(compiled(images.contiguous().numpy())[0])
-
-
 def main() -> None:
     parser = Bench.parser(__doc__)
     parser.add_argument("network", choices=WORK)
     parser.add_argument("--slices", type=int)
     parser.add_argument("--precision", default="auto", help="Lamina's; the baseline's is float32")
     parser.add_argument("--onnx", action="store_true", help="also time an ONNX export")
-    parser.add_argument("--openvino", action="store_true", help="also run that export in OpenVINO")
     arguments = parser.parse_args()
     bench = Bench.from_arguments(arguments)
     keep_freed_memory()
@@ -73,13 +58,10 @@ def main() -> None:
         file = write_untrained(Path(scratch, "model"), arguments.network, 9, size, **options)
         plain = published_network(read_model(file)[1]).to(bench.device)
         models = {"lamina": load_model(file, arguments.device, arguments.precision)}
-        if arguments.onnx or arguments.openvino:
+        if arguments.onnx:
             graph = Path(scratch, "model.onnx")
             export(file, graph)
-            models["lamina, onnxruntime"] = model = load_model(graph, arguments.device)
-        if arguments.openvino:
-            member = Member(model.info, openvino_engine(graph))
-            models["lamina, OpenVINO"] = replace(model, members=(member,))
+            models["lamina, onnxruntime"] = load_model(graph, arguments.device)
 
     if arguments.network == "unet":
         ways = {"MONAI": partial(sliding_window, plain)}

@@ -83,7 +83,8 @@ from lamina.cli import run
 assert run(["--help"]) == 0 and "numpy" not in sys.modules
 assert run(["check", {str(phantoms)!r}]) == 0
 assert run(["evaluate", {str(phantoms / "labels")!r}, {str(phantoms)!r}]) == 0
-assert run(["measure", {str(phantoms)!r}, "--csv", "sizes.csv"]) == 0
+assert run(["measure", {str(phantoms)!r}, "--out", "results"]) == 0
+assert run(["report", {str(phantoms)!r}, "--out", "report.html"]) == 0
 assert "torch" not in sys.modules
 """
     text = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)

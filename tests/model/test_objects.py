@@ -96,7 +96,7 @@ def test_mistakes_are_named(model, phantoms):
         lamina.load_model("cardiac-mri").predict(np.zeros((10, 90, 80), np.uint8).T)
     with pytest.raises(LaminaError, match="'LPP' is no orientation"):
         model.predict(np.zeros((4, 9, 9)), orientation="LPP")
-    with pytest.warns(LaminaWarning, match="spacing_mm is not used"):
+    with pytest.warns(LaminaWarning, match="`spacing_mm=` is not used"):
         model.predict(nib.load(file), spacing_mm=(1, 1, 1))
     for scan, spacing, words in (
         ([[1, 2]], None, "int cannot"),
