@@ -74,6 +74,7 @@ def _call(name: str, function: Any, wrap: bool = True) -> str:
         if each.name != "self"
     ]
     text = name + str(signature.replace(parameters=parameters, return_annotation=signature.empty))
+    text = re.sub(r"<function .*? at 0x\w+>", "...", text)
     return textwrap.fill(text, 100, subsequent_indent="    ") if wrap else text
 
 
