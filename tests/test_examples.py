@@ -9,7 +9,9 @@ Each docstring and each page runs in a scratch folder of its own, with `lamina` 
 
 A page gets each of these when an example first reads it, and likewise:
 
-    scans/                     both frames of a new patient, with no masks
+    scans/, new-scans/         both frames of a new patient, with no masks
+    short-axis.nii.gz          a phantom; cine.nii.gz is its two frames in one file
+    scan.vol, b-scans/         B-scans of plain layers, as a Spectralis file and as pictures
     export/                    a hospital's DICOM export of four cardiac studies
     nnunet-masks/              another method's masks of data/
 
@@ -34,6 +36,7 @@ from importlib import import_module
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import nibabel
 import numpy as np
 import pytest
 from cyclopts import App, Parameter
@@ -42,7 +45,8 @@ import lamina
 from lamina.cli import COMMANDS, run
 from lamina.phantoms.practice import write_export
 from lamina.phantoms.writing import write_patient
-from tests.scoring.masks import read_csv
+from tests.formats.builders import save_vol
+from tests.scoring.masks import bands, read_csv, save_png
 from tests.training.settings import SMALL
 
 SOURCE = Path(lamina.__file__).parent
@@ -100,6 +104,7 @@ def test_the_example_runs(name, text, files, tmp_path, monkeypatch):
     assert runner.run(example, out=account.append).failed == 0, "".join(account)
 
 
+@pytest.mark.slow
 def test_every_public_function_explains_its_arguments_and_has_an_example():
     public = (getattr(lamina, name) for name in lamina.__all__)
     functions = set(filter(inspect.isfunction, public))
@@ -172,7 +177,17 @@ class Scratch:
             shutil.copytree("data/labels", name)
         elif name == "export":
             write_export(Path(name))
-        elif name == "scans":
+        elif name == "short-axis.nii.gz":
+            shutil.copy(self.files / "scan.nii.gz", name)
+        elif name == "cine.nii.gz":
+            frames = sorted(self.files.glob("data/images/phantom01_*"))
+            nibabel.save(nibabel.concat_images(list(map(str, frames))), name)
+        elif name == "scan.vol":
+            layers = bands(40, 60, 90, 120, height=160, width=96)
+            save_vol(Path(name), np.stack([layers / 4] * 3), np.ones((3, 1, 96)))
+        elif name == "b-scans":
+            save_png(Path(name, "eye.png"), 60 * bands(40, 60, 90, 120, height=160, width=96))
+        elif name in ("scans", "new-scans"):
             random = np.random.default_rng(0)
             write_patient("new1", Path(name), self.files.parent / "unused", random, (48, 40, 4), 0)
 
