@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from lamina import LaminaError
 from lamina.training.planning.survey import apparent_thickness
@@ -75,3 +76,19 @@ def test_a_patch_shows_the_surroundings_of_large_structures_but_costs_small_ones
     assert scale("large", 60, 110) == 128 / 512
     assert scale("small", 7, 163) > 0.45
     assert scale("compact", 20, 15) == 1
+
+
+def test_few_pictures_are_varied_more_and_mirrored_unless_a_structure_has_a_side(tmp_path):
+    def changes(name, columns, minutes):
+        for n, column in enumerate(columns):
+            mask = ball((64, 64), (1, 1), (32, column), 9).astype(np.uint8)
+            for kind, picture in ("images", mask * 90 + n), ("labels", mask):
+                (tmp_path / name / kind).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(picture).save(tmp_path / name / kind / f"case{n}.png")
+        return plan_for(tmp_path / name, minutes=minutes).recipe.augmentation
+
+    anywhere, left = [15, 48, 17, 46, 19, 44], [15, 16, 17, 18, 19, 20]
+    brief, varied = changes("brief", anywhere, 0.05), changes("varied", anywhere, 1)
+    assert (brief.stretch, brief.flip_across) == (1, 0)
+    assert varied.stretch > 1 and varied.zoom > brief.zoom and varied.flip_across
+    assert not changes("sided", left, 1).flip_across

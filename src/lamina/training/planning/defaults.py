@@ -24,7 +24,7 @@ _LONG_CPU_MINUTES = 480
 _GPU_OVER_CPU = 100  # roughly, for choosing a size only
 _CPU_PATCHES_A_MINUTE = 600  # likewise
 _LONG_EPOCHS = 2000
-_MANY_PASSES = 50  # over the labelled slices, after which a network overfits
+_SEVERAL_PASSES, _MANY_PASSES = 12, 50  # over the labelled slices: overfitting begins, and is sure
 _MANY_SLICES = 200
 _WHOLE_VIEW_SIDE = 224  # a network that reads this much sees whole slices, as in the MERIT paper
 _SURROUNDINGS = 1.6  # a patch should span this many times the anatomy
@@ -155,8 +155,9 @@ def default_recipe(
     }
     if flattened:
         common = merged(common, {"augmentation": _FLATTENED_CHANGES})
-    if not layered and minutes * _CPU_PATCHES_A_MINUTE > _MANY_PASSES * survey.labelled_slices:
-        common = merged(common, {"augmentation": _strong_augmentation(survey)})
+    if not layered:
+        passes = minutes * _CPU_PATCHES_A_MINUTE / max(1, survey.labelled_slices)
+        common = merged(common, {"augmentation": _strong_augmentation(survey, passes)})
     recipe = merged(common, entry.settings({**entry.options, **options}, long_run))
     if built.volumetric:
         return _in_volumes(recipe, volume_view(survey, minutes), built)
@@ -176,6 +177,7 @@ def _in_volumes(recipe: Mapping[str, Any], view: VolumeView, built: Network) -> 
         "flip_between": recipe["augmentation"].get("flip_down", 0),
         "rotation_degrees": min(recipe["augmentation"]["rotation_degrees"], 15),
         "zoom": 1.15,
+        "stretch": 1,
         "elastic_px": 1,
     }
     own = {
@@ -279,13 +281,20 @@ def _augmentation(survey: Survey, layered: bool, long_run: bool) -> dict[str, fl
     }
 
 
-def _strong_augmentation(survey: Survey) -> dict[str, float]:
-    """Stronger augmentation, against overfitting when a run passes often over few slices."""
+def _strong_augmentation(survey: Survey, passes: float) -> dict[str, float]:
+    """Stronger augmentation, against overfitting when a run `passes` often over few slices."""
+    description = survey.description
     changes = {"zoom": 1.4, "elastic_px": 7.0, "gamma": 0.6, "contrast": 0.6, "resolution": 0.25}
-    if survey.description.modality == "mr" and not survey.description.mirror_pairs:
+    if description.modality == "mr" and not description.mirror_pairs:
         # MR slices are planned at any angle, and a few patients show only some of them.
-        changes |= {"rotation": 0.9, "rotation_degrees": 180, "bias_field": 0.5}
-    return changes
+        turned = {"rotation": 0.9, "rotation_degrees": 180, "bias_field": 0.5}
+        return changes | turned if passes > _MANY_PASSES else {}
+    if passes <= _SEVERAL_PASSES:
+        return {}
+    changes |= {"zoom": 1.5, "stretch": 1.4}
+    if description.modality in ("ct", "mr") or description.mirror_pairs or survey.one_sided:
+        return changes
+    return changes | {"flip_across": 0.5, "rotation_degrees": 25}
 
 
 def volume_view(survey: Survey, cpu_minutes: float) -> VolumeView:

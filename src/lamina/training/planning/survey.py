@@ -33,6 +33,7 @@ _FLATTENED_SLICES = 4
 _USUAL_ASPECT = 4  # of stacks that neither state it nor show it
 _HELD, _BAND_MARGIN = 0.995, 1.1  # the band holds this share of the foreground, and some more
 _SAMPLED_MASKS, _FLATTENED_CASES = 5, 16
+_OFF_CENTRE = 0.1  # of half a slice's width
 _OFTEN_ABSENT = 0.1  # a structure that more of the masks lack is taken for a lesion
 
 
@@ -63,6 +64,7 @@ class Survey:
         stack_slices, extent_slices: The slices of a median scan, and of its foreground.
         aspect: The distance between slices, in pixels.
         outlines: Samples of the structures, to try resolutions on.
+        one_sided: Whether some structure keeps to the left or the right in every sampled mask.
         values: The label of each class, background first.
         lesions: The structures that many patients lack.
         axis_code: The order in which all the scans are stored, such as "RAS", if they share one.
@@ -88,6 +90,7 @@ class Survey:
     between_mm: float | None = None
     aspect: float = 1
     outlines: tuple[Outline, ...] = ()
+    one_sided: bool = False
     largest_shape: tuple[float, float] = (1, 1)
     values: tuple[int, ...] = ()
     colours: dict[int, tuple[int, int, int]] = field(default_factory=dict)
@@ -105,7 +108,12 @@ class Survey:
         """
         description, aspects, spans = self.description, [], []
         outlines: list[Outline] = []
+        sides = defaultdict(set)
         for labels in masks:
+            for label in description.foreground:
+                if (counts := np.count_nonzero(labels == label, axis=(0, 1))).any():
+                    centre = np.average(np.linspace(-1, 1, len(counts)), weights=counts)
+                    sides[label].add(np.sign(centre) * (abs(centre) > _OFF_CENTRE))
             held = np.flatnonzero(np.isin(labels, description.foreground).any(axis=(1, 2)))
             if len(held):
                 spans.append((np.ptp(held) + 1) / len(labels))
@@ -124,7 +132,10 @@ class Survey:
         else:
             aspect = float(np.median([*filter(None, aspects)] or _USUAL_ASPECT))
         extent = self.stack_slices * float(np.mean(spans or 1))
-        return replace(self, outlines=tuple(outlines), aspect=aspect, extent_slices=extent)
+        one_sided = any(own in ({-1}, {1}) for own in sides.values())
+        return replace(
+            self, outlines=tuple(outlines), aspect=aspect, extent_slices=extent, one_sided=one_sided
+        )
 
     def fine_enough(self, down: float, across: float) -> tuple[float, float]:
         """This scale for slices, or the first finer one that the masks survive."""
