@@ -22,7 +22,7 @@ Box = tuple[slice, slice]  # of rows and columns
 
 WHOLE: Box = (slice(None), slice(None))
 _ANTIALIAS_ABOVE = 1.25  # times fewer rows or columns
-_MOST_BOUNDARY = 0.2  # of the pixels; with more, it is quicker to resample them all
+_MOST_BOUNDARY = 0.3  # of the pixels; with more, it is quicker to resample them all
 
 
 def namespace(array: Array) -> Any:
@@ -133,12 +133,16 @@ def best_class_resized(logits: Array, size: Size, box: Box = WHOLE) -> Array:
     coarse[differs] = 255
     classes = coarse.take(columns[:, 0] - left, axis=2).take(rows[:, 0] - top, axis=1)
     places = np.flatnonzero(classes == 255)
-    n, row, column = np.unravel_index(places, classes.shape)
-    (above, below), (before, after) = rows[row].T, columns[column].T
-    down, across = down[row, 1:], across[column, 1:]
-    first = _blend(logits[n, :, above, before], logits[n, :, below, before], down)
-    second = _blend(logits[n, :, above, after], logits[n, :, below, after], down)
-    classes.flat[places] = _blend(first, second, across).argmax(axis=1)
+    lines, column = np.divmod(places, classes.shape[2])
+    n, row = np.divmod(lines, classes.shape[1])
+    table = logits.swapaxes(0, 1).reshape(logits.shape[1], -1)  # [class, pixel]
+    above, below = (n * logits.shape[2] + rows.T.take(row, axis=1)) * logits.shape[3]
+    down, across = down[:, 1].take(row), across[:, 1].take(column)
+    before, after = (
+        _blend(*(table.take(line + side, axis=1, mode="clip") for line in (above, below)), down)
+        for side in columns.T.take(column, axis=1)
+    )
+    classes.ravel()[places] = best_class(_blend(before, after, across)[None])[0]
     return like(classes, given)
 
 
@@ -180,7 +184,11 @@ def _shrinks(maps: Array, size: Size) -> bool:
 
 
 def _blend(first: np.ndarray, second: np.ndarray, share: np.ndarray) -> np.ndarray:
-    return first * (1 - share) + second * share
+    """The weighted mean. Both arrays are overwritten."""
+    first *= 1 - share
+    second *= share
+    first += second
+    return first
 
 
 def _resampled(maps: np.ndarray, axis: int, side: int, part: slice, antialias: bool) -> np.ndarray:

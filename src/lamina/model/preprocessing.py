@@ -27,6 +27,7 @@ from lamina.model.arrays import (
 MAX_SIDE = 8192  # of a slice after resampling
 LUMINANCE = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 _STATISTICS_VOXELS = 500_000
+_CACHED_PIXELS = 2**17  # NumPy is fastest on so few at a time, which stay in the CPU's cache
 # A heart's short axis is about 55° from each of the three planes, and is foreign to none.
 _OTHER_PLANE_DEGREES = 70
 _TISSUE_BLOCKS = 128  # along each side, for finding the retina
@@ -328,6 +329,10 @@ class Stack:
 
     def images(self, chunk: slice, device: Device = "cpu", box: Box = WHOLE) -> Array:
         """The same for a run of the scan's own slices, which are resampled in their plane only."""
+        numbers, most = range(len(self))[chunk], _CACHED_PIXELS // prod(self.volume.shape[1:])
+        if device is None and len(numbers) > max(1, most):
+            parts = (numbers[part] for part in chunks(len(numbers), most))
+            return np.concatenate([self.images(slice(p.start, p.stop), None, box) for p in parts])
         raw = on_device(np.moveaxis(self.volume[chunk], 3, 1).astype(np.float32, order="C"), device)
         bounds = [[w.low, w.high, w.centre, w.width] for w in self.windows]
         low, high, centre, width = like(bounds, raw, np.float32).T[..., None, None]
