@@ -53,9 +53,12 @@ def opened(browser: Browser, folder: Path) -> Iterator[tuple[Page, float, float]
             yield page, listening, time.perf_counter() - start
 
 
-def time_queue(browser: Browser, cases: int, scratch: Path) -> list[object]:
+def predict_phantoms(cases: int, scratch: Path) -> Path:
     scans = write_phantoms(scratch / f"phantoms{cases}", cases // 2, size=(48, 40, 4)) / "images"
-    folder = lamina.predict("cardiac-mri", scans, scratch / f"masks{cases}").folder
+    return lamina.predict("cardiac-mri", scans, scratch / f"masks{cases}").folder
+
+
+def time_queue(browser: Browser, folder: Path) -> list[object]:
     with opened(browser, folder) as (page, listening, shown):
         return [page.locator("#list li").count(), f"{listening:.2f}", f"{shown:.2f}"]
 
@@ -94,13 +97,14 @@ def time_stroke(page: Page, number: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="*", type=Path)
-    parser.add_argument("--cases", type=int, default=2000, help="0 leaves the queue out")
+    parser.add_argument("--cases", type=int, default=2000, help="phantoms to predict, or 0")
+    parser.add_argument("--queue", type=Path, action="append", default=[], help="a folder to open")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        if options.cases:
-            sizes = (options.cases // 10, options.cases)
-            rows = [time_queue(browser, cases, Path(scratch)) for cases in sizes]
+        sizes = (max(options.cases // 10, 6), options.cases) if options.cases else ()
+        queues = [*(predict_phantoms(cases, Path(scratch)) for cases in sizes), *options.queue]
+        if rows := [time_queue(browser, folder) for folder in queues]:
             table(["Cases", "Server listens, s", "First case shown, s"], rows)
         if rows := [row for folder in options.folders for row in time_edits(browser, folder)]:
             table(["Case", "Grid", "Median, ms", "Slowest, ms", "Page scrolls"], rows)

@@ -60,7 +60,7 @@ def block(shape=(20, 20, 3), width=6):
 
 
 def names(page):
-    return page.locator("#list li:not([hidden]) .name").all_text_contents()
+    return page.locator("#list .name").all_text_contents()
 
 
 def settle(page):

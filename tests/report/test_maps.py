@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lamina import formats
+from lamina.measures.retinal import thickness_maps
 from tests.report.builders import (
     BLUE,
     YELLOW,
@@ -71,6 +72,18 @@ def test_the_map_lies_as_its_sectors_do_and_opens_b_scans(tmp_path, visit):
     expect(page.locator("#slice-text")).to_have_text("30 / 30")
     page.select_option("#maps select", "inner")
     expect(page.locator("#etdrs .value").first).to_have_text("100central")
+
+
+def test_radial_b_scans_get_no_fundus_map(tmp_path, visit, monkeypatch):
+    def as_radial(mask, description):
+        return thickness_maps(
+            replace(mask, geometry=replace(mask.geometry, raster=None)), description
+        )
+
+    monkeypatch.setattr("lamina.viewer.retina.thickness_maps", as_radial)
+    page = visit(report(tmp_path, [volume(tmp_path, "star", eye="right")], RETINA))
+    expect(page.locator("#maps")).to_contain_text("No thickness map")
+    assert not page.locator("#thickness-map").count()
 
 
 def test_a_b_scan_has_boundaries_at_the_edges_of_its_layers(tmp_path, visit):

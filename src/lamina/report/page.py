@@ -14,9 +14,9 @@ from lamina.core.palette import label_colours, label_text
 from lamina.datasets import Dataset
 from lamina.datasets.dataset import Masks
 from lamina.datasets.gathering import gather, under_one_numbering
-from lamina.datasets.pairing import Failure, pair
+from lamina.datasets.pairing import pair
 from lamina.measures import Measurements, measure
-from lamina.measures.rows import WITH_NUMBERS
+from lamina.measures.rows import WITH_NUMBERS, FailedCase
 from lamina.report.cases import Bundle, CaseView, ViewReader
 from lamina.report.summary import case_dice, summary_view
 from lamina.scoring import Evaluation, evaluate
@@ -110,7 +110,7 @@ def _measure(reader: ViewReader, views: Sequence[CaseView]) -> Measurements:
     except LaminaError as error:
         if all(view.failure for view in views):
             raise
-        failed = (Failure(view.name, str(error)) for view in views if not view.problems)
+        failed = (FailedCase(view.name, str(error)) for view in views if not view.problems)
         return Measurements(failed=tuple(failed))
 
 
@@ -125,9 +125,11 @@ def _add_results(
     dice = case_dice(evaluation) if evaluation else {}
     by_name = {view.name: view for view in views}
     shown = {view.name: view for view in views if not view.failure}
-    for failure in (*measured.failed, *(evaluation.failed if evaluation else ())):
-        if failure.case in shown:
-            shown[failure.case].add_problem(failure.message)
+    failures = [(one.case, one.message) for one in measured.failed]
+    failures += [(one.case, one.message) for one in evaluation.failed] if evaluation else []
+    for name, message in failures:
+        if name in shown:
+            shown[name].add_problem(message)
     for row in measured.cases:
         view = by_name[row.case]
         view.reader, view.note = row.reader, row.reader_note

@@ -26,10 +26,12 @@ _EYES = {"right": ("Right eye (OD)", "SNIT"), "left": ("Left eye (OS)", "STIN")}
 
 
 def retina_block(case: Case, stack: Stack) -> dict[str, Any]:
-    """The maps as on a fundus picture, superior at the top, with the whole retina first."""
+    """Each layer's thickness map, as on a fundus picture. The whole retina comes first."""
     case.require("eye", "centre")
     description = stack.description
     maps = thickness_maps(stack.prediction, description)
+    if not maps.parallel and maps.thickness_px.shape[1] > 1:
+        return {"layers": [], "note": "No thickness map: the B-scans form a star or circles."}
     sectors = sector_rows(maps, case.name, case.patient, stack.eye, case.centre)
     rows = _evenly(maps.heights_mm, maps.thickness_px.shape[1])[::-1]
     is_map = len(rows) > 1
@@ -96,7 +98,7 @@ def _sectors(sectors: Sequence[Sector]) -> list[dict[str, Any]] | None:
     return [
         {
             "name": sector.sector,
-            "text": number(sector.thickness_um, 0) + "*" * (0 < sector.coverage < WHOLE_COVERAGE),
+            "text": number(sector.thickness_um, 0) + "*" * _is_partial(sector),
             "ring": ring,
             "towards": towards,
         }
@@ -104,11 +106,15 @@ def _sectors(sectors: Sequence[Sector]) -> list[dict[str, Any]] | None:
     ]
 
 
+def _is_partial(sector: Sector) -> bool:
+    return 0 < (sector.coverage or 0) < WHOLE_COVERAGE
+
+
 def _note(sectors: Sequence[Sector], centre: tuple[float, float] | None) -> str:
     if not sectors:
         return "No ETDRS sectors: they need the spacing along all three axes."
     where = "the point in cases.csv" if centre else "the scan, which may miss the fovea"
     notes = [f"The ETDRS grid (1, 3 and 6 mm) is centred on {where}."]
-    if any(0 < sector.coverage < WHOLE_COVERAGE for sector in sectors):
+    if any(map(_is_partial, sectors)):
         notes.append("* Only part of this sector was measured.")
     return " ".join(notes)

@@ -71,7 +71,9 @@ def plane_cuts(geometry: Geometry) -> dict[Plane | None, Cut]:
             (PLANES[1], "rows", (1, 0, 2)),
             (PLANES[0], "columns", (2, 0, 1)),
         ):
-            turned = AxisOrder(*(tuple(part[n] for n in order) for part in own))
+            turned = AxisOrder(
+                tuple(own.axes[n] for n in order), tuple(own.flips[n] for n in order)
+            )
             cuts[name] = Cut(geometry, turned, title)
         return cuts
     for plane in reversed(PLANES):

@@ -137,8 +137,10 @@ export class ThicknessPanel {
     try {
       const retina = await request;
       const layer = retina.layers.find(({ name }) => name === this.#layerName) ?? retina.layers[0];
-      const arrays = await decodeEach(layer.arrays);
-      if (request === this.#request) this.#draw(retina, layer, arrays);
+      const arrays = layer && (await decodeEach(layer.arrays));
+      if (request !== this.#request) return;
+      if (layer) this.#draw(retina, layer, arrays);
+      else refill($("maps"), html("section", { class: "quiet" }, retina.note));
     } catch (error) {
       if (request !== this.#request) return;
       refill($("maps"), html("p", { class: "alert" }, error.message));

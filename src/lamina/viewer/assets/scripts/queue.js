@@ -10,6 +10,7 @@ const STATUSES = [
   ...["failed", "withheld", "flagged", "unreviewed", "new", "begun"],
   ...["corrected", "accepted", "excluded"],
 ];
+const SEARCHED = "name patient visit files failure reasons note reader status".split(" ");
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 const ORDERS = {
   given: () => 0,
@@ -71,6 +72,7 @@ export class Queue {
   #items = new Map();
   #rows = new Map();
   #order = [];
+  #texts = new WeakMap();
 
   constructor(items, open) {
     for (const item of items) {
@@ -112,7 +114,7 @@ export class Queue {
   beside(step, test = () => true, from = this.current) {
     const order = step > 0 ? this.#order : this.#order.toReversed();
     const later = order.slice(order.indexOf(from) + 1);
-    return later.find((name) => !this.#rows.get(name).hidden && test(this.get(name)));
+    return later.find((name) => this.#rows.get(name).isConnected && test(this.get(name)));
   }
 
   mark(name) {
@@ -142,28 +144,32 @@ export class Queue {
 
   #sort() {
     this.#order = this.items.sort(ORDERS[$("order").value]).map(({ name }) => name);
-    refill($("list"), this.#order.map((name) => this.#rows.get(name)));
+    this.#filter();
+  }
+
+  /** All that a search looks through. */
+  #textOf(item) {
+    if (!this.#texts.has(item)) {
+      const said = item.findings.map(({ message }) => message);
+      this.#texts.set(item, fold([...SEARCHED.map((key) => item[key]), said].flat().join("\n")));
+    }
+    return this.#texts.get(item);
   }
 
   #filter() {
     const words = fold($("search").value).split(/\s+/).filter(Boolean);
     const [status, code] = [$("status-filter").value, $("finding-filter").value];
-    const matches = (item) => {
-      const { name, patient, files, failure, reasons, note, reader, findings } = item;
-      const said = findings.map(({ message }) => message);
-      const parts = [name, patient, item.visit, files, failure, reasons, note, reader, item.status];
-      const text = fold([...parts, said].flat().join("\n"));
-      return words.every((word) => text.includes(word));
-    };
-    let listed = 0;
-    for (const [name, item] of this.#items) {
-      const passes =
+    const listed = this.#order.filter((name) => {
+      const item = this.get(name);
+      return (
         (!status || item.status === status) &&
         (!code || item.findings.some((finding) => finding.code === code)) &&
-        (!words.length || matches(item));
-      this.#rows.get(name).hidden = !passes;
-      listed += passes;
-    }
-    $("no-match").hidden = listed > 0;
+        words.every((word) => this.#textOf(item).includes(word))
+      );
+    });
+    const [rows, now] = [listed.map((name) => this.#rows.get(name)), [...$("list").children]];
+    const isSame = rows.length === now.length && rows.every((row, n) => row === now[n]);
+    if (!isSame) refill($("list"), rows);
+    $("no-match").hidden = rows.length > 0;
   }
 }
