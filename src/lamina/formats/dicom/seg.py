@@ -203,7 +203,7 @@ def _undescribed(path: Path, number: int) -> LaminaError:
 
 def _mapped(picture: np.ndarray, seg: Header, labels: dict[int, int], path: Path) -> np.ndarray:
     """A frame of a label map, with labels in place of the numbers of segments."""
-    table = {_background(seg): 0, **labels}
+    table = {_background(seg) or 0: 0, **labels}
     numbers, inverse = np.unique(picture, return_inverse=True)
     if unknown := set(numbers.tolist()) - table.keys():
         raise _undescribed(path, min(unknown))
