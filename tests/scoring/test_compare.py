@@ -144,3 +144,12 @@ def test_what_cannot_be_compared_is_refused(tmp_path):
     words = ["compare", *map(str, folders), "--truth", str(true)]
     for flags in (["--figure", "f.doc"], ["--name", "one"], ["--json", str(true / "c0.nii")]):
         assert run([*words, *flags]) == 2
+
+
+def test_a_perfect_sensitivity_has_an_exact_interval(tmp_path):
+    two = block((1, 4), (1, 4), (1, 3)) + block((9, 12), (8, 11), (1, 3))
+    for patient in range(6):
+        save_nifti(tmp_path / f"p{patient}.nii", two)
+    (found,) = lamina.compare([tmp_path, tmp_path], tmp_path).methods[1].lesions
+    assert (found.found, found.true) == (12, 12)
+    assert found.sensitivity_interval == pytest.approx((0.025 ** (1 / 12), 1))

@@ -29,7 +29,7 @@ from lamina.core.scan import LabelMap
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import has_scan
 from lamina.measures.cardiac import Cycle, HeartFrame, SliceAreas
-from lamina.measures.regions import SliceSizes
+from lamina.measures.regions import SliceSizes, section_sizes
 from lamina.measures.retinal import typical_thickness_um
 from lamina.measures.rows import HeartFunction, Region
 
@@ -130,8 +130,7 @@ def cut_off_organs(
         return
     for row in filter(_may_be_cut_off, rows):
         inside = has_label(mask.frame(0).voxels, row.label or 0, mask.overlaps)
-        sections = [np.count_nonzero(inside, axis=axes) for axes in ((1, 2), (0, 2), (0, 1))]
-        yield from _cut_off(row, sections)
+        yield from _cut_off(row, section_sizes(inside))
 
 
 def cut_off_in_stack(

@@ -97,7 +97,7 @@ def regions(
         for label in sorted(labels):
             box = boxes.get(label, (slice(0, 0),) * 3)
             inside = has_label(voxels[box], label, mask.overlaps)
-            counts = np.count_nonzero(inside, axis=in_plane)
+            counts = section_sizes(inside)[geometry.slice_axis]
             areas[frame, label] = np.zeros(slice_count)
             areas[frame, label][box[geometry.slice_axis]] = counts * (area_mm2 or 0)
             largest, name = int(counts.max(initial=0)), label_name(label, description, mask)
@@ -164,6 +164,20 @@ def _partly_drawn(row: Region, *, keeps_area: bool) -> Region:
     )
 
 
+def section_sizes(inside: np.ndarray) -> list[np.ndarray]:
+    """For each axis of a boolean volume, how many voxels are set in each section across it."""
+    slow, middle, fast = np.argsort([-abs(stride) for stride in inside.strides], kind="stable")
+    sizes = {axis: np.zeros(inside.shape[axis], np.int64) for axis in (slow, middle, fast)}
+    total = np.zeros((inside.shape[middle], inside.shape[fast]), np.int32)
+    # Plane by plane in the order of memory, which is many times quicker than NumPy's own sums.
+    for index, plane in enumerate(inside.transpose(slow, middle, fast)):
+        if count := np.count_nonzero(plane):
+            sizes[slow][index] = count
+            total += plane
+    sizes[middle], sizes[fast] = total.sum(axis=1), total.sum(axis=0)
+    return [sizes[axis] for axis in sorted(sizes)]
+
+
 def _drawn_part(voxels: np.ndarray) -> Box:
     """A box along i and j outside which every voxel is 0. To search only that is far quicker."""
     drawn = np.asarray(voxels.any(axis=tuple(range(2, voxels.ndim))))
@@ -223,7 +237,7 @@ def lesions(
         for number, own in enumerate(ndimage.find_objects(pieces), 1):
             place = _moved(own, box)
             inside, corner = pieces[own] == number, np.array([side.start for side in place])
-            counts = [inside.sum(axis=tuple(m for m in range(3) if m != n)) for n in range(3)]
+            counts = section_sizes(inside)
             size = int(counts[0].sum())
             centre = corner + [along @ np.arange(len(along)) / size for along in counts]
             i, j, k = centre.tolist()
