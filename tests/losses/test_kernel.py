@@ -48,11 +48,13 @@ def compile_for_hopper():
         assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"][:4] == b"\x7fELF"
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_kernel_matches_the_literal_loss_in_the_interpreter():
     in_new_process(interpret, TRITON_INTERPRET="1")
 
 
+@pytest.mark.slow
 @needs_triton
 def test_the_kernel_compiles_for_sm_90(tmp_path):
     in_new_process(compile_for_hopper, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path))

@@ -161,6 +161,7 @@ def test_refusals(settings, change, message):
         MutationLoss(**{"ignore": IGNORE, **settings})(maps, change(target))
 
 
+@pytest.mark.slow
 def test_inside_a_compiled_step():
     maps, target = case()
     compiled = torch.compile(MutationLoss(ignore=IGNORE), backend="eager")

@@ -86,6 +86,7 @@ def test_other_families_fit_and_leave_no_parameter_idle(name):
     assert all(parameter.grad is not None for parameter in network.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "stages"), [("resnet18", 5), ("resnet34", 3), ("resnet50", 3)])
 def test_the_u_net_s_resnet_gives_the_maps_of_timm_s(name, stages, tmp_path):
     model = timm.create_model(name, zero_init_last=False).eval()

@@ -7,6 +7,7 @@ from lamina.networks import fold_for_inference
 from tests.networks.builders import assert_same_maps, build, images
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["lightreseg", "per-scale"])
 @torch.no_grad()
 def test_a_folded_network_exports_for_any_batch_and_size(variant, monkeypatch):

@@ -48,6 +48,7 @@ def test_every_parameter_gets_a_gradient(network):
     assert sum(moved) > 0.9 * len(moved)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_saved_weights_give_the_same_maps(network, variant):
     saved = safetensors.torch.save(network.state_dict())
@@ -56,6 +57,7 @@ def test_saved_weights_give_the_same_maps(network, variant):
     assert_same_maps(other(images()), network(images()), tolerance=0)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_folding_keeps_the_published_maps_and_spares_the_original(network):
     folded = fold_for_inference(network).to(memory_format=torch.channels_last)

@@ -47,6 +47,7 @@ def test_the_command_lists_every_network_with_its_true_size(capsys):
     assert listed == {name: f"{size:,}" for name, size in sizes.items()}
 
 
+@pytest.mark.slow
 def test_listing_needs_no_torch_and_lightreseg_no_timm():
     code = (
         "import sys, lamina.cli, lamina.networks as n; lamina.cli.run(['networks']);"

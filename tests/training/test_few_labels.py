@@ -124,6 +124,7 @@ def test_an_undrawn_tumour_may_lie_in_the_liver():
     assert possible_classes(info, (2,))[:2].int().tolist() == [[1, 0, 1, 0], [0, 1, 0, 1]]
 
 
+@pytest.mark.slow
 def test_each_structure_is_learned_from_the_one_case_that_has_it(tmp_path):
     rows = [*[(1, "train", 2)] * 4, (1, "train", 1), (1, "valid", "")]
     data = nuclei(tmp_path / "data", rows)
@@ -133,6 +134,7 @@ def test_each_structure_is_learned_from_the_one_case_that_has_it(tmp_path):
     assert min(run.info.validation.labels.values()) > 0.8
 
 
+@pytest.mark.slow
 def test_strokes_alone_train_and_their_score_is_explained(tmp_path, capsys):
     data = nuclei(tmp_path / "data", [(1, "train", "")] * 3 + [(1, "valid", "")], "ignore = 9\n")
     true = lamina.read_mask(data / "labels/case3.nii").voxels.copy()
@@ -147,6 +149,7 @@ def test_strokes_alone_train_and_their_score_is_explained(tmp_path, capsys):
     assert "Do not report it" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_only_fit_unlabelled_scans_train_even_after_a_stop(tmp_path, monkeypatch):
     rows = [(1, "train", "")] * 2 + [(1, "valid", ""), (0, "valid", "")] + [(0, "train", "")] * 5
     data = nuclei(tmp_path / "data", rows)

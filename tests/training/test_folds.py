@@ -43,6 +43,7 @@ def plans(root):
     return [json.loads((root / f"run/fold-{n}/plan.json").read_text()) for n in range(3)]
 
 
+@pytest.mark.slow
 def test_each_patient_is_held_out_once_under_one_plan(project):
     root, _ = project
     held = [
@@ -59,6 +60,7 @@ def test_each_patient_is_held_out_once_under_one_plan(project):
     assert (root / "run" / first).read_bytes() == (root / "stopped" / first).read_bytes()
 
 
+@pytest.mark.slow
 def test_each_case_is_scored_by_the_fold_that_did_not_train_on_it(project):
     root, run = project
     scores = []
@@ -76,6 +78,7 @@ def test_each_case_is_scored_by_the_fold_that_did_not_train_on_it(project):
     assert sorted(listed) == pytest.approx(sorted(scores), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_run_predicts_as_the_ensemble_and_a_fold_finds_its_split(project, tmp_path):
     root, run = project
     scan = root / "data/images/phantom01_frame01.nii.gz"
@@ -94,6 +97,7 @@ def test_the_run_predicts_as_the_ensemble_and_a_fold_finds_its_split(project, tm
     }
 
 
+@pytest.mark.slow
 def test_what_cannot_be_done_with_folds_is_refused(project, tmp_path):
     root, _ = project
     data = root / "data"
@@ -125,6 +129,7 @@ def test_the_folds_share_one_budget():
     assert minutes({"epochs": 3}) is minutes({"recipe": "lightreseg"}) is None
 
 
+@pytest.mark.slow
 def test_the_methods_state_what_the_run_did(trained, project):
     text = (trained.model.parent / "methods.md").read_text()
     for words in (
@@ -143,6 +148,11 @@ def test_the_methods_state_what_the_run_did(trained, project):
     text = (project[0] / "run/methods.md").read_text()
     assert "3-fold cross-validation, by patient, on 8 labelled scans of 4 patients" in text
     assert f"{project[1].dice:.3f} (95%" in text
+
+
+def test_the_3d_network_cites_the_3d_paper():
+    (cited,) = re.findall(r"\[(.*?)\]", NETWORKS["unet-3d"].account({}, False))
+    assert "Çiçek" in PAPERS[cited] and "1606.06650" in PAPERS[cited]
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -40,6 +40,7 @@ def clock(monkeypatch):
     return Clock()
 
 
+@pytest.mark.slow
 def test_minutes_cover_the_steps_and_every_validation_scan(tmp_path, clock):
     clock.charge(Trainer, "step", lambda: 8)
     clock.charge(Segmenter, "add", lambda: 3)  # far slower than any estimate
@@ -50,6 +51,7 @@ def test_minutes_cover_the_steps_and_every_validation_scan(tmp_path, clock):
     assert run.info.validation.cases == 4 and run.info.validation.labels
 
 
+@pytest.mark.slow
 def test_preparation_never_takes_the_time_to_train(tmp_path, clock):
     clock.charge(Cache, "add", lambda: 10)  # 80 s, of which 20 count
     clock.charge(Trainer, "step", lambda: 1)
@@ -59,6 +61,7 @@ def test_preparation_never_takes_the_time_to_train(tmp_path, clock):
     assert 30 < run.steps <= 40 and run.seconds <= 120 and run.info.validation.labels
 
 
+@pytest.mark.slow
 def test_a_run_with_no_time_to_score_a_scan_shows_no_score(tmp_path, clock):
     class Stall(Watcher):
         def advance(self, stage, share, status=""):
@@ -73,6 +76,7 @@ def test_a_run_with_no_time_to_score_a_scan_shows_no_score(tmp_path, clock):
     assert "Mean Dice" not in (out / "methods.md").read_text()
 
 
+@pytest.mark.slow
 def test_where_decoding_is_slow_the_best_way_alone_scores_most_scans(tmp_path, clock):
     clock.charge(Trainer, "step", lambda: 8)
     clock.charge(Segmenter, "add", lambda: 4)  # 144 s for three ways on twelve scans
@@ -82,6 +86,7 @@ def test_where_decoding_is_slow_the_best_way_alone_scores_most_scans(tmp_path, c
     assert set(run.info.validation.trials) == {f"{run.info.decoding.layers} layers"}
 
 
+@pytest.mark.slow
 def test_flips_give_way_to_the_remaining_scans_when_the_machine_slows(tmp_path, clock):
     class Stage(Watcher):
         name = ""
@@ -100,6 +105,7 @@ def test_flips_give_way_to_the_remaining_scans_when_the_machine_slows(tmp_path, 
     assert set(run.info.validation.trials) == {"plain", "solid layers", "gaps layers"}
 
 
+@pytest.mark.slow
 def test_a_batch_too_large_for_a_cpu_goes_in_parts_also_once_resumed(tmp_path, monkeypatch):
     forward, sizes = Objective.forward, []
 
@@ -138,6 +144,7 @@ def test_a_gpu_is_tried_with_ever_smaller_parts():
     assert weight.grad is None
 
 
+@pytest.mark.slow
 def test_validation_that_runs_out_of_memory_does_not_cost_the_model(tmp_path, monkeypatch):
     def full(self, images):
         raise RuntimeError("MPS backend out of memory")

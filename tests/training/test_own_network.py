@@ -114,6 +114,7 @@ def test_resuming_needs_the_class_again(data, tmp_path):
     assert lamina.train(data, tmp_path, network=Net, resume=True).steps == 5
 
 
+@pytest.mark.slow
 def test_fine_tuning_finds_the_classes_on_any_axis(run, tmp_path):
     network = run.info.network.model_copy(update={"name": f"{__name__}:mixing"})
     old, info = lamina.create_network(mixing, 3), run.info.model_copy(update={"network": network})

@@ -57,6 +57,7 @@ def test_the_merit_recipes_are_as_published(copy, name, batch, epochs):
     assert windows == ([(-125, 275, -125, 400)] if name == "merit-synapse" else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "options"), [("default", {"per_scale_statistics": True}), ("merit-acdc", {})]
 )

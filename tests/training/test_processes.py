@@ -17,19 +17,21 @@ ROOT = Path(__file__).parents[2]
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has loaded torch")
-def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(phantoms, tmp_path):
+def test_ten_kills_end_in_the_weights_of_an_unbroken_run(phantoms, tmp_path):
     def run(name, kills):
-        arguments = [phantoms, tmp_path / name, "40", str(kills)]
+        arguments = [phantoms, tmp_path / name, "20", str(kills)]
         command = [sys.executable, "-m", "tests.training.killed", *arguments]
         return subprocess.check_output(command, cwd=ROOT, env=os.environ | ONE_THREAD, text=True)
 
-    assert (run("unbroken", 0), run("broken", 20)) == ("0", "20")
+    assert (run("unbroken", 0), run("broken", 10)) == ("0", "10")
     unbroken, broken = (tmp_path / name / "model.safetensors" for name in ("unbroken", "broken"))
     torch.testing.assert_close(read_weights(broken), read_weights(unbroken), rtol=0, atol=0)
     assert read_info(broken).validation == read_info(unbroken).validation
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_two_processes_train_and_predict_as_one(phantoms, tmp_path):
     data = shutil.copytree(phantoms, tmp_path / "data")

@@ -17,6 +17,7 @@ def test_thin_vessels_keep_their_resolution_and_thick_bands_give_it_up(tmp_path)
     assert "only 1 slice" in thick.reasons[0] and "true masks keep Dice 0.9" in thick.reasons[1]
 
 
+@pytest.mark.slow
 def test_large_organs_in_long_scans_are_seen_coarsely_and_tiny_lesions_are_not(tmp_path):
     organs = plan_for(write_bodies(tmp_path / "organs", 45, 3), minutes=10, network="unet-3d")
     lesions = plan_for(write_bodies(tmp_path / "lesions", 3, 12), minutes=10)

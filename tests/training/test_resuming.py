@@ -43,6 +43,7 @@ def fill_mask(project, value):
     Image.fromarray(np.full((48, 56), value, np.uint8)).save(project / "data/labels/eye3.png")
 
 
+@pytest.mark.slow
 def test_a_changed_mask_is_cached_again(project):
     fill_mask(project, 100)
     with pytest.warns(LaminaWarning, match="1 case.*eye3.*changed"):
@@ -51,12 +52,14 @@ def test_a_changed_mask_is_cached_again(project):
     assert (np.load(project / "run/cache/eye3.0.classes.npy") == values.index(100)).all()
 
 
+@pytest.mark.slow
 def test_a_new_label_is_refused(project):
     fill_mask(project, 77)
     with pytest.raises(LaminaError, match=r"eye3\.png holds the value 77.*init="):
         lamina.train(project / "data", project / "run", resume=True)
 
 
+@pytest.mark.slow
 def test_a_copied_project_resumes_from_its_cache(project, monkeypatch):
     new = shutil.copytree(project, project.with_name("new"), copy_function=shutil.copyfile)
     shutil.rmtree(project)
@@ -64,6 +67,7 @@ def test_a_copied_project_resumes_from_its_cache(project, monkeypatch):
     assert lamina.train(new / "data", new / "run", resume=True).steps
 
 
+@pytest.mark.slow
 def test_a_starting_model_may_move_with_the_project(project):
     info = RunFolder(project / "run").read_plan(resume=True).info
     write_model(project / "start", info, build_network(info).state_dict())
@@ -72,6 +76,7 @@ def test_a_starting_model_may_move_with_the_project(project):
     begin(new / "data", new / "tuned", resume=True, init=new / "start")
 
 
+@pytest.mark.slow
 def test_a_run_that_learned_its_subset_weights_goes_on_without_them(tmp_path):
     class Halfway(Watcher):
         def advance(self, stage, share, status=""):

@@ -23,6 +23,7 @@ from lamina.training.watcher import Watcher
 from tests.training.settings import SMALL, write_layers
 
 
+@pytest.mark.slow
 def test_a_run_learns_and_leaves_its_model_plan_and_curves(trained):
     folder = trained.model.parent
     assert trained.info.validation.dice > 0.8
@@ -40,6 +41,7 @@ def test_a_run_learns_and_leaves_its_model_plan_and_curves(trained):
     assert losses[-1].step == trained.steps == 20 * 8 and losses[-1].value < losses[0].value / 2
 
 
+@pytest.mark.slow
 def test_a_run_shows_itself(trained):
     assert "160 steps" in repr(trained) and f"{trained.info.validation.dice:.4f}" in repr(trained)
     assert "<td>myocardium</td>" in trained._repr_html_()
@@ -63,6 +65,7 @@ def test_python_shows_progress_and_a_run_of_six_steps_no_score(phantoms, tmp_pat
     assert run.dice is None and run.to_frame("validation").empty
 
 
+@pytest.mark.slow
 def test_a_long_run_that_finds_nothing_has_no_score(trained):
     failed = trained.info.validation.model_copy(update={"dice": 0.01})
     run = replace(trained, info=trained.info.model_copy(update={"validation": failed}))
@@ -83,6 +86,7 @@ def test_curves_that_excel_holds_open_do_not_end_the_run(phantoms, tmp_path, mon
         assert lamina.train(phantoms, tmp_path, epochs=1, config=SMALL).steps == 8
 
 
+@pytest.mark.slow
 def test_a_run_is_never_written_over(trained, phantoms):
     folder, before = trained.model.parent, trained.model.read_bytes()
     with pytest.raises(LaminaError, match="already holds a run"):
@@ -94,6 +98,7 @@ def test_a_run_is_never_written_over(trained, phantoms):
     assert lamina.train(phantoms, folder, resume=True).model.read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turn", [0, 1])
 def test_layers_come_out_in_order_with_the_user_s_values(tmp_path, turn):
     data = write_layers(tmp_path / "data", turn=lambda picture: np.rot90(picture, turn))
@@ -105,6 +110,7 @@ def test_layers_come_out_in_order_with_the_user_s_values(tmp_path, turn):
     assert scores.unit == "px"
 
 
+@pytest.mark.slow
 def test_colour_masks_and_photographs_of_different_sizes_train(tmp_path):
     colours = np.array([[0, 0, 0], [255, 0, 0], [0, 128, 255]], np.uint8)
     for kind in ("images", "masks"):
@@ -120,6 +126,7 @@ def test_colour_masks_and_photographs_of_different_sizes_train(tmp_path):
     assert (np.array(Image.open(out / "5.png").convert("RGB")) == colours[labels]).mean() > 0.97
 
 
+@pytest.mark.slow
 def test_unlabelled_pixels_teach_nothing(tmp_path):
     data = write_layers(tmp_path / "data")
     for file in (data / "labels").iterdir():
@@ -144,12 +151,14 @@ def test_one_patient_with_a_cine_trains_with_no_score(phantoms, tmp_path):
     assert run.info.validation is None and run.info.preprocessing.channels == 1 and run.steps == 2
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_model(trained, phantoms, tmp_path):
     config = {"learning_rate": 1e-5, "patch": [32, 32]}
     tuned = lamina.train(phantoms, tmp_path / "run", epochs=1, init=trained.model, config=config)
     assert tuned.info.validation.dice > 0.75 and tuned.info.network == trained.info.network
 
 
+@pytest.mark.slow
 def test_other_labels_keep_the_heads_of_the_structures_that_stay(trained):
     labels = {4: "aorta", 7: "LV_cavity"}
     description = trained.info.description.model_copy(update={"labels": labels})
@@ -176,6 +185,7 @@ def poison(monkeypatch, is_bad):
     )
 
 
+@pytest.mark.slow
 def test_a_bad_step_is_skipped_and_spoils_nothing(phantoms, tmp_path, monkeypatch):
     poison(monkeypatch, lambda step: step in (2, 3))
     with pytest.warns(LaminaWarning, match="2 steps were skipped"):
@@ -183,12 +193,14 @@ def test_a_bad_step_is_skipped_and_spoils_nothing(phantoms, tmp_path, monkeypatc
     assert all(tensor.isfinite().all() for tensor in read_weights(run.model).values())
 
 
+@pytest.mark.slow
 def test_a_lasting_nan_stops_with_a_diagnosis(phantoms, tmp_path, monkeypatch):
     poison(monkeypatch, lambda step: True)
     with pytest.raises(LaminaError, match="not finite for 25 steps.*learning_rate"):
         lamina.train(phantoms, tmp_path / "run", epochs=9, config=SMALL | {"validations": 1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["full disk", "Ctrl-C"])
 def test_a_fault_leaves_the_last_good_files_and_resumes_exactly(
     trained, phantoms, tmp_path, monkeypatch, fault

@@ -11,6 +11,7 @@ from tests.training.settings import SMALL
 from tests.training.test_few_labels import rewrite
 
 
+@pytest.mark.slow
 def test_tuning_that_does_harm_leaves_the_starting_weights(phantoms, trained, tmp_path, capsys):
     ruin = {"learning_rate": 3.0, "validations": 0, "quantise": False}
     run = lamina.train(phantoms, tmp_path, init=trained.model, epochs=1, config=ruin)
@@ -22,6 +23,7 @@ def test_tuning_that_does_harm_leaves_the_starting_weights(phantoms, trained, tm
     assert "so the starting weights are kept" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_tuning_that_helps_is_kept_and_new_structures_are_not_compared(phantoms, tmp_path):
     raw = lamina.train(phantoms, tmp_path / "raw", epochs=1, config=SMALL | {"batch": 64})
     run = lamina.train(phantoms, tmp_path / "run", init=raw.model, epochs=4)
@@ -34,6 +36,7 @@ def test_tuning_that_helps_is_kept_and_new_structures_are_not_compared(phantoms,
     assert other.info.validation.starting is None
 
 
+@pytest.mark.slow
 def test_labels_that_are_renamed_and_renumbered_keep_their_heads(phantoms, trained, tmp_path):
     data = shutil.copytree(phantoms, tmp_path / "data")
     for file in (data / "labels").iterdir():
@@ -44,6 +47,7 @@ def test_labels_that_are_renamed_and_renumbered_keep_their_heads(phantoms, train
     assert run.info.validation.starting == pytest.approx(trained.dice, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_tuned_weights_stay_if_the_recipe_asks_for_no_comparison(phantoms, trained, tmp_path):
     ruin = {"learning_rate": 3.0, "validations": 0, "quantise": False, "keep_better": False}
     run = lamina.train(phantoms, tmp_path, init=trained.model, epochs=1, config=ruin)
@@ -51,6 +55,7 @@ def test_the_tuned_weights_stay_if_the_recipe_asks_for_no_comparison(phantoms, t
     assert run.info.validation.dice < trained.info.validation.dice
 
 
+@pytest.mark.slow
 def test_training_for_other_contrasts_fits_the_review_score_to_them(
     phantoms, trained, tmp_path, monkeypatch
 ):

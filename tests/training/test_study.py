@@ -14,9 +14,11 @@ from lamina.studies import runner, shipped_studies, study
 from lamina.studies.results import RunScores, compare_variants
 from lamina.studies.runner import StudyFile
 from lamina.training.plan import Request, read_config
+from lamina.training.planning import planner
 from lamina.training.planning.planner import make_plan
 from tests.training.settings import SMALL_TOML, write_layers
 
+BUILT = {}
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
 
@@ -155,7 +157,12 @@ def test_a_misspelt_name_is_refused_before_any_run(phantoms, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_studies())
-def test_every_shipped_variant_makes_a_plan_of_its_own(name, tmp_path):
+def test_every_shipped_variant_makes_a_plan_of_its_own(name, tmp_path, monkeypatch):
+    def once(network, own, options, survey, build=planner._example_network):
+        key = network, json.dumps(options, sort_keys=True)  # a MERIT takes a second to build
+        return BUILT.get(key) or BUILT.setdefault(key, build(network, own, options, survey))
+
+    monkeypatch.setattr(planner, "_example_network", once)
     study = StudyFile.parse(read_config(shipped_studies()[name]), name)
     dataset = assign_splits(open_dataset(write_layers(tmp_path, 5)))
     recipes = set()

@@ -13,6 +13,7 @@ from tests.training.test_planning import plan_for
 HALF = Hardware(torch.device("cpu"), torch.bfloat16)
 
 
+@pytest.mark.slow
 def test_steady_steps_average_batch_norms_as_a_momentum_of_one_fiftieth_would(trained):
     plan = RunFolder(trained.model.parent).read_plan(resume=True)
     batch = torch.rand(2, 1, 64, 64), torch.zeros(2, 64, 64, dtype=torch.int16)
@@ -66,6 +67,7 @@ def test_a_captured_backward_pass_is_outside_autocast(monkeypatch):
     assert captured[0].item() == pytest.approx(1.001)
 
 
+@pytest.mark.slow
 def test_a_compiled_backward_pass_is_outside_autocast(monkeypatch):
     compile_, probe, example = torch.compile, Probe(), (torch.ones(1),) * 2
     monkeypatch.setattr(torch, "compile", lambda call, **_: compile_(call, backend="aot_eager"))

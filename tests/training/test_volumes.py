@@ -36,11 +36,13 @@ def dice(a, b):
     )
 
 
+@pytest.mark.slow
 def test_auto_learns_volumes(run):
     assert run.info.network.name == "unet-3d" and run.info.validation.dice > 0.85
     assert run.info.reviewer
 
 
+@pytest.mark.slow
 def test_a_resumed_run_on_thick_slices_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     data, step = write_nuclei(tmp_path / "data", 5, (32, 32, 8), (1, 1, 4)), Trainer.step
     config = SMALL | {"network_options": {"widths": [16, 16, 16]}}
@@ -49,7 +51,7 @@ def test_a_resumed_run_on_thick_slices_ends_as_an_unbroken_one(tmp_path, monkeyp
     assert unbroken.info.network.options["flat_levels"] == 2
 
     def stopping(self, images, classes, number, *rest):
-        if number == 5 and not self.resumed:
+        if number == 5:
             raise KeyboardInterrupt
         return step(self, images, classes, number, *rest)
 
@@ -57,11 +59,13 @@ def test_a_resumed_run_on_thick_slices_ends_as_an_unbroken_one(tmp_path, monkeyp
     with pytest.raises(KeyboardInterrupt):
         lamina.train(data, tmp_path / "broken", **options)
     assert (tmp_path / "broken/checkpoint.safetensors").exists()
+    monkeypatch.undo()
     resumed = lamina.train(data, tmp_path / "broken", resume=True)
     weights = read_weights(resumed.model), read_weights(unbroken.model)
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between_mm", [0.5, 1.25])
 def test_other_slice_distances_are_resampled_and_restored(run, tmp_path, between_mm):
     data = write_nuclei(tmp_path, 1, (20, 24, round(20 / between_mm)), (1, 1, between_mm))
@@ -71,6 +75,7 @@ def test_other_slice_distances_are_resampled_and_restored(run, tmp_path, between
     assert dice(model.predict(scan).voxels, true.voxels) > 0.85
 
 
+@pytest.mark.slow
 def test_all_48_storage_orders_give_one_mask(run, data, tmp_path):
     model, image = lamina.load_model(run), nibabel.load(data / "images/case0.nii")
     masks = []
@@ -83,6 +88,7 @@ def test_all_48_storage_orders_give_one_mask(run, data, tmp_path):
     assert masks[0].any() and all((mask == masks[0]).all() for mask in masks)
 
 
+@pytest.mark.slow
 def test_its_export_and_an_ensemble_with_slices_give_its_mask(run, data, tmp_path):
     scan = lamina.read_scan(data / "images/case0.nii")
     mask = lamina.load_model(run, precision="float32").predict(scan).voxels
@@ -92,6 +98,7 @@ def test_its_export_and_an_ensemble_with_slices_give_its_mask(run, data, tmp_pat
     assert dice(lamina.load_model([run.model, flat.model]).predict(scan).voxels, mask) > 0.8
 
 
+@pytest.mark.slow
 def test_one_slice_is_too_few(run, tmp_path):
     data = write_nuclei(tmp_path, 1, (20, 24, 1))
     with pytest.warns(lamina.LaminaWarning, match="1 slice.*learned from volumes"):

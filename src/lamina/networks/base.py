@@ -91,9 +91,8 @@ class OwnNetwork(Network):
         if 32 % step == 0 if torch.compiler.is_exporting() else not any(short):
             return self._maps(images)
         padded = F.pad(images, [n for side in reversed(short) for n in (0, side)])
-        inside = (..., *(slice(side) for side in size))
         maps = self._maps(padded)
-        return [resize(logits, padded.shape[2:])[inside] for logits in maps]
+        return [resize(logits, padded.shape[2:])[..., *map(slice, size)] for logits in maps]
 
     def combine(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         resized = [resize(logits, size) for logits in maps]

@@ -117,7 +117,7 @@ def train(
     """
     started = clock() if started is None else started
     asked = {"recipe": recipe, "minutes": minutes, "epochs": epochs, "fold": fold, "folds": folds}
-    asked |= {"seed": seed, "pretrained": pretrained, "init": init and str(_file_of(init))}
+    asked |= {"seed": seed, "pretrained": pretrained, "init": str(_file_of(init)) if init else None}
     folder, hardware = RunFolder(Path(out)), Hardware.choose(device)
     has_folds = (folder.path / FOLDS_FILE).is_file()
     if has_folds or folder.plan.is_file():  # an earlier release may have begun it

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, distributed, nn
@@ -248,7 +248,7 @@ class Trainer:
 
 
 def _thin_maps_in_float32(
-    layer: nn.Conv3d | nn.ConvTranspose3d, inputs: tuple[Tensor, ...], output: Tensor
+    layer: nn.Conv3d | nn.ConvTranspose3d, inputs: tuple[Any, ...], output: Tensor
 ) -> Tensor:
     """A forward hook: repeat a 3D convolution in float32 if its kernel is deeper than its map.
 

@@ -121,7 +121,7 @@ def _min_component_size(n: int, outcomes: Sequence[Outcome]) -> int | None:
     best, most = None, mean_dice([o.whole[n]] for o in outcomes) or 0
     for place, size in enumerate(SPECK_SIZES if hit else ()):
         dice = mean_dice([o.specks[n][place]] for o in outcomes) or 0
-        loss = np.mean([o.whole[n] - o.specks[n][place] for o in hit])
+        loss = np.mean([(o.whole[n] or 0) - (o.specks[n][place] or 0) for o in hit])
         if dice > most + _SPECK_GAIN and loss < _MOST_LOSS:
             best, most = size, dice
     return best
@@ -138,7 +138,8 @@ def _is_cleaned(info: ModelInfo, n: int, outcomes: Sequence[Outcome], tune: bool
     if label not in (info.values[index] for index in info.cleanable):
         return False
     inherited = label in info.decoding.largest_only
-    gains = [o.cleaned[n] - o.whole[n] for o in outcomes if None not in (o.whole[n], o.cleaned[n])]
+    pairs = ((o.whole[n], o.cleaned[n]) for o in outcomes)
+    gains = [after - before for before, after in pairs if before is not None and after is not None]
     if not tune or not gains:
         return inherited
     presumed = inherited or all(outcome.partial for outcome in outcomes)
