@@ -9,7 +9,7 @@ test holds NumPy's equal to it.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -34,7 +34,7 @@ def on_device(array: np.ndarray, device: Device) -> Array:
     return array if device is None else import_module("torch").from_numpy(array).to(device)
 
 
-def like(values: Sequence[float] | np.ndarray, other: Array, dtype: Any = None) -> Array:
+def like(values: Sequence[Any] | np.ndarray, other: Array, dtype: Any = None) -> Array:
     """`values` as the same kind of array as `other`, on its device."""
     array = np.asarray(values, dtype)
     return array if isinstance(other, np.ndarray) else on_device(array, other.device)
@@ -138,8 +138,9 @@ def best_class_resized(logits: Array, size: Size, box: Box = WHOLE) -> Array:
     table = logits.swapaxes(0, 1).reshape(logits.shape[1], -1)  # [class, pixel]
     above, below = (n * logits.shape[2] + rows.T.take(row, axis=1)) * logits.shape[3]
     down, across = down[:, 1].take(row), across[:, 1].take(column)
+    take = partial(table.take, axis=1, mode="clip")
     before, after = (
-        _blend(*(table.take(line + side, axis=1, mode="clip") for line in (above, below)), down)
+        _blend(take(above + side), take(below + side), down)
         for side in columns.T.take(column, axis=1)
     )
     classes.ravel()[places] = best_class(_blend(before, after, across)[None])[0]

@@ -188,7 +188,7 @@ class _Uncropped:
             return again
         found, edge = to_numpy(outside < 0.5), _EDGE // 2
         for axis, (part, side) in enumerate(zip(self.crop.box, self.crop.size, strict=True)):
-            lines = found.any(axis=2 - axis)
+            lines = np.asarray(found.any(axis=2 - axis))
             again |= lines[:, :edge].any(axis=1) & (part.start > 0)
             again |= lines[:, -edge:].any(axis=1) & (part.stop < side)
         return again | ~found.any(axis=(1, 2)) & bool(info.description.layers)

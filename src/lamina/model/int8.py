@@ -197,7 +197,7 @@ def _sampled(maps: np.ndarray, convolution: _Convolution, random: np.random.Gene
         maps = np.pad(maps, [(0, 0), *((taps // 2,) * 2 for taps in kernel)])
     windows = sliding_window_view(maps, (1, *kernel)).squeeze(maps.ndim)
     places = [random.integers(side, size=_SAMPLES) for side in windows.shape[1 : maps.ndim]]
-    return windows[:, *places].swapaxes(0, 1)
+    return np.moveaxis(windows, 0, len(places))[tuple(places)]
 
 
 def _equalise(graph: _Graph, maps: dict[str, _Map], strength: float) -> None:
@@ -295,6 +295,7 @@ class _Writer:
             return
         given = [self._as_bytes(name) for name in self.graph.maps_of(node)]
         first, result, axes = given[0], self._range_of(out), self.maps[out].axes
+        inputs: tuple[str, ...]
         if node.op_type == "Conv":
             name = self._convolve(self.graph.convolutions[out], first, result)
         elif node.op_type == "Add":

@@ -6,7 +6,6 @@ An export is one file: the graph, with the `ModelInfo` in its metadata.
 import logging
 import os
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -190,13 +189,13 @@ def read_onnx(path: Path, hardware: "Hardware | None") -> tuple[ModelInfo, OnnxE
     return info, engine
 
 
-def _tensors(message: object) -> Sequence[object]:
+def _tensors(message: Any) -> list[Any]:
     """Every tensor in a protobuf message, at any depth."""
     if type(message).__name__ == "TensorProto":
         return [message]
     return [
         tensor
-        for field, value in message.ListFields()  # type: ignore[attr-defined]
+        for field, value in message.ListFields()
         if field.message_type
         for item in ([value] if hasattr(value, "ListFields") else value)
         for tensor in _tensors(item)

@@ -165,7 +165,7 @@ def disorder(ordered: Array, free: Array, foreground: Sequence[int]) -> tuple[in
 
 def bounds_of(mask: np.ndarray) -> Bounds | None:
     """The smallest box that holds all that is true in mask[slice, row, column], if anything is."""
-    plane = mask.any(axis=0)
+    plane = np.asarray(mask.any(axis=0))
     rows, columns = np.flatnonzero(plane.any(axis=1)), np.flatnonzero(plane.any(axis=0))
     if not len(rows):
         return None

@@ -179,7 +179,7 @@ class _Scores:
             label: [info.values[n] for n in classes] for label, classes in info.structures.items()
         }
         names = {label: standard_name(info.description.name_of(label)) for label in structures}
-        volumes = defaultdict(list)
+        volumes: dict[object, list[int]] = defaultdict(list)
         for case in cases:
             scan, truth = dataset.read(case)
             mask = model.predict(scan)

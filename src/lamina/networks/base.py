@@ -92,7 +92,8 @@ class OwnNetwork(Network):
             return self._maps(images)
         padded = F.pad(images, [n for side in reversed(short) for n in (0, side)])
         maps = self._maps(padded)
-        return [resize(logits, padded.shape[2:])[..., *map(slice, size)] for logits in maps]
+        inside = [slice(None), slice(None), *(slice(side) for side in size)]
+        return [resize(logits, padded.shape[2:])[tuple(inside)] for logits in maps]
 
     def combine(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         resized = [resize(logits, size) for logits in maps]

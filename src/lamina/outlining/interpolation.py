@@ -165,7 +165,7 @@ class _Solid:
         alignment = min(1.0, apart / (1 - _ALIGNED_OVERLAP)) ** 2
         # The next drawn slice on each side bends the path: half a straight line, half a spline.
         curved = self.spline(index)
-        return sum(
+        parts = [
             (weights.get(n, 0) + curved[n])
             / 2
             * ndimage.shift(
@@ -173,7 +173,8 @@ class _Solid:
             )
             for n in range(gap - 1, gap + 3)
             if n in self.maps
-        )
+        ]
+        return sum(parts[1:], parts[0])
 
 
 def _doubt(share: float) -> float:
