@@ -30,7 +30,7 @@ def test_lists_pair_by_position_and_all_else_by_name(tmp_path):
     assert agreeing({"b": sitk.ReadImage(b), "a": a}, {"a": a, "b": b}) == by_name
     with pytest.raises(LaminaError, match="1 predicted and 2 true"):
         agreeing([a], [a, b])
-    with pytest.raises(LaminaError, match="A float is not a mask"):
+    with pytest.raises(LaminaError, match="type float is not a mask"):
         as_dataset(0.5)
 
 

@@ -60,7 +60,7 @@ def test_the_callers_floats_are_left_as_they_are():
 
 
 def test_the_wrong_kind_of_thing_is_named(files):
-    with pytest.raises(LaminaError, match="A dict is not a scan"):
+    with pytest.raises(LaminaError, match="type dict is not a scan"):
         as_scan({})
     with pytest.raises(LaminaError, match="was read as a scan"):
         as_mask(read_scan(files[0]))

@@ -99,7 +99,7 @@ def test_mistakes_are_named(model, phantoms):
     with pytest.warns(LaminaWarning, match="`spacing_mm=` is not used"):
         model.predict(nib.load(file), spacing_mm=(1, 1, 1))
     for scan, spacing, words in (
-        ([[1, 2]], None, "int cannot"),
+        ([[1, 2]], None, "type int is not a scan"),
         (np.zeros(5), None, r"shape \(5,\)"),
         (np.zeros((9, 9)), (1, 0), "spacing_mm"),
         (np.zeros((9, 9), complex), None, "complex"),

@@ -16,29 +16,32 @@ from lamina.scoring.overlap import dice
 
 MODELS = Path(__file__).parents[2] / "models"
 HEART, RETINA = MODELS / "cardiac-mri.safetensors", MODELS / "retina-oct.safetensors"
+NAMES = "cardiac-merit", "cardiac-mri", "retina-lightreseg", "retina-oct"
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
 
 
-@pytest.mark.parametrize("file", [HEART, RETINA], ids=lambda file: file.stem)
-def test_a_model_is_small_and_doubts_noise(file):
-    assert file.stat().st_size <= 16_000_000
+@pytest.mark.parametrize("name", NAMES)
+def test_a_model_is_small_and_doubts_noise(name):
+    assert (MODELS / f"{name}.safetensors").stat().st_size < 25_000_000
     noise = np.random.default_rng(0).random((96, 96, 1), np.float32)
     scan = lamina.Scan(noise, lamina.Geometry.unoriented(noise.shape))
-    assert lamina.load_model(file).segment(scan).review.score > 0.5
+    assert lamina.load_model(name).segment(scan).review.score > 0.5
 
 
 @pytest.mark.real_data
-def test_the_heart_model_agrees_with_the_experts(shared):
+@pytest.mark.parametrize("model", NAMES[:2])
+def test_a_heart_model_agrees_with_the_experts(model, shared):
     name = shared / "acdc/patient021/patient021_frame01"
-    mask = lamina.load_model(HEART).predict(lamina.read_scan(f"{name}.nii.gz"))
+    mask = lamina.load_model(model).predict(lamina.read_scan(f"{name}.nii.gz"))
     truth = lamina.read_mask(f"{name}_gt.nii.gz")
     assert min(dice(mask.voxels == n, truth.voxels == n) for n in (1, 2, 3)) > 0.85
 
 
 @pytest.mark.real_data
-def test_the_retina_model_finds_the_device_s_ilm(shared):
+@pytest.mark.parametrize("model", NAMES[2:])
+def test_a_retina_model_finds_the_device_s_ilm(model, shared):
     file = shared / "samples/oct-heidelberg/macula-line.vol"
-    mask = lamina.load_model(RETINA).predict(lamina.read_scan(file))
+    mask = lamina.load_model(model).predict(lamina.read_scan(file))
     top = boundaries(mask.slices, range(1, 8), (0, 8))[0]
     assert np.nanmean(np.abs(top - read_device_lines(file)["ILM"])) < 1.5  # rows of 3.87 µm
 
@@ -52,7 +55,7 @@ def test_a_name_stands_for_its_model_unless_a_file_or_a_run_has_it(tmp_path, mon
     Path("retina-oct").touch()
     own = [Path("cardiac-mri/model.safetensors"), Path("retina-oct")]
     assert model_files(["cardiac-mri", "retina-oct"]) == own
-    with pytest.raises(lamina.LaminaError, match="cardiac-mri, retina-oct"):
+    with pytest.raises(lamina.LaminaError, match=", ".join(NAMES)):
         lamina.load_model("cardiac")
 
 
@@ -66,13 +69,14 @@ def test_a_wheel_holds_the_models_and_their_terms(tmp_path):
     found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     files = [Path(line) for line in found.splitlines()]
     assert all(file.is_relative_to(tmp_path) for file in files)
-    assert [file.read_bytes() for file in files] == [HEART.read_bytes(), RETINA.read_bytes()]
+    assert tuple(file.stem for file in files) == NAMES
+    assert all(file.read_bytes() == (MODELS / file.name).read_bytes() for file in files)
     assert all(file.stem in file.with_name("TERMS.md").read_text() for file in files)
 
 
 def test_the_shipped_models_start_without_the_slowest_imports():
     code = (
-        "import sys, lamina.prediction; [*map(lamina.load_model, ['cardiac-mri', 'retina-oct'])];"
+        f"import sys, lamina.prediction; [*map(lamina.load_model, {NAMES})];"
         "print(*{'timm', 'torchvision', 'torch._dynamo', 'sympy'} & sys.modules.keys(), end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == ""

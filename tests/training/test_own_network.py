@@ -79,6 +79,7 @@ def test_a_volume_network_gets_volumes(data, tmp_path):
     config = {
         "network": Net,
         "network_options": {"dims": 3},
+        "augmentation": {"gamma": 0, "contrast": 0},  # so small a network knows only brightness
         "learning_rate": 0.02,
         "quantise": False,
     }

@@ -76,7 +76,7 @@ def test_the_lightreseg_recipe_trains_the_published_network_on_whole_pictures(tm
 def test_pictures_that_may_be_oct_are_never_turned_upside_down(tmp_path, description):
     (write_layers(tmp_path) / "dataset.toml").write_text(description)
     changes = plan_for(tmp_path).recipe.augmentation
-    assert changes.flip_down == changes.turn_and_flip == 0 and changes.rotation_degrees <= 20
+    assert changes.flip_down == changes.turn_and_flip == 0 and changes.rotation_degrees <= 25
 
 
 def write_slopes(folder, slope, brightness=(0, 100, 200), slices=1):

@@ -54,8 +54,8 @@ def unpacked(image: Any, role: str) -> tuple[Stored, Source, Answer]:
         stored, answer = _from_array(np.asarray(image), may_be_colour=role == "scan")
     else:
         raise LaminaError(
-            f"A {type(image).__name__} is not a {role}. Give a path, a nibabel or SimpleITK image, "
-            f"a NumPy array, or what `read_{role}` returns."
+            f"An object of type {type(image).__name__} is not a {role}. Give a path, a nibabel or "
+            f"SimpleITK image, a NumPy array, or what `read_{role}` returns."
         )
     voxels = stored.voxels.view()
     voxels.flags.writeable = False

@@ -23,7 +23,7 @@ _REFERENCES = {
     "annotation. MICCAI 2016.",
     "merit": "Rahman MM, Marculescu R. Multi-scale hierarchical vision transformer with cascaded "
     "attention decoding for medical image segmentation. MIDL 2023.",
-    "lightreseg": "He X, et al. Light-weight retinal layer segmentation with global reasoning. "
+    "lightreseg": "He X, et al. Lightweight retinal layer segmentation with global reasoning. "
     "IEEE Trans Instrum Meas 2024.",
     "mosteller": "Mosteller RD. Simplified calculation of body-surface area. N Engl J Med "
     "1987;317:1098.",

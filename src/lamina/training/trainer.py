@@ -332,6 +332,8 @@ def accelerated(
         else:
             # Captured with autocast inside the call, so that the backward pass stays outside.
             faster = _Calls(objective, objective.forward, hardware.autocast)
+            # The graph keeps the weights' gradients on its own stream, which torch would warn of.
+            torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
             with own_stream():
                 torch.cuda.make_graphed_callables(faster, example)
         with hardware.autocast():
