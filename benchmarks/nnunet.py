@@ -26,7 +26,7 @@ NNUNET = "nnunetv2==2.8.1"
 TOOLS = {"nnunet": "nnU-Net", "lamina": "Lamina"}
 CAVEAT = (
     "nnU-Net's own schedule is 250,000 steps on a GPU, and its published scores come from that; "
-    "docs/nnunet.md quotes them. Its preparation is not counted in its minutes. Lamina's is, and "
+    "docs/results.md quotes them. Its preparation is not counted in its minutes. Lamina's is, and "
     "Lamina chooses its weights and clean-up on these validation cases, which flatters it a little."
 )
 # The allocator is set as `lamina` sets it.
