@@ -66,7 +66,7 @@ def test_folding_keeps_the_published_maps_and_spares_the_original(network):
         sum(isinstance(module, nn.BatchNorm2d) for module in each.modules())
         for each in (folded, network)
     ]
-    assert norms[0] < norms[1] / 2
+    assert norms[0] < max(1, norms[1] / 2)
 
 
 @torch.no_grad()

@@ -11,7 +11,7 @@ import pytest
 import lamina
 from lamina import LaminaError, LaminaWarning
 from lamina.model.file import read_info
-from lamina.networks.accounts import PAPERS
+from lamina.networks.methods_text import PAPERS
 from lamina.networks.table import NETWORKS
 from lamina.phantoms import write_phantoms
 from lamina.training.cross_validation import FoldsRecord
@@ -151,13 +151,13 @@ def test_the_methods_state_what_the_run_did(trained, project):
 
 
 def test_the_3d_network_cites_the_3d_paper():
-    (cited,) = re.findall(r"\[(.*?)\]", NETWORKS["unet-3d"].account({}, False))
+    (cited,) = re.findall(r"\[(.*?)\]", NETWORKS["unet-3d"].methods_text({}, False))
     assert "Çiçek" in PAPERS[cited] and "1606.06650" in PAPERS[cited]
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_network_says_what_to_cite(name):
     entry = NETWORKS[name]
-    cited = re.findall(r"\[(.*?)\]", entry.account(entry.options, True))
+    cited = re.findall(r"\[(.*?)\]", entry.methods_text(entry.options, True))
     assert cited and set(cited) <= PAPERS.keys()
-    assert "ImageNet" not in entry.account(entry.options, False)
+    assert "ImageNet" not in entry.methods_text(entry.options, False)

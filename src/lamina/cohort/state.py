@@ -232,7 +232,7 @@ class CohortState:
                 self._lock.release()
 
     def log_found_work(self, *rows: Decision) -> None:
-        """Log work that was found in files. In a read-only folder it counts all the same."""
+        """Log edits made outside Lamina. If the log cannot be written, keep them in memory."""
         try:
             with self.writing():
                 self.log.append(*rows)

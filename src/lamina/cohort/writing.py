@@ -143,7 +143,7 @@ class Draft:
         formats.write_per_label(mask, self.mask)
 
     def confirm(self, mask: LabelMap, score: float | None) -> Row | None:
-        """The row of a mask that was left in the folder until its scan proved to be unchanged."""
+        """Keep the existing mask if a new prediction matches it, and give its row."""
         records, name = self._records, self.case.name
         record = records.load(name)
         if record is None or not records.is_listed(record):
@@ -208,7 +208,7 @@ class Draft:
         return message.replace(str(self._aside), str(self.job.folder))
 
     def _without_path(self, finding: Finding) -> Finding:
-        """Findings reach the published tables, and a folder may be named after its patient."""
+        """Remove the scan's path from the message, since it may name the patient."""
         paths = (self.scan.title, self.case.file, *self.case.file.parents)
         start = "|".join(re.escape(str(path)) for path in paths)
         message = re.sub(rf"^({start})(?=[ :])", "the scan", finding.message)
@@ -423,7 +423,7 @@ class OutputFolder:
             raise _another_folder(f"{shown} was edited for other labels or spacing than these")
 
     def _describe(self, model: Mapping[str, Any]) -> None:
-        """The copy among the records shows whether the user has edited dataset.toml."""
+        """Write dataset.toml and record the model. A hidden copy reveals later edits."""
         shown, written = self.path / DESCRIPTION_FILE, self.records.root / DESCRIPTION_FILE
         if self._relabelled:
             shown.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Files and locks: a crash or another program loses nothing, and text stays text."""
+"""Writing files safely: a crash or another program loses nothing, and text stays text."""
 
 import csv
 import errno

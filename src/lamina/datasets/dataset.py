@@ -22,7 +22,7 @@ from lamina.core.text import some
 from lamina.datasets.case import Case, Split
 from lamina.datasets.numbering import Numbering
 from lamina.datasets.partial_labels import with_ignore, with_undrawn_frames, with_undrawn_slices
-from lamina.formats.finding import container_of
+from lamina.formats.discovery import container_of
 from lamina.formats.reading import mask_as_described, read_listed, read_scan_of
 from lamina.formats.table import DICOM, TIFF
 from lamina.formats.values import refuse_scan

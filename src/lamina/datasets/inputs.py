@@ -20,8 +20,8 @@ from lamina.datasets.names import from_headers, is_named_in, named, scan_of_mask
 from lamina.datasets.opening import completed, passed_over, recognise
 from lamina.datasets.short_axis import Choice, short_axis_cines
 from lamina.formats import Found
+from lamina.formats.discovery import container_of
 from lamina.formats.filenames import is_picture, is_stack, name_part
-from lamina.formats.finding import container_of
 
 _SCANS = "scans"  # the layout of scans that belong to no data set
 

@@ -17,7 +17,7 @@ from lamina.core.text import folded
 from lamina.datasets.case import Case
 from lamina.datasets.dataset import BARE_MASKS, Dataset, GivenMasks, has_scan, is_present
 from lamina.datasets.names import pairing_key
-from lamina.formats.finding import container_of
+from lamina.formats.discovery import container_of
 from lamina.formats.limits import check_shape
 from lamina.formats.placing import place
 from lamina.formats.table import DICOM

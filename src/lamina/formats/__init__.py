@@ -3,8 +3,8 @@
 from lamina.core.description import MaskHeader
 from lamina.core.scan import LabelMap, Scan
 from lamina.formats import limits
+from lamina.formats.discovery import find_scans
 from lamina.formats.filenames import Found, case_name, is_scan_file
-from lamina.formats.finding import find_scans
 from lamina.formats.reading import as_mask, as_scan, files_of, read_mask, read_scan
 from lamina.formats.table import format_of, mask_ending
 from lamina.formats.writing import write_mask, write_per_label, write_scan

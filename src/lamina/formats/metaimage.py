@@ -19,7 +19,7 @@ from lamina.formats.stored import (
     Stored,
     annotate,
     as_volume,
-    doubting_defaults,
+    mark_placeholder_spacing,
     restore,
 )
 from lamina.formats.streams import Inflating, header_lines, read_voxels, reader_of, skip_to_voxels
@@ -67,7 +67,7 @@ def read(path: Path, *, mask: bool) -> Stored:
     geometry = _geometry(fields, len(sizes), voxels.shape[:3])
     if mask and not {"TransformMatrix", "Offset"} & fields.keys():  # it is wherever its scan is
         geometry = Geometry.unoriented(geometry.shape, geometry.spacing_mm)
-    return restore(Stored(voxels, doubting_defaults(geometry)), fields.get(NOTE_KEY))
+    return restore(Stored(voxels, mark_placeholder_spacing(geometry)), fields.get(NOTE_KEY))
 
 
 def files(path: Path) -> list[Path]:
@@ -157,5 +157,5 @@ def read_gipl(path: Path, *, mask: bool) -> Stored:
     if path.stat().st_size < _GIPL_HEADER_BYTES + voxels.nbytes:  # which ITK lets pass
         raise LaminaError(f"{path} is cut short. Copy or export it again.")
     return Stored(
-        voxels, doubting_defaults(Geometry.unoriented(voxels.shape[:3], image.GetSpacing()))
+        voxels, mark_placeholder_spacing(Geometry.unoriented(voxels.shape[:3], image.GetSpacing()))
     )

@@ -13,7 +13,14 @@ import numpy as np
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import SAME_SPACING, Geometry
 from lamina.formats.limits import check_header
-from lamina.formats.stored import NOTE_KEY, Stored, annotate, as_volume, doubting_defaults, restore
+from lamina.formats.stored import (
+    NOTE_KEY,
+    Stored,
+    annotate,
+    as_volume,
+    mark_placeholder_spacing,
+    restore,
+)
 from lamina.formats.streams import read_voxels, write_voxels
 from lamina.formats.values import rescale
 
@@ -52,7 +59,7 @@ def with_header(voxels: np.ndarray, header: Any, path: Path) -> Stored:
     geometry = _geometry(header, voxels.shape[:3], path)
     # nibabel states no unit unless it is told one. ITK always states millimetres, and means LPS.
     if not int(header["xyzt_units"]) & 7 or (geometry.oriented and geometry.affine[0, 0] < 0):
-        geometry = doubting_defaults(geometry)
+        geometry = mark_placeholder_spacing(geometry)
     stored = Stored(voxels, geometry, rgb=rgb, placeholder_pose=_sform_lacks_scale(header))
     stored = restore(stored, _note_in(header))
     same = stored.geometry.slice_offsets_mm is None

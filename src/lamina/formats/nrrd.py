@@ -33,7 +33,7 @@ from lamina.formats.stored import (
     Stored,
     annotate,
     as_volume,
-    doubting_defaults,
+    mark_placeholder_spacing,
     overlaps_in,
     restore,
 )
@@ -74,7 +74,7 @@ def read(path: Path, *, mask: bool) -> Stored:
     colour = bool({"rgb-color", "rgba-color"} & set(kinds))
     stored = Stored(
         voxels[..., :3] if colour else voxels,
-        doubting_defaults(_geometry(header, space[:3], voxels.shape[:3], path)),
+        mark_placeholder_spacing(_geometry(header, space[:3], voxels.shape[:3], path)),
         rgb=colour,
         stated_axis="frames" if "time" in kinds else None,
     )

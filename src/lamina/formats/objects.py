@@ -14,7 +14,7 @@ import numpy as np
 from lamina.core.errors import LaminaError, warn
 from lamina.core.geometry import Geometry
 from lamina.core.scan import LabelMap, Scan, Source
-from lamina.formats.stored import LPS, Stored, as_volume, doubting_defaults
+from lamina.formats.stored import LPS, Stored, as_volume, mark_placeholder_spacing
 from lamina.formats.table import ARRAYS, NIFTI
 
 Answer = Callable[[LabelMap], Any]  # gives a mask the kind of object that its scan came as
@@ -127,7 +127,7 @@ def _from_itk(image: Any) -> tuple[Stored, Answer]:
         affine = np.eye(4)
         affine[:3, :3] = np.reshape(image.GetDirection(), (axes, axes))[:3, :3] * spacing[:3]
         affine[:3, 3] = image.GetOrigin()[:3]
-        geometry = doubting_defaults(Geometry(shape, LPS @ affine))
+        geometry = mark_placeholder_spacing(Geometry(shape, LPS @ affine))
 
     def answer(mask: LabelMap) -> Any:
         # A fourth axis that the model took as channels is gone from the mask.

@@ -16,6 +16,7 @@ from lamina.core.palette import to_labels
 from lamina.core.scan import LabelMap, Scan, Source
 from lamina.core.structures import as_described, label_named, names_labels
 from lamina.formats import values
+from lamina.formats.discovery import container_of, dicom_series, find_scans, note_broken_links
 from lamina.formats.filenames import (
     dangling_message,
     is_dangling,
@@ -23,7 +24,6 @@ from lamina.formats.filenames import (
     is_picture,
     is_stack,
 )
-from lamina.formats.finding import container_of, dicom_series, find_scans, note_broken_links
 from lamina.formats.objects import Answer, unpacked
 from lamina.formats.placing import place
 from lamina.formats.segments import less_channels

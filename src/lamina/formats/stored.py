@@ -91,7 +91,7 @@ def as_volume(voxels: np.ndarray, path: Path) -> np.ndarray:
     return voxels.reshape(*(*voxels.shape, 1)[:3], *extra)
 
 
-def doubting_defaults(grid: Geometry) -> Geometry:
+def mark_placeholder_spacing(grid: Geometry) -> Geometry:
     """`grid`, marked as a placeholder if it is what nibabel and ITK give to a bare array."""
     if not (any(grid.known) and _has_default_grid(grid)):
         return grid

@@ -1,6 +1,7 @@
 """The table of formats. Each has a module, which loads on first use.
 
 To add a format, write a module with `read(path, *, mask) -> Stored`, and add a row to `FORMATS`.
+For `predict` to write it too, add `write`, and set the row's `writes` and `mask_ending`.
 """
 
 import re
@@ -36,7 +37,7 @@ class Format:
         bare: Whether a scan states neither spacing nor orientation.
         picture: Whether a mask may have passed through a photo editor or JPEG.
         array: Whether nothing in a file says which axis is which.
-        volume: Whether libraries load a scan in two orders, [i, j, k] and [k, j, i].
+        volume: Whether it is a volume file, which nibabel loads as [i, j, k] and ITK as [k, j, i].
         self_contained: Whether a scan is one file. If not, the module's `files` lists them.
         names_its_scan: Whether a mask says what it was drawn on.
         suffix: What ends the names of its functions, if its module serves two formats.

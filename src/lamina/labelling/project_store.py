@@ -125,7 +125,7 @@ class ProjectStore(Store):
         return work.state
 
     def decision(self, name: str) -> str:
-        """The reader's decision. An acceptance waits while a late structure is undrawn."""
+        """The reader's decision. An acceptance counts once every later structure is drawn."""
         state = self._brief_state(name)
         return "" if state.decision == "accepted" and state.undrawn else state.decision
 
@@ -278,7 +278,7 @@ class ProjectStore(Store):
         scan = self.dataset.read_scan(self.case(name))
         digest = scan.digest
         if (work.scan or self._digest_in_table(name)) not in ("", digest):
-            self._retire(name)
+            self._archive_replaced_scan(name)
         elif work.record.mask and not self.project.owns(self.case(name).label):
             self._take_up(name)
         case = self.case(name)
@@ -315,8 +315,8 @@ class ProjectStore(Store):
             work.state = state.but(undrawn=state.undrawn & known)
             self.project.update(_with_state(replace(self.case(name), label=file), work.state))
 
-    def _retire(self, name: str) -> None:
-        """Put away the work that was done on the scan that had this name before."""
+    def _archive_replaced_scan(self, name: str) -> None:
+        """Archive the mask and journal of a case whose scan was replaced."""
         work, case, state = self._work_of(name), self.case(name), self.state(name)
         own = [case.label] if self.project.owns(case.label) else []
         own += [self.folder / MASKS / work.record.mask] if work.record.mask else []

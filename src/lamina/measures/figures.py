@@ -149,12 +149,12 @@ def overlay(tables: Tables) -> "Figure | None":
     readable = (name for _, name in middle_first if has_scan(tables.sources[name][1]))
     for _, name in zip(range(_SCANS_TRIED), readable, strict=False):
         with suppress(LaminaError), reading_again():
-            return _overlay(_moments(tables, name), by_case[name])
+            return _overlay(_frames_to_show(tables, name), by_case[name])
     return None
 
 
-def _moments(tables: Tables, name: str) -> dict[str, tuple[Scan, LabelMap]]:
-    """By title, the volumes to show of one case."""
+def _frames_to_show(tables: Tables, name: str) -> dict[str, tuple[Scan, LabelMap]]:
+    """End-diastole and end-systole if known, else the first frame, by panel title."""
     source, case = tables.sources[name]
     scan, mask = source.read(case)
     heart = next((row for row in tables.heart if row.ed_case == name), None)

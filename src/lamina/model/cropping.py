@@ -1,6 +1,6 @@
-"""Spending the network only where the anatomy is.
+"""Cropping inference to the region that holds the anatomy.
 
-A cine's first frame shows where that is, and so do a few slices of a long stack.
+A cine's first frame shows that region, and so do a few slices of a long stack.
 """
 
 from collections.abc import Callable, Sequence

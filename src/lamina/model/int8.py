@@ -80,7 +80,7 @@ class _Convolution:
         return self.settings["group"] == 1 and set(self.settings["dilations"]) == {1}
 
     def rounded(self, step: float, more_bias: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Whole weights, each output's scale, and whole biases, for inputs of this `step`."""
+        """int8 weights, per-channel scales and int32 biases, for inputs of this `step`."""
         weights, bias = self.weights.reshape(len(self.weights), -1), self.bias + more_bias
         # The second bound keeps the bias within 32 bits, in a channel that has almost no weights.
         least = np.abs(bias) / step / 2**29 + 1e-20

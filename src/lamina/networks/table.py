@@ -14,8 +14,9 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from lamina.core.errors import LaminaError
-from lamina.networks import accounts
-from lamina.networks.accounts import Options
+from lamina.networks import methods_text
+from lamina.networks.methods_text import Options
+from lamina.networks.methods_text import own as own_methods_text
 
 if TYPE_CHECKING:
     from lamina.networks.base import Network
@@ -38,7 +39,7 @@ class Entry:
         batch_factor: multiplies the size of prediction batches on a CPU. Weights that are too
             large for its cache are better read once for more slices.
         settings: its changes to the default recipe, given its options and whether the run is long.
-        account: its description in a methods paragraph, with what to cite.
+        methods_text: its description in a methods paragraph, with what to cite.
         volumetric: whether it takes volumes rather than single slices.
     """
 
@@ -49,7 +50,7 @@ class Entry:
     batch_factor: int = 1
     settings: Callable[[Options, bool], dict[str, Any]] = lambda options, long_run: {}
     volumetric: bool = False
-    account: Callable[[Options, bool], str] = accounts.own
+    methods_text: Callable[[Options, bool], str] = own_methods_text
 
 
 # What each kind of network changes in the default recipe. docs/results.md gives the reasons.
@@ -86,7 +87,7 @@ def _merit_settings(options: Options, long_run: bool) -> dict[str, Any]:
 
 def _merit(parameters: int, summary: str, batch_factor: int = 4, **options: object) -> Entry:
     facts = parameters, summary, options, batch_factor, _merit_settings
-    return Entry("merit.Merit", *facts, account=accounts.merit)
+    return Entry("merit.Merit", *facts, methods_text=methods_text.merit)
 
 
 _MINI: Mapping[str, Any] = {"backbone": "mini", "sizes": (128, 96), "batch_factor": 1}
@@ -124,21 +125,21 @@ NETWORKS: Mapping[str, Entry] = MappingProxyType(
             3_306_955,
             "LightReSeg: a light U shape with a transformer, for retinal layers; any size",
             settings=_lightreseg_settings,
-            account=accounts.lightreseg,
+            methods_text=methods_text.lightreseg,
         ),
         "unet": Entry(
             "unet.UNet",
             5_394_313,
             "A residual U-Net for slices; any size",
             settings=_unet_settings,
-            account=accounts.unet,
+            methods_text=methods_text.unet,
         ),
         "unet-3d": Entry(
             "unet.UNet3d",
             3_200_169,
             "A residual U-Net for volumes, with kernels that follow the spacing; any size",
             settings=_unet_3d_settings,
-            account=accounts.unet_3d,
+            methods_text=methods_text.unet_3d,
             volumetric=True,
         ),
     }

@@ -186,7 +186,7 @@ def predict(
     with collect_findings() as unattached:
         if isinstance(inputs, Dataset):
             dataset = _cases_of(inputs, parse_split(split)) if split else inputs
-            dataset = replace(dataset, cases=tuple(map(_without_verdicts, dataset.cases)))
+            dataset = replace(dataset, cases=tuple(map(_without_findings, dataset.cases)))
         elif split:
             infos = [member.info for member in loaded.model.members]
             dataset = _open_split(_only(_paths(inputs)), split, infos, loaded.files[0])
@@ -425,8 +425,8 @@ def _account_of(
     }
 
 
-def _without_verdicts(case: Case) -> Case:
-    """What was found in another cohort's mask says nothing of a new one."""
+def _without_findings(case: Case) -> Case:
+    """Drop the findings of an earlier prediction."""
     return replace(case, findings=()) if isinstance(case, CohortCase) else case
 
 
@@ -495,7 +495,7 @@ def _cases_of(dataset: Dataset, wanted: Split) -> Dataset:
 
 
 def _as_planned(dataset: Dataset, model: Path) -> Dataset:
-    """Patients have come or gone, so dealing them again would validate on trained ones."""
+    """Take the run's own splits. Splitting a changed data set again would leak patients."""
     try:
         splits = _PlannedSplits.model_validate_json(model.with_name(_PLAN_FILE).read_bytes()).cases
     except (OSError, ValueError):

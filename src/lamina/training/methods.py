@@ -12,8 +12,8 @@ from lamina.datasets import Dataset
 from lamina.model.file import build_network
 from lamina.model.info import ModelInfo
 from lamina.networks import NetworkChoice, entry_of, is_own
-from lamina.networks.accounts import PAPERS
 from lamina.networks.base import Network
+from lamina.networks.methods_text import PAPERS
 from lamina.training.plan import Plan, Recipe
 from lamina.training.result import learned_nothing
 
@@ -135,7 +135,7 @@ def _network(plan: Plan, info: ModelInfo, parameters: int) -> Iterable[str]:
     yield f"{grid}{flattened}, and intensities were {_NORMALISATIONS[view.normalisation]}."
     # Whose weights a local file or a starting model holds is not known here.
     known = not (plan.request.init or "weights" in plan.recipe.network_options)
-    account = entry.account(
+    account = entry.methods_text(
         {**entry.options, **info.network.options}, plan.request.pretrained and known
     )
     size = f"{round(parameters / 1e6, 1 if parameters > 1e6 else 3):g} million parameters"
