@@ -107,6 +107,18 @@ def test_a_cycle_takes_the_least_settled_status_of_its_files(tmp_path):
     assert result.rows[2].volume_ml == pytest.approx(lv_ml(stack(26)))
 
 
+def test_a_drawing_s_acceptance_and_note_reach_the_table_but_overrule_no_check(tmp_path):
+    masks = {
+        "a": (BEAT, "person,accepted,"),
+        "b": (BEAT, "person,flagged,wrong organ"),
+        "c": (BEAT[:, :, :6], "person,accepted,"),
+        "d": (BEAT, "person,,"),
+    }
+    rows = measure(study(tmp_path, masks, "made_by,decision,note")).heart
+    assert [row.qc_status for row in rows] == ["accepted", "flagged", "withheld", "unreviewed"]
+    assert rows[1].reader_note == "wrong organ" and rows[2].lv_edv_ml is None
+
+
 def test_a_heart_whose_two_scans_failed_is_counted_and_named(tmp_path):
     masks = {"a_ED": stack(26), "a_ES": stack(20), "b_ED": None, "b_ES": None}
     result = measure(cohort_of(tmp_path, masks | {"c_frame09": stack(20, 14)}))

@@ -70,6 +70,8 @@ class CohortCase(Case):
         checks: Those of the findings that come from checks on results.
         decision: `accepted`, `flagged` or `excluded`, if a reader's decision is in force.
         corrected: Whether the mask that counts is a reader's correction.
+        finished: Whether a reader accepted it while drawing. That page shows no checks on results,
+            so this overrules none.
         predicted: The file of the model's own mask.
         reader: Who made the decision, the correction or the note.
         note: The reader's note.
@@ -84,6 +86,7 @@ class CohortCase(Case):
     checks: tuple[Finding, ...] = ()
     decision: Ruling | None = None
     corrected: bool = False
+    finished: bool = False
     predicted: Path | None = None
     reader: str = ""
     note: str = ""
@@ -108,7 +111,8 @@ class CohortCase(Case):
         if self.decision == "flagged":
             return "flagged"
         if not self._overruled or "all" in held_by(self.findings, overruled=True):
-            return status_of(self.findings)
+            status = status_of(self.findings)
+            return "accepted" if self.finished and status == "unreviewed" else status
         return "corrected" if self.corrected else "accepted"
 
     @property

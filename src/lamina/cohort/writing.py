@@ -415,8 +415,10 @@ class OutputFolder:
             return
         drawn = (folder / reading / CORRECTED for reading in ("", SECOND_READING))
         if others or any(any(corrections.glob("[!.]*")) for corrections in drawn):
-            raise _another_folder(
-                f"{folder} holds masks with other labels or spacing, which would be misread"
+            raise LaminaError(
+                f"{folder} holds masks with other labels or spacing, which would be misread. Give "
+                f"`out=` another folder. To give those masks a spacing, and keep their review, set "
+                f"spacing_mm in its {DESCRIPTION_FILE}."
             )
         shown, written = folder / DESCRIPTION_FILE, records.root / DESCRIPTION_FILE
         if shown.exists() and shown.read_bytes() != written.read_bytes():

@@ -260,7 +260,8 @@ class CohortStore(Store):
 
 def _urgency(case: CohortCase) -> tuple[int, int, float]:
     """Sorts the worst case first: by status, by whether a check warned, and by review score."""
-    is_doubted = any(finding.severity != "note" for finding in case.findings)
+    # Every picture gets an assumed spacing, which says nothing against its mask.
+    is_doubted = any(f.severity != "note" and f.code != "assumed_spacing" for f in case.findings)
     return _WORST_FIRST.index(case.qc_status), -is_doubted, -(case.review_score or 0)
 
 

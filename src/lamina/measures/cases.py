@@ -225,8 +225,9 @@ def with_rulings(case: Case) -> CohortCase:
         **given,
         decision=cast(Ruling, status) if status in _RULINGS else None,
         corrected=status == "corrected",
+        finished=case.bookkeeping.get("decision", "").casefold() == "accepted",
         reader=reader,
-        note=note,
+        note=note or case.bookkeeping.get("note", ""),
         review_score=case.prediction.review_score if case.prediction else None,
     )
 

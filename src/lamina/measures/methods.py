@@ -174,7 +174,7 @@ def _counts(tables: Tables) -> Iterator[str]:
         f"{'was' if counts.total() == 1 else 'were'} received."
     )
     yield (
-        "Each was checked automatically for an incomplete stack or cycle, a wrong view, "
+        "Each was checked automatically for an incomplete scan, a wrong view, "
         "placeholder inputs and impossible results; numbers that failed a check were withheld "
         "unless a reader overruled it."
     )
@@ -214,7 +214,7 @@ def _definitions(tables: Tables) -> Iterator[str]:
         ways = {
             "volumes": "the frames with the largest and the smallest left ventricle",
             "stated": "as stated for the scans",
-            "reader": "the frames that a reader chose or corrected",
+            "reader": "the frames that a reader chose, or left in place while correcting the mask",
         }
         used = Counter(str(row.phases_from) for row in hearts)
         each = (f"{ways[way]} ({counted(count, 'cycle')})" for way, count in used.most_common())
@@ -241,6 +241,9 @@ def _definitions(tables: Tables) -> Iterator[str]:
             "A lesion is a set of voxels that touch by a face, an edge or a corner; its longest "
             "diameter is the greatest distance between two points of its surface."
         )
+    codes = [{finding.code for finding in case.findings} for case in tables.cases]
+    if assumed := sum("assumed_spacing" in own for own in codes):
+        yield f"{_were(assumed, 'scan')} segmented at an assumed pixel size."
     if any("Means of" in row.note for row in tables.visits):
         yield "Repeated scans of one visit, condition and place were averaged."
 

@@ -179,7 +179,7 @@ export const TOOLS = {
   between: {
     key: "w",
     icon: "M3 4h14M3 16h14M5 10h2M9 10h2M13 10h2",
-    hint: "Draw a structure on two or more slices first.",
+    hint: "Needs a structure on two or more slices.",
   },
   smooth: { key: "s", icon: "M2 14C7 0 11 20 18 6", hint: "Evens out the chosen structure." },
   copy: {
