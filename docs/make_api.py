@@ -17,7 +17,7 @@ RETURNED = (
     "model.predictor:Model",
     "prediction.batch:Predictions",
     "cohort.cohort:Cohort",
-    "cohort.case:CohortCase",
+    "cohort.decisions:CohortCase",
     "measures.results:Measurements",
     "scoring.results:Evaluation",
     "scoring.comparison_results:MethodComparison",
