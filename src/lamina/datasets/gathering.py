@@ -74,8 +74,8 @@ def _as_list(masks: AnyMasks) -> list[AnyMasks]:
 def _as_path(item: object) -> Path:
     if not isinstance(item, str | os.PathLike):
         raise LaminaError(
-            f"A {type(item).__name__} is not a mask. Give a path, a nibabel or SimpleITK image, a "
-            "NumPy array, or what `read_mask` returns."
+            f"An object of type {type(item).__name__} is not a mask. Give a path, a nibabel or "
+            "SimpleITK image, a NumPy array, or what `read_mask` returns."
         )
     return Path(item)
 
