@@ -11,6 +11,7 @@ import shutil
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,7 +56,8 @@ def opened(browser: Browser, folder: Path) -> Iterator[tuple[Page, float, float]
 
 def predict_phantoms(cases: int, scratch: Path) -> Path:
     scans = write_phantoms(scratch / f"phantoms{cases}", cases // 2, size=(48, 40, 4)) / "images"
-    return lamina.predict("cardiac-mri", scans, scratch / f"masks{cases}").folder
+    with warnings.catch_warnings(action="ignore"):  # of the phantoms' coarse pixels
+        return lamina.predict("cardiac-mri", scans, scratch / f"masks{cases}").folder
 
 
 def time_queue(browser: Browser, folder: Path) -> list[object]:

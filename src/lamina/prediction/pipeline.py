@@ -164,7 +164,8 @@ class _Pool(Generic[Outcome]):
         try:
             read = self.steps.read(case)
             once_read(read.scan.voxels.size)
-            helpers = sum(feeder.is_alive() for _, feeder in self.workers)
+            # The last case takes every core, since the workers are about to stop.
+            helpers = sum(feeder.is_alive() for _, feeder in self.workers) if self.waiting else 0
             self.model = self.model.on_threads(self.cores - helpers)
             return self.steps.write(read, self.steps.segment(self.model, read))
         except Exception as error:
