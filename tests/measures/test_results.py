@@ -171,3 +171,25 @@ def test_measuring_loads_no_torch_and_needs_no_pandas(cohort, tmp_path):
     arguments = [sys.executable, "-c", program, cohort.folder, tmp_path / "results"]
     subprocess.run(arguments, check=True, capture_output=True)
     assert (tmp_path / "results/methods.md").exists()
+
+
+@pytest.mark.parametrize("how", ["absolute", "relative", "moved"])
+def test_results_name_no_folder_of_a_file_that_failed(how, tmp_path, monkeypatch, no_figures):
+    monkeypatch.chdir(tmp_path)
+    project = tmp_path / "Jo Doe (PI)" / "trial"
+    (scans := project / "Ann Roe" / "scans").mkdir(parents=True)
+    noise = np.random.default_rng(0).integers(0, 200, (32, 32, 3), np.uint8)
+    for name in "ac":
+        save_nifti(scans / f"{name}.nii", noise, (2, 2, 8))
+    (scans / "b.nii").write_text("not a scan")
+    given = scans.relative_to(tmp_path) if how == "relative" else scans
+    run(["predict", "cardiac-mri", str(given), "--out", str(project / "masks")])
+    if how == "moved":
+        project = project.parent.rename(tmp_path / "archive") / "trial"
+    lamina.open_cohort(project / "masks").dataset.cases[2].label.write_text("not a mask")
+
+    run(["measure", str(project / "masks"), "--out", "results"])
+    failed = {row["case"]: row["message"] for row in read_csv(tmp_path / "results/failed.csv")}
+    assert failed["b"].startswith("b.nii has no NIfTI header") and "c.nii" in failed["c"]
+    written = [file.read_text("utf-8") for file in (tmp_path / "results").glob("*.*")]
+    assert not [word for word in ("Doe", "Roe", tmp_path.name) for text in written if word in text]

@@ -32,6 +32,7 @@ from lamina.measures.rows import (
     Tables,
     Verdicts,
     measured_columns,
+    without_folders,
 )
 from lamina.measures.tables import assemble, tabulate
 from lamina.scoring.masks import has_undrawn, undrawn_frames, where_drawn
@@ -199,7 +200,11 @@ def with_agreement(
             f"No mask ({some(measured, 3)}) has one namesake among the true masks in {truth.root}. "
             "Give them the same names; a suffix such as _gt may differ."
         )
-    failed = {row.case: row.message for row in pairing.failed if not measured[row.case].failure}
+    failed = {
+        row.case: without_folders(row.message, measured[row.case].case, *truth.cases)
+        for row in pairing.failed
+        if not measured[row.case].failure
+    }
     ours, theirs, partial = [], [], []
     for case, true_case in (*pairing.pairs, *pairing.misses):
         source = result.sources[case.name][0]
@@ -207,7 +212,7 @@ def with_agreement(
         try:
             own, true, is_whole = _both(source, measured[case.name], described, true_case, centre)
         except LaminaError as error:
-            failed.setdefault(case.name, str(error))
+            failed.setdefault(case.name, without_folders(str(error), case, true_case))
             continue
         ours.append(own)
         theirs.append(true)

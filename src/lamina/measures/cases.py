@@ -21,7 +21,15 @@ from lamina.measures.cardiac import Frames, HeartFrame
 from lamina.measures.occasions import Coverage, Occasion
 from lamina.measures.regions import SliceSizes, lesions, regions
 from lamina.measures.retinal import LayerCache, ThicknessMaps
-from lamina.measures.rows import ChannelIntensity, Fluid, Lesion, Region, Sector, Thickness
+from lamina.measures.rows import (
+    ChannelIntensity,
+    Fluid,
+    Lesion,
+    Region,
+    Sector,
+    Thickness,
+    without_folders,
+)
 
 NO_LAYERS = "No thickness: list the labels from top to bottom as layers in dataset.toml."
 
@@ -194,6 +202,8 @@ def failed_case(case: Case, description: Description, message: str) -> CaseMeasu
     findings = case.findings
     if not any(finding.code == "failed" or finding.message == message for finding in findings):
         findings = (*findings, Finding("failed", "invalid", message))
+    message = without_folders(message, case)
+    findings = tuple(replace(f, message=without_folders(f.message, case)) for f in findings)
     case = replace(case, label=None, corrected=False, findings=findings)
     names: Mapping[Any, str] = description.structures or {None: ""}
     rows = [

@@ -3,10 +3,12 @@
 None is a value that is not known, or is held back.
 """
 
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, TypeVar
 
@@ -433,7 +435,12 @@ class Verdicts:
 
     def _shared_cells(self, names: Sequence[str]) -> dict[str, Any]:
         cases = [self.cases[name] for name in names]
-        findings = (f for case in cases for f in case.findings if f.severity != "note")
+        findings = (
+            replace(finding, message=without_folders(finding.message, case))
+            for case in cases
+            for finding in case.findings
+            if finding.severity != "note"
+        )
         stated = [_covariates(case) for case in cases]
         columns = dict.fromkeys(column for own in stated for column in own)
         return {
@@ -443,6 +450,28 @@ class Verdicts:
             "reader_note": _joined((case.note for case in cases), "; "),
             "covariates": {key: _merged([own.get(key) for own in stated]) for key in columns},
         }
+
+
+def without_folders(message: str, *cases: Case) -> str:
+    """The message, with the cases' files named without their folders, which may name a patient.
+
+    It may hold a path as that was typed, or from before the folders were moved.
+    """
+    if "/" not in message and "\\" not in message:
+        return message
+    files = [file for case in cases for file in (*case.images, case.label) if file]
+    cohorts = [case.folder for case in cases if isinstance(case, CohortCase) and case.folder]
+    paths = dict.fromkeys((*files, *(file.parent for file in files), *cohorts))
+    root = r"""(?<![^\s('"])(?:[A-Za-z]:)?[\\/]"""
+    patterns = []
+    for path in (path for path in paths if path.name in message):
+        *folders, name = Path(os.path.normpath(path.absolute())).parts
+        known = ""  # any number of the innermost folders, whose names may hold spaces
+        for folder in folders[1:]:
+            known = rf"(?:{known}{re.escape(folder)}[\\/]+)?"
+        absolute, relative = rf"{root}(?:(?!{root}).)*", rf"""[^\s('"]*{known}"""
+        patterns.append(rf"(?:{absolute}|{relative})(?<=[\\/])(?={re.escape(name)}(?!\w))")
+    return re.sub("|".join(patterns), "", message)
 
 
 def _covariates(case: CohortCase) -> dict[str, object]:
