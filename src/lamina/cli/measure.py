@@ -125,7 +125,12 @@ def show(result: "Measurements") -> None:
             say(f"{title}: {', '.join(counts)}.")
     _show_withheld(result)
     lines = [f"Note: {note}" for note in result.notes]
-    failures = [f"Failed: {failure.case}: {failure.message}" for failure in result.failed]
+    masks = {name: case.label for name, (_, case) in result.sources.items() if case.label}
+    failures = [  # the tables name no folders, so the terminal says where to look
+        f"Failed: {row.case}: {row.message}"
+        + (f" The mask is {masks[row.case]}" if row.case in masks else "")
+        for row in result.failed
+    ]
     for own, what in ((lines, "notes"), (failures, "failures")):
         for line in own[:SHOWN_NOTES]:
             say(line, error=True)
