@@ -75,7 +75,7 @@ def status(page, name):
 
 def test_the_queue_is_worst_first_and_cuts_nothing(page):
     assert names(page)[:3] == ["torn", "c", "a"]
-    assert CAUSE in page.inner_text("#list li:first-child")
+    expect(page.locator("#list li:first-child")).to_contain_text(CAUSE)
     page.fill("#search", "registry")
     assert names(page) == [LONG.format(1), LONG.format(2)]
     open_case(page, LONG.format(2))
@@ -169,7 +169,8 @@ def test_a_flag_and_a_note_are_logged_under_the_readers_name_as_text(page, store
     assert (case.qc_status, case.note, case.reader) == ("flagged", MARKUP, "Dr Ü")
     assert stored("g").note == page.input_value("#note") == ""
     page.fill("#search", "onerror")
-    assert names(page) == ["f"] and MARKUP in page.inner_text("#list")
+    assert names(page) == ["f"]
+    expect(page.locator("#list")).to_contain_text(MARKUP)
     open_case(page, "f")
     expect(page.locator("#held")).to_contain_text("flagged")
     assert not page.locator("img").count()

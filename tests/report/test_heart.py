@@ -43,13 +43,15 @@ def test_a_cine_steps_and_plays_beside_its_curve(hearts, visit):
 
     page.evaluate("""() => {
         const text = document.getElementById("component-text");
-        window.seen = [];
-        new MutationObserver(() => seen.push(text.value[0])).observe(text, { childList: true });
+        window.seen = [text.value[0]];
+        // A frame is drawn again whenever its pane changes size.
+        const note = () => seen.at(-1) === text.value[0] || seen.push(text.value[0]);
+        new MutationObserver(note).observe(text, { childList: true });
     }""")
     page.keyboard.press("Space")
-    page.evaluate("new Promise(done => setInterval(() => seen.length > 4 && done(), 50))")
+    page.evaluate("new Promise(done => setInterval(() => seen.length > 5 && done(), 50))")
     page.click("text=Pause")
-    assert page.evaluate("seen")[:5] == [*"12341"]
+    assert page.evaluate("seen")[:6] == [*"412341"]
     assert page.inner_text("#play") == "Play"
 
 

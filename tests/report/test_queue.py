@@ -31,7 +31,7 @@ def mixed(tmp_path_factory):
 def test_causes_show_in_the_list_the_case_and_the_summary(mixed, visit):
     page = visit(mixed)
     assert names(page)[0] == "torn"
-    assert "It is cut short." in page.inner_text("#list li:first-child")
+    expect(page.locator("#list li:first-child")).to_contain_text("It is cut short.")
     page.select_option("#finding-filter", "not_shown")
     assert names(page) == ["lost", "squint"]
     page.click("#list .name >> text=squint")
