@@ -1,7 +1,7 @@
 """The index of DICOM folders: the scans that each holds, their names, and the paths to them.
 
-A folder's headers are parsed once, and kept for as long as its files do not change. So the stack
-that `scans_at` finds is the very object that `locate` later gives for its path.
+The headers of the last few studies are kept for as long as their files do not change. So an export
+in one flat folder is parsed once, and one with folders for each study is never all in memory.
 
 Stored predictions name their scans by these paths, so their meaning must never change:
 
@@ -46,7 +46,8 @@ from lamina.formats.streams import refusing
 
 ALONE = "alone"
 _JOINED = re.compile(r"(joined|merged)(?:-([1-9]\d?))?")
-_MOST_IMAGES_KEPT = 2**16  # about 50 MB, besides the folder in use
+_MOST_STUDIES_KEPT = 4  # a flat folder counts as one, and a case's channels may lie in several
+_MOST_IMAGES_KEPT = 2**16  # besides the folder in use, since anonymisers may make all one study
 _SMALL_FOLDER = 256  # entries: looking at every one again costs next to nothing
 _CLOCK_TICK_NS = 2 * 10**9  # the coarsest of any file system: a change within it leaves no trace
 
@@ -101,6 +102,12 @@ class Listing:
     def weight(self) -> int:
         return 16 + sum(len(entry.images) or 1 for entry in self.entries.values())
 
+    @cached_property
+    def study(self) -> tuple[str, str] | None:
+        """That of its first image."""
+        images = (image for entry in self.entries.values() for image in entry.images)
+        return next((image.setup.exam.key for image in images), None)
+
     def stacks_with(self, name: str) -> list[Stack]:
         """The scans with images in a file. A localizer counts only if the file holds no other."""
         if name not in self.entries:
@@ -110,10 +117,11 @@ class Listing:
 
 
 class _Index:
-    """The listings of the folders that were used last."""
+    """The listings of the studies that were used last."""
 
     def __init__(self) -> None:
         self._listings: dict[tuple[Path, Path], Listing] = {}  # the one used last is last
+        self._studies = Counter[tuple[str, str] | None]()  # how many listings each has
         self._weight = 0
         self._lock = threading.Lock()
 
@@ -123,12 +131,18 @@ class _Index:
     def keep(self, folder: Path, listing: Listing) -> None:
         key = folder, folder.absolute()
         with self._lock:
-            if earlier := self._listings.pop(key, None):
-                self._weight -= earlier.weight
-            while self._weight > _MOST_IMAGES_KEPT:
-                self._weight -= self._listings.pop(next(iter(self._listings))).weight
+            if key in self._listings:
+                self._forget(key)
+            self._studies[listing.study] += 1
+            while self._weight > _MOST_IMAGES_KEPT or len(self._studies) > _MOST_STUDIES_KEPT:
+                self._forget(next(iter(self._listings)))
             self._listings[key] = listing
             self._weight += listing.weight
+
+    def _forget(self, key: tuple[Path, Path]) -> None:
+        listing = self._listings.pop(key)
+        self._weight -= listing.weight
+        self._studies -= Counter([listing.study])
 
 
 _index = _Index()
@@ -280,7 +294,6 @@ def joined_across(found: list[Found]) -> list[Found]:
     for scans in (scans for scans in studies.values() if len(scans) > 1):
         root = Path(os.path.commonpath(list(scans)))
         levels, store = len(next(iter(scans)).relative_to(root).parts), Store(root)
-        # These folders have just been listed.
         listings = [
             own if (own := _index.known(f)).entries else listing_of(f, store) for f in scans
         ]
