@@ -1,7 +1,9 @@
 """Which images of a folder make one scan."""
 
+import gc
 import os
 import shutil
+from collections import Counter
 
 import numpy as np
 import pydicom
@@ -11,6 +13,7 @@ from pydicom import uid
 from lamina import LaminaError, LaminaWarning, read_scan
 from lamina.formats import dicom, find_scans
 from lamina.formats.dicom import index, store
+from lamina.formats.dicom.images import Image
 from tests.formats.builders import item, save_image
 
 pytestmark = pytest.mark.filterwarnings("ignore::lamina.LaminaWarning")
@@ -270,6 +273,19 @@ def test_each_header_of_a_flat_folder_is_parsed_once(flat, monkeypatch, zipped):
     assert calls.count("parse") == 24
     assert calls.count("names_in") == 1
     assert calls.count("open_zip") == zipped
+
+
+def test_only_the_last_studies_stay_in_memory_with_all_their_folders(tmp_path):
+    for study, series in np.ndindex(12, 6):
+        uids = {"StudyInstanceUID": f"1.{study}", "SeriesInstanceUID": f"1.{study}.{series}"}
+        save(tmp_path / f"{study:02}" / str(series), (FOUR, uids))
+    found = find_scans(tmp_path)
+    gc.collect()
+    held = [o.folder for o in gc.get_objects() if type(o) is Image and tmp_path in o.folder.parents]
+    assert Counter(folder.parent.name for folder in held) == dict.fromkeys(
+        ["08", "09", "10", "11"], 6 * 4
+    )
+    assert len(found) == 72 and read_scan(found[0].path).voxels.shape[2] == 4
 
 
 def test_a_changed_added_or_removed_file_is_seen(flat):

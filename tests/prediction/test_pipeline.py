@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,8 +16,9 @@ import pytest
 import lamina
 from lamina import LaminaError, LaminaWarning
 from lamina.core.errors import warn
+from lamina.datasets import open_inputs
 from lamina.model.predictor import Model
-from lamina.prediction import pipeline
+from lamina.prediction import batch, pipeline
 
 pytestmark = pytest.mark.slow
 NO_NETWORK = Model((), None)
@@ -91,6 +93,48 @@ def test_memory_and_threads_bound_the_workers(tmp_path, monkeypatch, gib, thread
     monkeypatch.setattr(pipeline, "spare_bytes", lambda: gib * 2**30)  # a case needs 0.64
     outcomes(Steps(tmp_path, os.getpid(), waits=False), threads=threads)
     assert len(started) == workers
+
+
+@pytest.mark.parametrize("fate", ["used", "not worth it", "no cases", "one core"])
+def test_a_worker_starts_during_a_long_listing_and_never_outlives_the_call(
+    quantised, phantoms, tmp_path, monkeypatch, fate
+):
+    started, begun, during = [], [], []
+
+    class Watched(pipeline.Worker):
+        def __init__(self, *modules):
+            super().__init__(*modules)
+            started.append(self)
+
+        def begin(self, function):
+            begun.append(self)
+            super().begin(function)
+
+    def slowly(*arguments, **options):
+        deadline = time.monotonic() + (1 if fate == "one core" else 120)
+        while not started and time.monotonic() < deadline:
+            time.sleep(0.05)
+        during.extend(started)
+        return open_inputs(*arguments, **options)
+
+    monkeypatch.setattr(pipeline, "Worker", Watched)
+    monkeypatch.setattr(pipeline, "spare_bytes", lambda: 2**40)
+    monkeypatch.setattr(pipeline, "VOXELS_WORTH_A_WORKER", 2**40 if fate == "not worth it" else 1)
+    monkeypatch.setattr(batch, "open_inputs", slowly)
+    inputs = phantoms / ("absent" if fate == "no cases" else "images")
+    with pytest.raises(LaminaError) if fate == "no cases" else nullcontext():
+        lamina.predict(quantised, inputs, tmp_path, device="cpu", threads=1 + (fate != "one core"))
+    assert started == during and len(started) == (fate != "one core")
+    assert begun == started * (fate == "used")
+    assert all(worker.process.poll() is not None for worker in started)
+
+
+def test_a_worker_imports_its_modules_before_it_has_a_function():
+    worker = pipeline.Worker("wave")
+    worker.begin(eval)
+    assert worker.call("'wave' in __import__('sys').modules") == (True, [])
+    worker.stop()
+    worker.close()
 
 
 def test_a_worker_ends_with_a_parent_that_is_killed():

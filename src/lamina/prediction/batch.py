@@ -52,7 +52,7 @@ from lamina.model.info import ModelInfo
 from lamina.model.locating import MODEL_NAME, model_files, shipped_folder
 from lamina.model.predictor import Model, Prediction, load_model
 from lamina.networks import NetworkChoice
-from lamina.prediction.pipeline import run_cases
+from lamina.prediction.pipeline import EarlyWorker, run_cases
 from lamina.runtime.machine import Precision
 from lamina.runtime.processes import join_processes
 
@@ -183,24 +183,17 @@ def predict(
     folder = Path(out)
     loaded = _load(model, device, precision, flips, network)
 
-    with collect_findings() as unattached:
-        if isinstance(inputs, Dataset):
-            dataset = _cases_of(inputs, parse_split(split)) if split else inputs
-            dataset = replace(dataset, cases=tuple(map(_without_findings, dataset.cases)))
-        elif split:
-            infos = [member.info for member in loaded.model.members]
-            dataset = _open_split(_only(_paths(inputs)), split, infos, loaded.files[0])
-        else:
-            heart = not all_series and labels_a_ventricle(loaded.model.info.description)
-            dataset = open_inputs(_paths(inputs), short_axis=heart, stack=stack, folders=folders)
-    cases = with_chosen_series(dataset.cases, folder)
-    dataset = replace(dataset, cases=with_identifiers(cases) if identifiers else cases)
-    if spacing_mm:
-        values = dataset.description.model_dump() | {"spacing_mm": spacing_mm}
-        dataset = replace(dataset, description=Description.parse(values, "`spacing_mm=`"))
+    with closing(EarlyWorker(loaded.model, threads, __name__, "lamina.formats.dicom")) as early:
+        with collect_findings() as unattached:
+            dataset = _open_cases(inputs, loaded, split, all_series, stack, folders)
+        cases = with_chosen_series(dataset.cases, folder)
+        dataset = replace(dataset, cases=with_identifiers(cases) if identifiers else cases)
+        if spacing_mm:
+            values = dataset.description.model_dump() | {"spacing_mm": spacing_mm}
+            dataset = replace(dataset, description=Description.parse(values, "`spacing_mm=`"))
 
-    settings = _Settings(format, uncertainty, flips, precision, identifiers)
-    result = _segment_into(folder, loaded, dataset, settings, threads, progress)
+        settings = _Settings(format, uncertainty, flips, precision, identifiers)
+        result = _segment_into(folder, loaded, dataset, settings, threads, progress, early)
     return replace(result, findings=tuple(unattached))
 
 
@@ -310,6 +303,25 @@ class _Steps:
         return self.job.failure(case, message)
 
 
+def _open_cases(
+    inputs: PathLike | Sequence[PathLike] | Dataset,
+    loaded: _Loaded,
+    split: str | None,
+    all_series: bool,
+    stack: bool,
+    folders: str | None,
+) -> Dataset:
+    """The cases that `predict`'s arguments of these names stand for."""
+    if isinstance(inputs, Dataset):
+        dataset = _cases_of(inputs, parse_split(split)) if split else inputs
+        return replace(dataset, cases=tuple(map(_without_findings, dataset.cases)))
+    if split:
+        infos = [member.info for member in loaded.model.members]
+        return _open_split(_only(_paths(inputs)), split, infos, loaded.files[0])
+    heart = not all_series and labels_a_ventricle(loaded.model.info.description)
+    return open_inputs(_paths(inputs), short_axis=heart, stack=stack, folders=folders)
+
+
 def _segment_into(
     folder: Path,
     loaded: _Loaded,
@@ -317,6 +329,7 @@ def _segment_into(
     settings: _Settings,
     threads: int | None,
     progress: Progress,
+    early: EarlyWorker | None = None,
 ) -> Predictions:
     """Lock the folder, take the cases that it lacks through `_Steps`, and write its table."""
     model, spacing = loaded.model, dataset.description.spacing_mm
@@ -339,7 +352,7 @@ def _segment_into(
         skipped = sum(row["status"] == "ok" for row in rows.values())
 
         share = processes.share([case for case in dataset.cases if case.name not in rows])
-        with closing(run_cases(steps, model, share, threads)) as outcomes:
+        with closing(run_cases(steps, model, share, threads, early)) as outcomes:
             done = _follow(
                 outcomes, len(share), rows, output if processes.leads else None, progress
             )

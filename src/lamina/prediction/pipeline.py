@@ -24,6 +24,7 @@ from lamina.runtime.machine import cores, is_out_of_memory, spare_bytes
 from lamina.runtime.workers import Worker, WorkerLostError, uninterrupted
 
 VOXELS_WORTH_A_WORKER = 2**23  # fewer are segmented in the time that one takes to start
+_LONG_LISTING_S = 0.1  # nearly a thousand DICOM headers are read in this time
 _PROCESS_BYTES, _BYTES_PER_VOXEL = 400 * 2**20, 16  # what a case needs at its peak, with a margin
 
 
@@ -48,14 +49,49 @@ class Steps(Protocol[Read, Outcome]):
     def fail(self, case: Case, message: str) -> Outcome: ...
 
 
+class EarlyWorker:
+    """A worker that starts while the cases are being listed, if that takes long: they are many.
+
+    It imports the `modules` that the steps will need. `close` ends it, unless it was taken.
+    """
+
+    def __init__(self, model: Model, threads: int | None, *modules: str) -> None:
+        self._worker: Worker | None = None
+        self._timer = threading.Timer(_LONG_LISTING_S, self._start, modules)
+        if model.hardware is None and (threads or cores()) > 1:
+            self._timer.start()
+
+    def take(self) -> Worker | None:
+        """The worker, if it has started. None starts after this."""
+        self._timer.cancel()
+        if self._timer.is_alive():
+            self._timer.join()
+        worker, self._worker = self._worker, None
+        return worker
+
+    def close(self) -> None:
+        if worker := self.take():
+            worker.stop()
+            worker.close()
+
+    def _start(self, *modules: str) -> None:
+        with suppress(OSError):
+            if spare_bytes() > 2 * _PROCESS_BYTES:
+                self._worker = Worker(*modules)
+
+
 def run_cases(
-    steps: Steps[Read, Outcome], model: Model, cases: Sequence[Case], threads: int | None = None
+    steps: Steps[Read, Outcome],
+    model: Model,
+    cases: Sequence[Case],
+    threads: int | None = None,
+    early: EarlyWorker | None = None,
 ) -> Generator[Outcome, None, None]:
     """The outcome of each case, as it is finished, using at most `threads` cores."""
     if threads is not None and threads < 1:
         raise LaminaError(f"`threads=` must be 1 or more, not {threads}.")
     if model.hardware is None:
-        with closing(_Pool(steps, model, cases, threads or cores())) as pool:
+        with closing(_Pool(steps, model, cases, threads or cores(), early)) as pool:
             yield from pool.outcomes()
     else:
         with model.hardware.limited_to(threads):
@@ -131,9 +167,14 @@ class _Pool(Generic[Outcome]):
     """
 
     def __init__(
-        self, steps: Steps[Any, Outcome], model: Model, cases: Sequence[Case], cores: int
+        self,
+        steps: Steps[Any, Outcome],
+        model: Model,
+        cases: Sequence[Case],
+        cores: int,
+        early: EarlyWorker | None,
     ) -> None:
-        self.steps, self.model, self.cores = steps, model, cores
+        self.steps, self.model, self.cores, self.early = steps, model, cores, early
         self.waiting, self.lost = deque(cases), deque[Case]()
         self.workers: list[tuple[Worker, threading.Thread]] = []
         self.finished: SimpleQueue[tuple[Outcome, list[str]] | None] = SimpleQueue()
@@ -176,12 +217,14 @@ class _Pool(Generic[Outcome]):
         worth = min(len(self.waiting), len(self.waiting) * voxels // VOXELS_WORTH_A_WORKER)
         while len(self.workers) < min(self.cores - 1, self._room - 1, worth):
             try:
-                worker = Worker()
+                worker = (self.early and self.early.take()) or Worker()
             except OSError:  # as when a cluster limits the number of processes
-                return
+                break
             arguments = worker, len(self.workers) + 1
             self.workers.append((worker, threading.Thread(target=self._feed, args=arguments)))
             self.workers[-1][1].start()
+        if self.early:
+            self.early.close()
 
     @property
     def _room(self) -> float:

@@ -5,6 +5,7 @@ script guards against that, and its workers outlive a parent that is killed. The
 Lamina, and end when their pipe closes.
 """
 
+import importlib
 import os
 import pickle
 import signal
@@ -31,13 +32,14 @@ class WorkerLostError(Exception):
 class Worker:
     """A Python process. `begin` gives it a function, and `call` has that applied to a value.
 
-    One thread may wait in those while another calls `stop`. All values travel by pickle.
+    One thread may wait in those while another calls `stop`. All values travel by pickle. It imports
+    any `modules` at once, so that it is ready sooner when the function comes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *modules: str) -> None:
         paths = os.pathsep.join(path for path in sys.path if path)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -98,6 +100,8 @@ def serve() -> None:
         keep_freed_memory()
         with without_collection():
             import_nibabel_alone()
+            for module in sys.argv[1:]:
+                importlib.import_module(module)
             function = pickle.loads(messages.get())
         reply: tuple[Any, list[str]] = None, []
         while True:
