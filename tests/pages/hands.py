@@ -17,7 +17,8 @@ def picture(*boxes, rest=UNDRAWN):
 def settle(page):
     """Wait until all is saved and the slices are on the screen."""
     page.wait_for_selector(
-        "body:has(#saved[data-state=saved]) #viewer[aria-busy=false] #panes:not(.working)"
+        "body:has(#saved[data-state=saved]) #viewer[aria-busy=false] "
+        "#panes:not(.working, :has(.stale:not([hidden])))"
     )
 
 

@@ -40,6 +40,7 @@ def test_a_cine_steps_and_plays_beside_its_curve(hearts, visit):
     expect(page.locator("#curves .readout span")).to_have_text(
         ["Frame 4", "left ventricle 0.42 ml"]
     )
+    expect(page.locator("#component-text")).to_have_text("4 / 4")
 
     page.evaluate("""() => {
         const text = document.getElementById("component-text");

@@ -76,6 +76,11 @@ export class Editor extends Viewer {
     // A reviewer judges edges against the image, so nothing should veil it.
     this.setLabels(structures, layers, this.isReview ? "outline" : "fill");
     this.addEventListener("loaded", () => (this.stamp = this.view?.data?.stamp));
+    this.addEventListener("drawn", () => {
+      for (const { figure, view } of this.panes) {
+        figure.classList.toggle("stale", Boolean(view.data?.isStale));
+      }
+    });
     outbox.addEventListener("saved", ({ detail: { change, answer } }) => {
       if (change.action === "edit" && answer.case.name === this.item?.name) {
         this.stamp = answer.stamp;
