@@ -288,6 +288,16 @@ def test_only_the_last_studies_stay_in_memory_with_all_their_folders(tmp_path):
     assert len(found) == 72 and read_scan(found[0].path).voxels.shape[2] == 4
 
 
+def test_a_flat_folder_stays_while_its_scans_are_read_between_other_studies(flat, monkeypatch):
+    found, listed, names_in = find_scans(flat), [], store.Store.names_in
+    monkeypatch.setattr(store.Store, "names_in", lambda *a: listed.append(a[1]) or names_in(*a))
+    for n, scan in enumerate(found):
+        save(flat.parent / str(n), (FOUR, {"StudyInstanceUID": f"2.{n}"}))
+        read_scan(flat.parent / str(n))
+        read_scan(scan.path)
+    assert listed and flat not in listed
+
+
 def test_a_changed_added_or_removed_file_is_seen(flat):
     def depths():
         scan = read_scan(flat / "1-0.dcm")

@@ -126,7 +126,12 @@ class _Index:
         self._lock = threading.Lock()
 
     def known(self, folder: Path) -> Listing:
-        return self._listings.get((folder, folder.absolute())) or Listing()
+        key = folder, folder.absolute()
+        with self._lock:
+            if key not in self._listings:
+                return Listing()
+            self._listings[key] = listing = self._listings.pop(key)
+            return listing
 
     def keep(self, folder: Path, listing: Listing) -> None:
         key = folder, folder.absolute()
