@@ -1,5 +1,6 @@
 """The box tool in the page. A threshold stands in for the network, so outlines are exact."""
 
+import time
 from threading import Event
 from types import SimpleNamespace
 
@@ -61,6 +62,9 @@ def begin(studio, name):
     tool(page, "box")
     if not studio.downloads:
         page.click("#question-yes")
+        deadline = time.monotonic() + 60
+        while not studio.downloads and time.monotonic() < deadline:
+            page.wait_for_timeout(50)
     page.wait_for_selector("#hint:text('Drag a box')")
     return page, Hand(page)
 

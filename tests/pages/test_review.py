@@ -160,9 +160,17 @@ def test_typing_never_decides_a_case(page, room, stored):
 
 def test_a_flag_and_a_note_are_logged_under_the_readers_name_as_text(page, stored):
     open_case(page, "f")
+    held = []
+    page.route("**/api/reader", lambda route: held.append(route), times=1)
     page.fill("#reader", "Dr Ü")
     page.keyboard.press("Enter")
     page.keyboard.press("Control+Shift+Enter")
+    page.wait_for_timeout(500)  # in which the flag could overtake the name
+    for _ in range(1200):
+        if held:
+            break
+        page.wait_for_timeout(50)
+    held[0].continue_()
     page.keyboard.type(MARKUP)
     open_case(page, "g")
     case = stored("f")

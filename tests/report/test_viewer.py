@@ -148,6 +148,7 @@ def test_ct_is_known_by_its_air_and_takes_a_typed_window_to_the_next_case(tmp_pa
     image = np.full((20, 20, 3), 100, np.int16)
     image[:3] = -1000
     page = visit(report(tmp_path, [add_case(tmp_path, name, image, block()) for name in "ab"]))
+    settle(page)
     page.hover("#prediction canvas")
     expect(page.locator("#probe")).to_contain_text("100 HU")
     assert page.input_value("#preset") == "400 40"

@@ -48,6 +48,10 @@ export class Outbox extends EventTarget {
   #sending = false;
   #release = null;
   #waiting = new Map();
+  /** Settles once all that was added, or asked in turn, has been answered. */
+  #answered = Promise.resolve();
+  /** What each change waits for before it is sent. */
+  #turns = new WeakMap();
 
   /** `identity` tells this folder's changes from those of others on the same port. */
   constructor(identity) {
@@ -64,8 +68,17 @@ export class Outbox extends EventTarget {
   add(action, body, what, more = {}) {
     const change = { action, body: { ...body, id: crypto.randomUUID() }, what, ...more };
     const answer = new Promise((resolve) => this.#waiting.set(change, resolve));
+    this.#turns.set(change, this.#answered);
+    this.#answered = answer;
     this.#queue(change);
     this.#tell("added", change);
+    return answer;
+  }
+
+  /** Ask once the changes so far are saved, and before any later one is sent. */
+  askInTurn(action, body) {
+    const answer = this.#answered.then(() => ask(action, body));
+    this.#answered = answer.catch(() => null);
     return answer;
   }
 
@@ -113,6 +126,7 @@ export class Outbox extends EventTarget {
     while (this.pending.length) {
       const [change] = this.pending;
       let answer = null;
+      await this.#turns.get(change);
       try {
         answer = await ask(change.action, change.body);
       } catch (error) {

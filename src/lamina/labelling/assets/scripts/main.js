@@ -138,7 +138,7 @@ function watch(overview, { editor, cases, slices, boxTool, measurements }) {
   keepLooking();
 }
 
-function showHeader({ mode, folder, reader, second_reading: isSecond, learning }) {
+function showHeader({ mode, folder, reader, second_reading: isSecond, learning }, outbox) {
   $("folder").title = folder;
   $("second-reading").hidden = !isSecond;
   $("model").hidden = mode === "review" && !learning;
@@ -146,8 +146,9 @@ function showHeader({ mode, folder, reader, second_reading: isSecond, learning }
   let name = ($("reader").value = reader ?? "");
   $("reader").onchange = reported(async () => {
     try {
-      await ask("reader", { name: $("reader").value });
-      name = $("reader").value.trim();
+      const typed = $("reader").value;
+      await outbox.askInTurn("reader", { name: typed });
+      name = typed.trim();
     } finally {
       $("reader").value = name;
     }
@@ -167,7 +168,7 @@ async function start() {
   const measurements = editor.isReview ? new Measurements(editor, cases) : null;
   const parts = { editor, cases, slices, boxTool, pen, measurements };
   new Decision(editor, cases, slices, pen);
-  showHeader(overview);
+  showHeader(overview, outbox);
   wireHistory(editor, cases);
   wireStructures(overview, cases, outbox);
   wireShortcuts({ ...viewerKeys, ...palette.shortcuts }, parts);
