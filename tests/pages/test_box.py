@@ -1,6 +1,5 @@
 """The box tool in the page. A threshold stands in for the network, so outlines are exact."""
 
-import time
 from threading import Event
 from types import SimpleNamespace
 
@@ -10,6 +9,7 @@ from playwright.sync_api import expect
 from scipy import ndimage
 
 from lamina.outlining import sam
+from tests.labelling.builders import eventually
 from tests.pages.hands import SHAPE, UNDRAWN, Hand, drawn, open_case, picture, tool
 from tests.report.builders import TWO_LABELS, save
 
@@ -62,9 +62,7 @@ def begin(studio, name):
     tool(page, "box")
     if not studio.downloads:
         page.click("#question-yes")
-        deadline = time.monotonic() + 60
-        while not studio.downloads and time.monotonic() < deadline:
-            page.wait_for_timeout(50)
+        eventually(lambda: studio.downloads, 60)
     page.wait_for_selector("#hint:text('Drag a box')")
     return page, Hand(page)
 
