@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import nibabel as nib
@@ -83,6 +84,23 @@ def test_the_methods_count_every_scan(cohort):
     ):
         assert words in text
     assert "Bernard" not in text and "Mosteller" not in text
+
+
+@pytest.mark.parametrize(
+    ("network", "cited"),
+    [
+        ("unet", ["Ronneberger"]),
+        ("unet-3d", ["Çiçek"]),
+        ("merit-parallel-mini", ["Rahman"]),
+        ("lightreseg", ["He X"]),
+        ("nets:swin_unetr", []),
+        ("merit_rival:Net", []),
+    ],
+)
+def test_the_methods_cite_a_paper_only_for_its_own_network(cohort, network, cited):
+    model = {"name": "mine", "network": network, "digest": "0"}
+    text = replace(measure(cohort), models=[model]).methods
+    assert [a for a in ("Ronneberger", "Çiçek", "Rahman", "He X") if a in text] == cited
 
 
 @pytest.mark.slow

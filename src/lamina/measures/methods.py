@@ -155,8 +155,8 @@ def _segmentation(tables: Tables) -> Iterator[str]:
 
 def _model(model: Mapping[str, Any]) -> str:
     network = str(model.get("network") or "")
-    keys = [key for key in ("unet-3d", "unet", "merit", "lightreseg") if key in network]
-    facts = [f"network {_plain(network)}{f' [@{keys[0]}]' if keys else ''}"] if network else []
+    known = re.fullmatch(r"(unet-3d|unet|merit|lightreseg)(-[a-z]+)*", network)
+    facts = [f"network {_plain(network)}{f' [@{known[1]}]' if known else ''}"] if network else []
     if data := _TRAINED_ON.get(str(model.get("shipped")).partition("-")[0]):
         facts.append(f"trained on {data}")
     elif cases := model.get("provenance", {}).get("training_cases"):

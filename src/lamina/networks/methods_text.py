@@ -21,7 +21,7 @@ PAPERS: Mapping[str, str] = {
     "maxvit": "Tu Z, et al. MaxViT: multi-axis vision transformer. ECCV 2022. arXiv:2204.01697.",
     "merit": "Rahman MM, Marculescu R. Multi-scale hierarchical vision transformer with cascaded "
     "attention decoding for medical image segmentation. MIDL 2023.",
-    "lightreseg": "He X, et al. Light-weight retinal layer segmentation with global reasoning. "
+    "lightreseg": "He X, et al. Lightweight retinal layer segmentation with global reasoning. "
     "IEEE Transactions on Instrumentation and Measurement, 2024.",
     "dice": "Milletari F, et al. V-Net: fully convolutional neural networks for "
     "volumetric medical image segmentation. 3DV 2016. arXiv:1606.04797.",
