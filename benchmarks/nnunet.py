@@ -20,7 +20,7 @@ from benchmarks.nnunet_data import Exchange
 from lamina import LaminaError
 from lamina.cli.terminal import say, table
 from lamina.datasets import assign_splits, open_dataset
-from lamina.prediction.batch import validation_digest
+from lamina.datasets.splits import validation_digest
 
 NNUNET = "nnunetv2==2.8.1"
 TOOLS = {"nnunet": "nnU-Net", "lamina": "Lamina"}

@@ -2,8 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
 
 from lamina.core.errors import LaminaError, warn
 from lamina.core.text import some
@@ -12,6 +16,7 @@ from lamina.datasets.dataset import Dataset
 
 FOLDS = 5
 MOSTLY_UNDRAWN = 0.5  # less `ignore` than this is a rim of doubt around a complete mask
+_PLAN_FILE = "plan.json"
 
 
 def parse_split(text: str, origin: object = "`split=`") -> Split:
@@ -169,3 +174,64 @@ def _divide(
         if partial and complete:  # they are the best to learn from too, so half of them train
             held_out = set(complete[: min(len(held_out), math.ceil(len(complete) / 2))])
     return {case.name: "valid" if case.patient in held_out else "train" for case in pool}
+
+
+class _PlannedSplits(BaseModel):
+    """The part of a run's plan that prediction needs; the whole is training's."""
+
+    cases: dict[str, Split]
+
+
+def validation_digest(dataset: Dataset) -> str:
+    """Identifies the validation cases, without giving their names away."""
+    names = sorted(case.name for case in dataset.cases if case.split == "valid")
+    return hashlib.sha256(ascii(names).encode()).hexdigest()[:16]
+
+
+def split_as_trained(
+    dataset: Dataset, wanted: Split, origins: Sequence[Mapping[str, Any]], model: Path
+) -> Dataset:
+    """The `wanted` cases, for models of these provenances. The first, in `model`, decides."""
+    origin = origins[0]
+    if wanted != "test":
+        stated = origin.get("fold") is None and any(c.split == "valid" for c in dataset.cases)
+        opened = dataset
+        dataset = assign_splits(dataset, 0, origin.get("fold"), folds=origin.get("folds"))
+        if not stated and origin.get("split") not in (None, validation_digest(dataset)):
+            # Lamina 0.1 dealt the cases whoever had made their masks.
+            dataset = assign_splits(opened, 0, origin.get("fold"), by_author=False)
+            if origin.get("split") != validation_digest(dataset):
+                dataset = _as_planned(dataset, model)
+    if wanted == "valid" and len({each.get("split") for each in origins} - {None}) > 1:
+        warn(
+            "These models validated on different cases, so some have trained on the first one's. "
+            "A run with --folds has fair masks of every case in its folder out-of-fold."
+        )
+    return cases_of(dataset, wanted)
+
+
+def cases_of(dataset: Dataset, wanted: Split) -> Dataset:
+    """The cases in one split, each marked with it for the table of predictions."""
+    cases = tuple(
+        replace(case, from_split=wanted) for case in dataset.cases if case.split == wanted
+    )
+    if not cases:
+        raise LaminaError(
+            f"{dataset.root} has no {wanted} cases. Name another split, or leave `split=` out."
+        )
+    return replace(dataset, cases=cases)
+
+
+def _as_planned(dataset: Dataset, model: Path) -> Dataset:
+    """Take the run's own splits. Splitting a changed data set again would leak patients."""
+    try:
+        splits = _PlannedSplits.model_validate_json(model.with_name(_PLAN_FILE).read_bytes()).cases
+    except (OSError, ValueError):
+        raise LaminaError(
+            f"{dataset.root} has other cases than {model} was trained with, so its split cannot be "
+            "found again. Give the run folder as the model, or state the split in a cases.csv."
+        ) from None
+    warn(f"{dataset.root} has changed since training, so the split is taken from the run's plan.")
+    return replace(
+        dataset, cases=tuple(replace(c, split=splits.get(c.name)) for c in dataset.cases)
+    )

@@ -4,7 +4,6 @@
 `_Steps` is what happens to each case.
 """
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,8 +11,6 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
-
-from pydantic import BaseModel
 
 from lamina import formats
 from lamina.cohort.cohort import Cohort
@@ -32,23 +29,15 @@ from lamina.cohort.writing import (
 )
 from lamina.core import __version__
 from lamina.core.description import Description
-from lamina.core.errors import Finding, LaminaError, collect_findings, warn
+from lamina.core.errors import Finding, LaminaError, collect_findings
 from lamina.core.files import digest, lock_folder, path_as_cell, path_from_cell
 from lamina.core.scan import Scan
-from lamina.datasets import (
-    Case,
-    Dataset,
-    Split,
-    assign_splits,
-    open_dataset,
-    open_inputs,
-    parse_split,
-)
+from lamina.datasets import Case, Dataset, open_dataset, open_inputs, parse_split
 from lamina.datasets.listing import FOLDS_FILE
 from lamina.datasets.names import with_identifiers
+from lamina.datasets.splits import cases_of, split_as_trained
 from lamina.measures import check_mask, write_structured_report
 from lamina.model.familiarity import labels_a_ventricle
-from lamina.model.info import ModelInfo
 from lamina.model.locating import MODEL_NAME, model_files, shipped_folder
 from lamina.model.predictor import Model, Prediction, load_model
 from lamina.networks import NetworkChoice
@@ -63,7 +52,6 @@ PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 
 _TABLE_UPDATES = 10  # in one command; each reads every record
-_PLAN_FILE = "plan.json"
 
 
 @dataclass(frozen=True, repr=False)
@@ -313,11 +301,13 @@ def _open_cases(
 ) -> Dataset:
     """The cases that `predict`'s arguments of these names stand for."""
     if isinstance(inputs, Dataset):
-        dataset = _cases_of(inputs, parse_split(split)) if split else inputs
+        dataset = cases_of(inputs, parse_split(split)) if split else inputs
         return replace(dataset, cases=tuple(map(_without_findings, dataset.cases)))
     if split:
-        infos = [member.info for member in loaded.model.members]
-        return _open_split(_only(_paths(inputs)), split, infos, loaded.files[0])
+        origins = [member.info.provenance for member in loaded.model.members]
+        path, wanted = _only(_paths(inputs)), parse_split(split)
+        dataset = open_dataset(path, origins[0].get("benchmark"))
+        return split_as_trained(dataset, wanted, origins, loaded.files[0])
     heart = not all_series and labels_a_ventricle(loaded.model.info.description)
     return open_inputs(_paths(inputs), short_axis=heart, stack=stack, folders=folders)
 
@@ -460,63 +450,3 @@ def _only(paths: Sequence[Path]) -> Path:
     if len(paths) != 1:
         raise LaminaError(f"`split=` takes one data set, not {len(paths)} inputs.")
     return paths[0]
-
-
-class _PlannedSplits(BaseModel):
-    """The part of a run's plan that prediction needs; the whole is training's."""
-
-    cases: dict[str, Split]
-
-
-def validation_digest(dataset: Dataset) -> str:
-    """Identifies the validation cases, without giving their names away."""
-    names = sorted(case.name for case in dataset.cases if case.split == "valid")
-    return hashlib.sha256(ascii(names).encode()).hexdigest()[:16]
-
-
-def _open_split(path: Path, split: str, infos: Sequence[ModelInfo], model: Path) -> Dataset:
-    """The cases of `split`, for the first of `infos`, whose file is `model`."""
-    origin, wanted = infos[0].provenance, parse_split(split)
-    dataset = open_dataset(path, origin.get("benchmark"))
-    if wanted != "test":
-        stated = origin.get("fold") is None and any(c.split == "valid" for c in dataset.cases)
-        opened = dataset
-        dataset = assign_splits(dataset, 0, origin.get("fold"), folds=origin.get("folds"))
-        if not stated and origin.get("split") not in (None, validation_digest(dataset)):
-            # Lamina 0.1 dealt the cases whoever had made their masks.
-            dataset = assign_splits(opened, 0, origin.get("fold"), by_author=False)
-            if origin.get("split") != validation_digest(dataset):
-                dataset = _as_planned(dataset, model)
-    if wanted == "valid" and len({info.provenance.get("split") for info in infos} - {None}) > 1:
-        warn(
-            "These models validated on different cases, so some have trained on the first one's. "
-            "A run with --folds has fair masks of every case in its folder out-of-fold."
-        )
-    return _cases_of(dataset, wanted)
-
-
-def _cases_of(dataset: Dataset, wanted: Split) -> Dataset:
-    """The cases in one split, each marked with it for the table of predictions."""
-    cases = tuple(
-        replace(case, from_split=wanted) for case in dataset.cases if case.split == wanted
-    )
-    if not cases:
-        raise LaminaError(
-            f"{dataset.root} has no {wanted} cases. Name another split, or leave `split=` out."
-        )
-    return replace(dataset, cases=cases)
-
-
-def _as_planned(dataset: Dataset, model: Path) -> Dataset:
-    """Take the run's own splits. Splitting a changed data set again would leak patients."""
-    try:
-        splits = _PlannedSplits.model_validate_json(model.with_name(_PLAN_FILE).read_bytes()).cases
-    except (OSError, ValueError):
-        raise LaminaError(
-            f"{dataset.root} has other cases than {model} was trained with, so its split cannot be "
-            "found again. Give the run folder as the model, or state the split in a cases.csv."
-        ) from None
-    warn(f"{dataset.root} has changed since training, so the split is taken from the run's plan.")
-    return replace(
-        dataset, cases=tuple(replace(c, split=splits.get(c.name)) for c in dataset.cases)
-    )

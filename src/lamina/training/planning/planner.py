@@ -12,11 +12,11 @@ import torch
 from lamina.core import __version__
 from lamina.core.errors import LaminaError, warn
 from lamina.datasets import Dataset, check
+from lamina.datasets.splits import validation_digest
 from lamina.model.info import Architecture, Decoding, ModelInfo
 from lamina.model.preprocessing import Preprocessing, Window
 from lamina.networks import NetworkChoice, check_network, is_own, rebuild_network
 from lamina.networks.base import Network
-from lamina.prediction.batch import validation_digest
 from lamina.runtime.hardware import Hardware
 from lamina.training.plan import (
     BENCHMARKS,
