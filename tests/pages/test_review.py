@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 import lamina
 from lamina.labelling import review
 from tests.formats.cardiac import LONG_AXIS, save_cine, save_stack
+from tests.labelling.builders import eventually
 from tests.pages.hands import SHAPE, Hand, drawn, go_to, open_case, picture, settle, tool
 from tests.report.builders import add_case, cells, names, predictions
 
@@ -166,10 +167,7 @@ def test_a_flag_and_a_note_are_logged_under_the_readers_name_as_text(page, store
     page.keyboard.press("Enter")
     page.keyboard.press("Control+Shift+Enter")
     page.wait_for_timeout(500)  # in which the flag could overtake the name
-    for _ in range(1200):
-        if held:
-            break
-        page.wait_for_timeout(50)
+    eventually(lambda: page.wait_for_timeout(50) or held, 60)  # routes run only in the page's calls
     held[0].continue_()
     page.keyboard.type(MARKUP)
     open_case(page, "g")
